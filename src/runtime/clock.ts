@@ -1,0 +1,27 @@
+export type Cancel = () => void;
+
+/** Time as a dependency, so that tests of policy need not wait. */
+export interface Clock {
+  /** Monotonic milliseconds. */
+  now(): number;
+  after(delayMs: number, callback: () => void): Cancel;
+}
+
+export const systemClock: Clock = {
+  now: () => performance.now(),
+  after(delayMs, callback) {
+    const timer = setTimeout(callback, delayMs);
+    return () => clearTimeout(timer);
+  },
+};
+
+/** Settles as `work` does, or as `onTimeout` does once the time is up. The work itself is not stopped. */
+export async function within<T>(clock: Clock, limitMs: number, work: Promise<T>, onTimeout: () => T): Promise<T> {
+  const timeUp = Promise.withResolvers<void>();
+  const cancel = clock.after(limitMs, timeUp.resolve);
+  try {
+    return await Promise.race([work, timeUp.promise.then(onTimeout)]);
+  } finally {
+    cancel();
+  }
+}

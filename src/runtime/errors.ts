@@ -1,0 +1,25 @@
+import { getSystemErrorMap } from "node:util";
+
+/** The user's own input is wrong: the command prints the message alone and exits 2. */
+export class InputError extends Error {}
+
+export function errorCode(error: unknown): string | undefined {
+  return error instanceof Error && "code" in error && typeof error.code === "string" ? error.code : undefined;
+}
+
+/** True where a path leads nowhere. That is an answer; any other error means that the answer is unknown. */
+export function isMissing(error: unknown): boolean {
+  const code = errorCode(error);
+  return code === "ENOENT" || code === "ENOTDIR" || code === "ELOOP";
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** "cannot ACTION: CAUSE". A system error's own text is dropped, since it may name a temporary file. */
+export function cannot(action: string, cause: unknown): Error {
+  const code = errorCode(cause);
+  const known = code && [...getSystemErrorMap().values()].find(([name]) => name === code);
+  return new Error(`cannot ${action}: ${known ? known[1] : messageOf(cause)}`, { cause });
+}

@@ -1,0 +1,223 @@
+import { type FSWatcher, readlinkSync, type Stats, watch } from "node:fs";
+import { dirname, isAbsolute, join } from "node:path";
+import type { Cancel, Clock } from "./clock.ts";
+import { cannot, isMissing } from "./errors.ts";
+import { lstat } from "./files.ts";
+import type { Problems } from "./problems.ts";
+
+const POLL_MS = 10_000;
+const POLL_WITHOUT_EVENTS_MS = 500;
+const MAX_LINK_DEPTH = 40;
+
+/** How a reader says what it is about to read. Saying so first is what keeps a change from slipping by. */
+export interface Notice {
+  /** The path appearing, going or being replaced, and likewise each directory and link on the way to it. */
+  path(path: string): void;
+  /** As `path`, and writes to the file too. */
+  content(path: string): void;
+  /** As `path` for the directory, and entries in it appearing or going. */
+  entries(directory: string, accepts?: (name: string) => boolean): void;
+}
+
+/** For reading once. */
+export const noticeNothing: Notice = { path() {}, content() {}, entries() {} };
+
+/** The changed entry of a directory given to `Notice.entries`; undefined means that anything may have changed. */
+export type Change = { readonly directory: string; readonly name: string } | undefined;
+
+export interface Watch {
+  /** Runs `read`, and from then on watches what it noticed in place of what the previous one did. */
+  track<T>(read: (notice: Notice) => T): T;
+  close(): void;
+}
+
+/** What one watch cares about in one real directory. */
+interface Interest {
+  readonly steps: Set<string>;
+  readonly contents: Set<string>;
+  readonly listings: { readonly directory: string; readonly accepts: (name: string) => boolean }[];
+}
+
+interface Subscriber {
+  readonly onChange: (change: Change) => void;
+  interests: Map<string, Interest>;
+}
+
+/**
+ * The agent's one way to watch files. Paths may be absent, replaced or reached through links. Events are only hints:
+ * every watch is also called on a slow poll, which quickens when the kernel has no inotify watch to give.
+ */
+export class FileWatcher {
+  private readonly subscribers = new Set<Subscriber>();
+  private readonly directories = new Map<string, { readonly identity: string; readonly watcher?: FSWatcher }>();
+  private cancelPoll?: Cancel;
+  private blind = false;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly problems: Problems,
+    private readonly watchDirectory: typeof watch = watch,
+  ) {}
+
+  watch(onChange: (change: Change) => void): Watch {
+    const subscriber: Subscriber = { onChange, interests: new Map() };
+    this.subscribers.add(subscriber);
+    if (this.subscribers.size === 1) this.schedulePoll();
+    return {
+      track: (read) => {
+        if (!this.subscribers.has(subscriber)) return read(noticeNothing);
+        const previous = subscriber.interests;
+        subscriber.interests = new Map();
+        try {
+          return read(this.noticeInto(subscriber.interests));
+        } finally {
+          this.release(previous.keys());
+        }
+      },
+      close: () => {
+        this.subscribers.delete(subscriber);
+        this.release(subscriber.interests.keys());
+        if (this.subscribers.size === 0) this.cancelPoll?.();
+      },
+    };
+  }
+
+  private noticeInto(interests: Map<string, Interest>): Notice {
+    const interestIn = (directory: string): Interest => {
+      const known = interests.get(directory);
+      if (known) return known;
+      const interest: Interest = { steps: new Set(), contents: new Set(), listings: [] };
+      interests.set(directory, interest);
+      this.subscribe(directory);
+      return interest;
+    };
+    const resolve = createResolver((directory, name) => interestIn(directory).steps.add(name));
+    return {
+      path: (path) => void resolve(path),
+      content(path) {
+        const file = resolve(path);
+        if (file) interestIn(dirname(file)).contents.add(file);
+      },
+      entries(directory, accepts = () => true) {
+        const real = resolve(directory);
+        if (real) interestIn(real).listings.push({ directory, accepts });
+      },
+    };
+  }
+
+  private subscribe(directory: string): void {
+    const stats = peek(directory);
+    const identity = `${stats?.dev}:${stats?.ino}:${stats?.birthtimeMs}`;
+    const known = this.directories.get(directory);
+    if (known?.watcher && known.identity === identity) return;
+    this.unsubscribe(directory);
+    if (!stats?.isDirectory()) return;
+    try {
+      const watcher = this.watchDirectory(directory, (event, name) => this.dispatch(directory, event, name));
+      watcher.on("error", () => this.unsubscribe(directory));
+      this.directories.set(directory, { identity, watcher });
+    } catch (error) {
+      if (isMissing(error)) return;
+      this.directories.set(directory, { identity });
+      if (!this.blind) this.goBlind(cannot(`watch ${directory} with inotify`, error));
+    }
+  }
+
+  private unsubscribe(directory: string): void {
+    this.directories.get(directory)?.watcher?.close();
+    this.directories.delete(directory);
+  }
+
+  private release(directories: Iterable<string>): void {
+    const subscribers = [...this.subscribers];
+    for (const directory of directories) {
+      if (!subscribers.some(({ interests }) => interests.has(directory))) this.unsubscribe(directory);
+    }
+  }
+
+  private dispatch(directory: string, event: string, name: string | null): void {
+    const path = join(directory, name ?? "");
+    // A directory made anew can get the old one's inode number, so its watch is not trusted past this event.
+    const replaced = event === "rename" && name !== null && this.directories.has(path);
+    if (replaced) this.unsubscribe(path);
+
+    for (const { interests, onChange } of [...this.subscribers]) {
+      const interest = interests.get(directory);
+      if (!interest) continue;
+      if (name === null || interest.contents.has(path)) onChange(undefined);
+      else if (event !== "rename") continue;
+      else if (interest.steps.has(name)) onChange(undefined);
+      else {
+        const listing = interest.listings.find(({ accepts }) => accepts(name));
+        if (listing) onChange({ directory: listing.directory, name });
+      }
+    }
+  }
+
+  private goBlind(error: Error): void {
+    this.blind = true;
+    const advice = "raise fs.inotify.max_user_instances or max_user_watches";
+    this.problems.set("inotify", undefined, [
+      `${error.message}; polling every ${POLL_WITHOUT_EVENTS_MS} ms instead (${advice})`,
+    ]);
+    this.schedulePoll();
+  }
+
+  private schedulePoll(): void {
+    this.cancelPoll?.();
+    this.cancelPoll = this.clock.after(this.blind ? POLL_WITHOUT_EVENTS_MS : POLL_MS, () => {
+      if (this.blind && [...this.directories.values()].every(({ watcher }) => watcher)) {
+        this.blind = false;
+        this.problems.set("inotify", undefined, []);
+      }
+      this.schedulePoll();
+      for (const { onChange } of [...this.subscribers]) onChange(undefined);
+    });
+  }
+}
+
+/** Like realpath, but reports each directory entry before it looks at it. Gives undefined for a dead end. */
+function createResolver(onStep: (directory: string, name: string) => void): (path: string) => string | undefined {
+  const resolved = new Map<string, string | undefined>();
+
+  function step(directory: string, name: string, depth: number): string | undefined {
+    const entry = join(directory, name);
+    if (name === "" || name === "." || name === "..") return entry;
+    if (resolved.has(entry)) return resolved.get(entry);
+    onStep(directory, name);
+    const stats = peek(entry);
+    let real = stats && entry;
+    if (stats?.isSymbolicLink()) {
+      const target = depth < MAX_LINK_DEPTH ? peekLink(entry) : undefined;
+      real = target && walk(directory, target, depth + 1);
+    }
+    resolved.set(entry, real);
+    return real;
+  }
+
+  function walk(from: string, path: string, depth: number): string | undefined {
+    let current: string | undefined = isAbsolute(path) ? "/" : from;
+    for (const name of path.split("/")) current = current && step(current, name, depth);
+    return current;
+  }
+
+  return (path) => walk(isAbsolute(path) ? "/" : process.cwd(), path, 0);
+}
+
+// A path that cannot be looked at is left to the poll; the reader meets the same error and reports it.
+
+function peek(path: string): Stats | undefined {
+  try {
+    return lstat(path);
+  } catch {
+    return undefined;
+  }
+}
+
+function peekLink(path: string): string | undefined {
+  try {
+    return readlinkSync(path);
+  } catch {
+    return undefined;
+  }
+}

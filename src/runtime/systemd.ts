@@ -1,0 +1,42 @@
+import type { Cancel, Clock } from "./clock.ts";
+import { cannot } from "./errors.ts";
+import type { Problems } from "./problems.ts";
+
+/** Talks to the service manager, if there is one. Bun has no datagram sockets, so `systemd-notify` does the sending. */
+export class ServiceManager {
+  private cancelPing?: Cancel;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly problems: Problems,
+  ) {}
+
+  ready(): Promise<void> {
+    return this.notify("READY=1");
+  }
+
+  /** Pings from the event loop that serves kubelet, so that a hang there is what the watchdog sees. */
+  feedWatchdog(): void {
+    const limitMs = Number(process.env.WATCHDOG_USEC) / 1000;
+    if (!(limitMs > 0)) return;
+    this.cancelPing = this.clock.after(limitMs / 2, () => {
+      this.feedWatchdog();
+      void this.notify("WATCHDOG=1");
+    });
+  }
+
+  close(): void {
+    this.cancelPing?.();
+  }
+
+  private async notify(message: string): Promise<void> {
+    if (!process.env.NOTIFY_SOCKET) return;
+    try {
+      const status = await Bun.spawn(["systemd-notify", message], { stdout: "ignore", stderr: "ignore" }).exited;
+      if (status !== 0) throw new Error(`it exited with status ${status}`);
+      this.problems.set("systemd", undefined, []);
+    } catch (error) {
+      this.problems.set("systemd", undefined, [cannot("run systemd-notify", error).message]);
+    }
+  }
+}
