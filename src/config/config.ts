@@ -1,0 +1,86 @@
+import type { KubeletSettings } from "../kubelet/directories.ts";
+import { defaultSocketName } from "../model/names.ts";
+import type { Placement } from "../model/placement.ts";
+import type { Route } from "../model/resource.ts";
+import type { LogFormat, LogLevel } from "../runtime/log.ts";
+import type { WrittenResource } from "./resource-schema.ts";
+import { type ConfigFile, FileSchema } from "./schema.ts";
+import { inputErrors, type Located, readYaml } from "./yaml-reader.ts";
+
+export interface ResourceSpec extends WrittenResource {
+  readonly placement: Placement | "none";
+  readonly registerEmpty: boolean;
+  readonly socket: string;
+  readonly registration: Route;
+}
+
+export const DEFAULT_DIRECTORIES = { state: "/var/lib/devplugd", runtime: "/run/devplugd", sys: "/sys" };
+export type Directories = Readonly<typeof DEFAULT_DIRECTORIES>;
+
+/** All files merged, with the defaults filled in. */
+export interface Config {
+  readonly resources: readonly ResourceSpec[];
+  readonly kubelet: KubeletSettings;
+  readonly directories: Directories;
+  readonly log: { readonly level: LogLevel; readonly format: LogFormat };
+}
+
+export interface ConfigText {
+  readonly file: string;
+  readonly text: string;
+}
+
+/** Resources add up across the files; for any other key the last file wins. */
+export function parseConfig(texts: readonly ConfigText[]): Config {
+  const documents = texts.flatMap(({ file, text }) => readYaml(file, text, FileSchema));
+  const files = documents.map(({ value }) => value);
+  const route = files.findLast((file) => file.registration)?.registration ?? "direct";
+  return {
+    resources: collectResources(documents, route),
+    kubelet: merge<KubeletSettings>(
+      {},
+      files.map((file) => file.kubelet),
+    ),
+    directories: merge(
+      DEFAULT_DIRECTORIES,
+      files.map((file) => file.directories),
+    ),
+    log: merge<Config["log"]>(
+      { level: "info", format: "text" },
+      files.map((file) => file.log),
+    ),
+  };
+}
+
+function merge<Section extends object>(defaults: Section, sections: (Partial<Section> | undefined)[]): Section {
+  return Object.assign({}, defaults, ...sections);
+}
+
+function collectResources(documents: readonly Located<ConfigFile>[], route: Route): ResourceSpec[] {
+  const errors: string[] = [];
+  const taken = new Map<string, string>();
+  const resources = documents.flatMap(({ value, where }) =>
+    value.resources.map((written, index) => {
+      const spec = withDefaults(written, route);
+      const here = where(["resources", index, "name"]);
+      const uses = [`the resource ${spec.name}`, `the socket ${spec.socket}`];
+      const clash = uses.find((use) => taken.has(use));
+      if (clash) errors.push(`${here}: ${clash} is already defined at ${taken.get(clash)}`);
+      else for (const use of uses) taken.set(use, here);
+      return spec;
+    }),
+  );
+  if (errors.length > 0) throw inputErrors(errors);
+  return resources;
+}
+
+function withDefaults(written: WrittenResource, route: Route): ResourceSpec {
+  return {
+    // A preference would override the pairing of sibling threads in StarlingX's kubelet.
+    placement: written.isolatedCpus ? "none" : "spread",
+    registerEmpty: !written.isolatedCpus,
+    socket: defaultSocketName(written.name),
+    registration: route,
+    ...written,
+  };
+}

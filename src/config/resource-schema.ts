@@ -1,0 +1,94 @@
+import * as v from "valibot";
+import { resourceNameFault } from "../model/names.ts";
+import { ROUTES } from "../model/resource.ts";
+import { AbsolutePath, about, EnvName, listOf, unless, wholeNumber } from "./values.ts";
+
+const PathPattern = v.pipe(
+  AbsolutePath,
+  unless((pattern) => {
+    if (pattern.includes("**")) return "** is not supported; write one * for each level";
+    if (/,\s*\/|\s\/dev\//.test(pattern)) return "looks like several paths; write them as a list: [/dev/a, /dev/b]";
+    const unclosed = pattern.split("/").some((segment) => /\[[^\]]*$|\{[^}]*$/.test(segment.replace(/\\./g, "")));
+    return unclosed ? "has a [ or { that is not closed before the next /" : undefined;
+  }),
+);
+
+const Mount = v.pipe(
+  v.union([
+    AbsolutePath,
+    v.strictObject({
+      hostPath: AbsolutePath,
+      containerPath: about("Default: the host path.", v.optional(AbsolutePath)),
+      readOnly: v.optional(v.boolean()),
+    }),
+  ]),
+  v.transform((mount) => {
+    if (typeof mount === "string") return { hostPath: mount, containerPath: mount, readOnly: false };
+    return { containerPath: mount.hostPath, readOnly: false, ...mount };
+  }),
+);
+
+const SocketName = v.pipe(
+  v.string(),
+  v.regex(/^\w[\w.-]*\.sock$/, 'must be a plain file name that ends in ".sock"'),
+  v.notValue("kubelet.sock", "is kubelet's own socket"),
+);
+
+const SOURCES = {
+  paths: about("Device nodes, as paths or globs. Each match is one device.", v.optional(listOf(PathPattern))),
+  isolatedCpus: about("The CPUs that the kernel has isolated.", v.optional(v.boolean())),
+};
+
+const SOURCE_KEYS = Object.keys(SOURCES) as (keyof typeof SOURCES)[];
+
+export const ResourceSchema = v.pipe(
+  v.strictObject({
+    name: about("What pods request, as DOMAIN/NAME.", v.pipe(v.string(), v.trim(), unless(resourceNameFault))),
+    ...SOURCES,
+    group: about("Which matches make up one device.", v.optional(v.picklist(["none", "all"]), "none")),
+    replicas: about("How many containers may share each device.", v.optional(wholeNumber(1, 1_000_000), 1)),
+    placement: about(
+      "Whether replicas are taken from the least or the most used device, or as kubelet likes.",
+      v.optional(v.picklist(["spread", "pack", "none"])),
+    ),
+    containerPath: about("Where the node appears; a directory if it ends in a slash.", v.optional(AbsolutePath)),
+    permissions: about(
+      "The container's access: read, write, mknod.",
+      v.optional(v.pipe(v.string(), v.regex(/^[rwm]{1,3}$/, "must be letters from rwm"))),
+    ),
+    extraDevices: about("Nodes that come with every device, such as /dev/kfd.", v.optional(v.array(AbsolutePath), [])),
+    mounts: about("Files and directories that come with every device.", v.optional(v.array(Mount), [])),
+    env: about(
+      "Variables to set in the container.",
+      v.optional(
+        v.record(
+          EnvName,
+          v.pipe(
+            v.string(),
+            unless((value) => (value.includes("\0") ? "must not contain NUL" : undefined)),
+          ),
+        ),
+        {},
+      ),
+    ),
+    vanished: about(
+      "What becomes of a device that is no longer found.",
+      v.optional(v.picklist(["unhealthy-while-held", "unhealthy", "remove"]), "unhealthy-while-held"),
+    ),
+    registerEmpty: about("Register, with a count of 0, while there is no device.", v.optional(v.boolean())),
+    checkBeforeStart: about("Keep a container from starting on an unhealthy device.", v.optional(v.boolean(), false)),
+    socket: about("The socket's file name. Default: DOMAIN-NAME.sock.", v.optional(SocketName)),
+    registration: about("Overrides the top-level setting.", v.optional(v.picklist(ROUTES))),
+  }),
+  unless((resource) => {
+    const given = SOURCE_KEYS.filter((key) => resource[key]);
+    if (given.length === 0) return `needs a source of devices: one of ${SOURCE_KEYS.join(", ")}`;
+    if (given.length > 1) return `has ${given.join(" and ")}, but a resource takes one source`;
+    if (resource.isolatedCpus && (resource.replicas > 1 || resource.group !== "none")) {
+      return "isolatedCpus takes no replicas or group: StarlingX's kubelet panics on an ID that is not a CPU number";
+    }
+    return undefined;
+  }),
+);
+
+export type WrittenResource = v.InferOutput<typeof ResourceSchema>;

@@ -1,0 +1,35 @@
+import * as v from "valibot";
+import { ROUTES } from "../model/resource.ts";
+import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
+import { ResourceSchema } from "./resource-schema.ts";
+import { AbsolutePath, about } from "./values.ts";
+
+const Directory = v.optional(AbsolutePath);
+
+/** One file. Defaults are applied once all files are merged, so that a later file overrides only what it says. */
+export const FileSchema = v.strictObject({
+  version: about(
+    "The config format.",
+    v.optional(v.pipe(v.number(), v.value(1, "this devplugd reads version 1 only"))),
+  ),
+  resources: v.optional(v.array(ResourceSchema), []),
+  registration: about("How resources are made known to kubelet.", v.optional(v.picklist(ROUTES))),
+  kubelet: v.optional(
+    v.strictObject({
+      rootDir: about("Kubelet's --root-dir. Default: found among the usual places.", Directory),
+      devicePluginsDir: about("Where kubelet.sock is. It does not follow --root-dir.", Directory),
+    }),
+  ),
+  directories: v.optional(
+    v.strictObject({
+      state: about("What must outlive a reboot.", Directory),
+      runtime: about("Locks and the status socket.", Directory),
+      sys: about("Where sysfs is mounted.", Directory),
+    }),
+  ),
+  log: v.optional(
+    v.strictObject({ level: v.optional(v.picklist(LOG_LEVELS)), format: v.optional(v.picklist(LOG_FORMATS)) }),
+  ),
+});
+
+export type ConfigFile = v.InferOutput<typeof FileSchema>;

@@ -1,0 +1,44 @@
+import { distance } from "fastest-levenshtein";
+import type { GenericSchema } from "valibot";
+
+/** The parts of a Valibot schema that say what a value should look like. */
+export type Shape =
+  | { readonly type: "optional"; readonly wrapped: Shape }
+  | { readonly type: "array"; readonly item: Shape }
+  | { readonly type: "strict_object"; readonly entries: Readonly<Record<string, Shape>> }
+  | { readonly type: "record"; readonly value: Shape }
+  | { readonly type: "union"; readonly options: readonly Shape[] }
+  | { readonly type: "picklist"; readonly options: readonly string[] }
+  | { readonly type: "string" | "number" | "boolean" };
+
+export function shapeOf(schema: GenericSchema): Shape {
+  return schema as unknown as Shape;
+}
+
+/** The candidate that `typed` is most likely a slip for. */
+export function nearest(typed: string, candidates: readonly string[]): string | undefined {
+  const fold = (text: string): string => text.toLowerCase().replace(/[-_]/g, "");
+  const [best] = candidates
+    .map((candidate) => ({ candidate, edits: distance(fold(typed.slice(0, 100)), fold(candidate)) }))
+    .sort((one, other) => one.edits - other.edits);
+  return best && best.edits <= Math.max(2, best.candidate.length / 2) ? best.candidate : undefined;
+}
+
+/** Every place in the schema where `key` is valid, such as `resources[]`. */
+export function homesOf(key: string, shape: Shape, place = ""): string[] {
+  switch (shape.type) {
+    case "optional":
+      return homesOf(key, shape.wrapped, place);
+    case "array":
+      return homesOf(key, shape.item, `${place}[]`);
+    case "union":
+      return shape.options.flatMap((option) => homesOf(key, option, place));
+    case "strict_object":
+      return Object.entries(shape.entries).flatMap(([name, entry]) => [
+        ...(name === key ? [place || "the top level"] : []),
+        ...homesOf(key, entry, place ? `${place}.${name}` : name),
+      ]);
+    default:
+      return [];
+  }
+}

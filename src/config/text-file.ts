@@ -1,0 +1,31 @@
+import { readFileSync, statSync } from "node:fs";
+import { cannot, InputError } from "../runtime/errors.ts";
+
+export const MAX_FILE_BYTES = 1024 * 1024;
+
+/** A settings file as clean text, however an editor saved it. */
+export function readSettingsFile(path: string): string {
+  try {
+    const stats = statSync(path);
+    if (!stats.isFile()) throw new Error("it is not a regular file");
+    if (stats.size > MAX_FILE_BYTES) throw new Error("it is larger than 1 MiB");
+    return decode(readFileSync(path)).replace(/\r\n?/g, "\n");
+  } catch (error) {
+    throw new InputError(cannot(`read ${path}`, error).message);
+  }
+}
+
+function decode(bytes: Buffer): string {
+  // Settings start with ASCII, so without a byte order mark the place of the zero byte tells.
+  const [first, second] = bytes;
+  const littleEndian = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
+  const bigEndian = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);
+  if (littleEndian || bigEndian) {
+    return (bigEndian ? Buffer.from(bytes).swap16() : bytes).toString("utf16le").replace(/^\ufeff/, "");
+  }
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    return bytes.toString("latin1");
+  }
+}

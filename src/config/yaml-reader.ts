@@ -1,0 +1,197 @@
+import * as v from "valibot";
+import { type Document, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseAllDocuments } from "yaml";
+import { InputError } from "../runtime/errors.ts";
+import { printable } from "../runtime/text.ts";
+import { homesOf, nearest, type Shape, shapeOf } from "./shape.ts";
+
+/** Aliases can multiply a small file. */
+const MAX_VALUES = 200_000;
+const MAX_REPORTED_ERRORS = 10;
+const BOOLEANS: Record<string, boolean> = { true: true, yes: true, on: true, false: false, no: false, off: false };
+
+export type KeyPath = readonly (string | number)[];
+
+export interface Located<T> {
+  readonly value: T;
+  /** `file:line:column` of the value at a path, or of the nearest one around it. */
+  where(path: KeyPath): string;
+}
+
+/**
+ * Reads each document of a YAML or JSON text by the light of the schema, not by YAML's own guesses: where text is
+ * wanted, `0403` and `no` are text, and one value stands for a list of one. Throws every error found, with its place.
+ */
+export function readYaml<Schema extends v.GenericSchema>(
+  file: string,
+  text: string,
+  schema: Schema,
+): Located<v.InferOutput<Schema>>[] {
+  const lines = new LineCounter();
+  const at = (offset: number): string => `${file}:${lines.linePos(offset).line}:${lines.linePos(offset).col}`;
+  // The check for repeated keys is made below: the parser's takes quadratic time.
+  const options = { lineCounter: lines, prettyErrors: false, schema: "failsafe", uniqueKeys: false };
+  const documents = parseAllDocuments(
+    text.replace(/^[ \u00a0]+/gm, (indent) => " ".repeat(indent.length)),
+    options,
+  );
+
+  return documents.map((document) => {
+    // Later syntax errors are mostly echoes of the first.
+    const [broken] = [...document.errors, ...document.warnings.filter(({ code }) => code === "BAD_ALIAS")];
+    if (broken) throw inputErrors([`${at(broken.pos[0])}: ${broken.message}`]);
+
+    const reader = new Reader(document, shapeOf(schema), at);
+    const plain = reader.read(document.contents, shapeOf(schema), []);
+    if (reader.errors.length > 0) throw inputErrors(reader.errors);
+    const result = v.safeParse(schema, plain, { abortPipeEarly: true });
+    if (result.success) return { value: result.output, where: (path) => reader.where(path) };
+    throw inputErrors(
+      result.issues.map(({ path = [], message }) => {
+        const keys = path.map(({ key }) => key as string | number);
+        return describe(reader.where(keys), keys, message);
+      }),
+    );
+  });
+}
+
+export function inputErrors(errors: readonly string[]): InputError {
+  const more = errors.length > MAX_REPORTED_ERRORS ? [`and ${errors.length - MAX_REPORTED_ERRORS} more errors`] : [];
+  return new InputError([...errors.slice(0, MAX_REPORTED_ERRORS), ...more].map(printable).join("\n"));
+}
+
+function describe(where: string, path: KeyPath, message: string): string {
+  const name = path.map((key, index) => (typeof key === "number" ? `[${key}]` : `${index ? "." : ""}${key}`)).join("");
+  return `${where}: ${name ? `${name}: ` : ""}${message}`;
+}
+
+class Reader {
+  readonly errors: string[] = [];
+  private readonly offsets = new Map<string, number>();
+  private readonly aliases = new Map<Node, Node | undefined>();
+  private values = 0;
+
+  constructor(
+    private readonly document: Document,
+    private readonly root: Shape,
+    private readonly at: (offset: number) => string,
+  ) {}
+
+  where(path: KeyPath): string {
+    const offset = this.offsets.get(JSON.stringify(path));
+    return offset !== undefined || path.length === 0 ? this.at(offset ?? 0) : this.where(path.slice(0, -1));
+  }
+
+  read(written: unknown, shape: Shape, path: KeyPath): unknown {
+    const node = this.resolve(written, path);
+    if (node?.range) this.offsets.set(JSON.stringify(path), node.range[0]);
+    const empty = !node || (isScalar(node) && node.type === "PLAIN" && /^(|~|null)$/.test(String(node.value)));
+
+    switch (shape.type) {
+      case "optional":
+        return this.read(node, shape.wrapped, path);
+      case "union": {
+        const option = shape.options.find(({ type }) => (type === "strict_object") === isMap(node));
+        return option ? this.read(node, option, path) : this.reject(path, "has the wrong form");
+      }
+      case "array": {
+        const items = isSeq(node) ? node.items : empty ? [] : [node];
+        return items.map((item, index) => this.read(item, shape.item, [...path, index]));
+      }
+      case "strict_object":
+      case "record":
+        if (!empty && !isMap(node)) return this.reject(path, `expected keys and values, found ${kindOf(node)}`);
+        return this.readMap(node, shape, path);
+      default:
+        if (empty) return this.reject(path, "has no value");
+        if (!isScalar(node)) return this.reject(path, `expected a single value, found ${kindOf(node)}`);
+        return this.readScalar(String(node.value), shape, path);
+    }
+  }
+
+  private readScalar(text: string, shape: Shape, path: KeyPath): unknown {
+    const found = `found ${JSON.stringify(text.slice(0, 80))}`;
+    const word = text.trim().toLowerCase();
+    if (shape.type === "number") {
+      return /^[-+]?\d+(\.\d+)?$/.test(word) ? Number(word) : this.reject(path, `expected a number, ${found}`);
+    }
+    if (shape.type === "boolean") {
+      return Object.hasOwn(BOOLEANS, word) ? BOOLEANS[word] : this.reject(path, `expected true or false, ${found}`);
+    }
+    if (shape.type === "picklist") {
+      const option = shape.options.find((candidate) => candidate.toLowerCase() === word);
+      return option ?? this.reject(path, `expected one of ${shape.options.join(", ")}; ${found}`);
+    }
+    return text;
+  }
+
+  private readMap(node: Node | undefined, shape: Shape & { type: "strict_object" | "record" }, path: KeyPath): unknown {
+    const entries: [string, unknown][] = [];
+    const errorsBefore = this.errors.length;
+    for (const [key, { offset, value }] of this.pairsOf(node, path)) {
+      this.offsets.set(JSON.stringify([...path, key]), offset);
+      if (shape.type === "record") entries.push([key, this.read(value, shape.value, [...path, key])]);
+      else {
+        const entry = Object.hasOwn(shape.entries, key) ? shape.entries[key] : undefined;
+        if (entry) entries.push([key, this.read(value, entry, [...path, key])]);
+        else this.errors.push(describe(this.at(offset), path, this.unknownKey(key, Object.keys(shape.entries))));
+      }
+    }
+    const result = Object.fromEntries(entries);
+    // After a misspelt key, that the right one is missing is no news.
+    if (shape.type === "strict_object" && this.errors.length === errorsBefore) {
+      for (const [key, { type }] of Object.entries(shape.entries)) {
+        if (type !== "optional" && !(key in result)) this.reject(path, `"${key}" is missing`);
+      }
+    }
+    return result;
+  }
+
+  /** A map's own keys, and those it merges in with `<<`. */
+  private pairsOf(node: Node | undefined, path: KeyPath, depth = 0): Map<string, { offset: number; value: unknown }> {
+    const pairs = new Map<string, { offset: number; value: unknown }>();
+    const merged: unknown[] = [];
+    if (depth > 20) throw inputErrors([describe(this.where(path), path, "merges nest too deeply")]);
+    for (const { key, value } of isMap(node) ? node.items : []) {
+      const keyNode = this.resolve(key, path);
+      const name = String(isScalar(keyNode) ? keyNode.value : keyNode);
+      const offset = keyNode?.range?.[0] ?? 0;
+      if (name === "<<") merged.push(...(isSeq(value) ? value.items : [value]));
+      else if (pairs.has(name)) this.errors.push(describe(this.at(offset), path, `"${name}" is given twice`));
+      else pairs.set(name, { offset, value });
+    }
+    for (const source of merged) {
+      const map = this.resolve(source, path);
+      if (!isMap(map)) this.reject(path, `"<<" needs keys and values, found ${kindOf(map)}`);
+      for (const [name, pair] of this.pairsOf(map, path, depth + 1)) if (!pairs.has(name)) pairs.set(name, pair);
+    }
+    return pairs;
+  }
+
+  private resolve(written: unknown, path: KeyPath): Node | undefined {
+    if (++this.values > MAX_VALUES) throw inputErrors([`${this.where([])}: more than ${MAX_VALUES} values`]);
+    if (!isAlias(written)) return (written as Node | null) ?? undefined;
+    if (!this.aliases.has(written)) this.aliases.set(written, written.resolve(this.document));
+    const target = this.aliases.get(written);
+    const unknown = `there is no anchor &${written.source}; put a value that starts with * in quotes`;
+    if (!target) throw inputErrors([describe(this.at(written.range?.[0] ?? 0), path, unknown)]);
+    return target;
+  }
+
+  private unknownKey(key: string, valid: readonly string[]): string {
+    const unknown = `unknown key ${JSON.stringify(key.slice(0, 80))}`;
+    const homes = homesOf(key, this.root);
+    if (homes.length > 0) return `${unknown}; it belongs in ${homes.join(" or ")}`;
+    const guess = nearest(key, valid);
+    return guess ? `${unknown}; did you mean "${guess}"?` : `${unknown}; the keys here are ${valid.join(", ")}`;
+  }
+
+  private reject(path: KeyPath, message: string): undefined {
+    this.errors.push(describe(this.where(path), path, message));
+    return undefined;
+  }
+}
+
+function kindOf(node: Node | undefined): string {
+  if (isSeq(node)) return "a list";
+  return isScalar(node) ? JSON.stringify(String(node.value).slice(0, 80)) : node ? "keys and values" : "nothing";
+}

@@ -1,0 +1,34 @@
+export interface DeviceNode {
+  readonly hostPath: string;
+  readonly containerPath: string;
+  /** Letters from `rwm`. */
+  readonly permissions: string;
+}
+
+export interface Mount {
+  readonly hostPath: string;
+  readonly containerPath: string;
+  readonly readOnly: boolean;
+}
+
+/** What a container needs in order to use a device. */
+export interface ContainerEdits {
+  readonly nodes: readonly DeviceNode[];
+  readonly mounts: readonly Mount[];
+  readonly env: Readonly<Record<string, string>>;
+  readonly annotations: Readonly<Record<string, string>>;
+  readonly cdiDevices: readonly string[];
+}
+
+export const NO_EDITS: ContainerEdits = { nodes: [], mounts: [], env: {}, annotations: {}, cdiDevices: [] };
+
+export interface Device {
+  /** Unique within a resource, and the same on every boot. */
+  readonly id: string;
+  /** Why the device is unhealthy; absent while it is healthy. */
+  readonly fault?: string;
+  readonly numaNodes: readonly number[];
+  /** Facts for people and selectors. Hardware supplies them, so they are untrusted text. */
+  readonly attributes: Readonly<Record<string, string>>;
+  readonly nodes: readonly DeviceNode[];
+}

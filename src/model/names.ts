@@ -1,0 +1,54 @@
+const DOMAIN = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
+const NAME = /^[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$/;
+const MAX_DOMAIN_LENGTH = 244;
+const MAX_NAME_LENGTH = 63;
+
+/** Kubelet's contract is 63 characters, and a replica's suffix takes up to 8. */
+const MAX_DEVICE_ID_LENGTH = 55;
+const REPLICA_SEPARATOR = "::";
+
+/** Why kubelet would refuse this extended resource name, if it would. */
+export function resourceNameFault(resource: string): string | undefined {
+  const [domain = "", name, ...rest] = resource.split("/");
+  if (name === undefined || rest.length > 0) return "must be DOMAIN/NAME, such as example.com/fuse";
+  if (domain.length > MAX_DOMAIN_LENGTH || !DOMAIN.test(domain)) {
+    return `must start with a lower-case DNS name of at most ${MAX_DOMAIN_LENGTH} characters`;
+  }
+  if (domain.endsWith("kubernetes.io") || domain.startsWith("requests.")) {
+    return "uses a domain that Kubernetes reserves (kubernetes.io, requests.*)";
+  }
+  if (name.length > MAX_NAME_LENGTH || !NAME.test(name)) {
+    return `must end with 1 to ${MAX_NAME_LENGTH} letters, digits, "-", "_" or ".", with a letter or digit at each end`;
+  }
+  return undefined;
+}
+
+export function defaultSocketName(resource: string): string {
+  return `${resource.replace("/", "-")}.sock`;
+}
+
+export function shortHash(text: string): string {
+  return Bun.CryptoHasher.hash("sha256", text, "hex").slice(0, 12);
+}
+
+/** ASCII `text` if it fits, else its start and a hash of the whole. */
+export function shorten(text: string, maxLength: number): string {
+  if (text.length <= maxLength) return text;
+  const hash = shortHash(text);
+  return maxLength > hash.length + 1 ? `${text.slice(0, maxLength - hash.length - 1)}-${hash}` : hash;
+}
+
+/** Any text as a device ID. Plain text stays as it is; otherwise a hash keeps different texts apart. */
+export function toDeviceId(text: string): string {
+  const plain = text.replace(/[^\w./:+-]|::|:$/g, "_");
+  return shorten(plain === text ? text : `${plain}-${shortHash(text)}`, MAX_DEVICE_ID_LENGTH);
+}
+
+/** The first replica has no suffix, so a pod keeps its ID when `replicas` is raised from 1. */
+export function replicaId(deviceId: string, replica: number): string {
+  return replica === 0 ? deviceId : `${deviceId}${REPLICA_SEPARATOR}${replica}`;
+}
+
+export function deviceIdOf(replicaId: string): string {
+  return replicaId.replace(/::\d+$/, "");
+}

@@ -1,0 +1,31 @@
+import type { ContainerEdits, Device } from "./device.ts";
+
+export const ROUTES = ["direct", "plugin-watcher"] as const;
+export type Route = (typeof ROUTES)[number];
+
+/** Kubelet's ID for each replica, and the device behind it. */
+export type Slots = ReadonlyMap<string, Device>;
+
+export interface Choice {
+  readonly available: readonly string[];
+  readonly required: readonly string[];
+  readonly size: number;
+}
+
+/** One resource at one moment: everything needed to answer kubelet. A change makes a new one. */
+export interface Resource {
+  readonly name: string;
+  readonly socket: string;
+  readonly route: Route;
+  readonly devices: readonly Device[];
+  readonly slots: Slots;
+  readonly checkBeforeStart: boolean;
+  /** Takes one entry per slot granted to a container, so a device may recur. */
+  allocate(devices: readonly Device[]): ContainerEdits | Promise<ContainerEdits>;
+  /** Absent where kubelet's own choice must stand. */
+  readonly prefer?: (choice: Choice) => string[];
+}
+
+export function healthySlotIds(resource: Resource): string[] {
+  return [...resource.slots].filter(([, device]) => device.fault === undefined).map(([id]) => id);
+}
