@@ -1,0 +1,87 @@
+import type { Clock } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import type { Log } from "../runtime/log.ts";
+import type { Problems } from "../runtime/problems.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import type { Host, KubeletConnection } from "./host.ts";
+
+/** The cap is well inside the 0.9 s between kubelet's socket and its re-admission of pods, even with no file events. */
+const BACKOFF = { firstMs: 1, capMs: 250 };
+
+/** What is lost sooner than this after being gained counts as failing again, so that flapping backs off. */
+export const STABLE_AFTER_MS = 1000;
+
+export function untilStable(clock: Clock, since: number): Outcome {
+  const againInMs = since + STABLE_AFTER_MS - clock.now();
+  return againInMs > 0 ? { againInMs } : undefined;
+}
+
+export interface Surroundings {
+  readonly host: Host;
+  readonly clock: Clock;
+  readonly log: Log;
+  readonly problems: Problems;
+  readonly random?: () => number;
+}
+
+export type KubeletState =
+  | { readonly kind: "unknown" }
+  | { readonly kind: "absent" }
+  | { readonly kind: "connected"; readonly connection: KubeletConnection; readonly since: number };
+
+/** Keeps one connection to kubelet, which every resource shares. */
+export class KubeletLink {
+  state: KubeletState = { kind: "unknown" };
+  private readonly queue: WorkQueue<"dial">;
+  private lost = false;
+
+  constructor(
+    private readonly surroundings: Surroundings,
+    private readonly onChange: () => void,
+  ) {
+    const { clock, random } = surroundings;
+    this.queue = new WorkQueue({ clock, random, backoff: BACKOFF, handle: () => this.connect(), onError() {} });
+  }
+
+  get connection(): KubeletConnection | undefined {
+    return this.state.kind === "connected" ? this.state.connection : undefined;
+  }
+
+  /** Dials at once, unless connected: an open connection outranks any file event. */
+  dial(): void {
+    if (!this.connection) this.queue.retryNow("dial");
+  }
+
+  async stop(): Promise<void> {
+    await this.queue.stop();
+    this.connection?.close();
+  }
+
+  private async connect(): Promise<Outcome> {
+    const { host, clock, log, problems } = this.surroundings;
+    if (this.state.kind === "connected") return untilStable(clock, this.state.since);
+    if (this.lost) {
+      this.lost = false;
+      throw new Error("kubelet closed the connection");
+    }
+    const connection = await host.dialKubelet().catch((error: unknown) => {
+      problems.set("kubelet", undefined, [`waiting for kubelet: ${messageOf(error)}`]);
+      if (this.state.kind !== "absent") this.become({ kind: "absent" });
+      throw error;
+    });
+    void connection.closed.then(() => {
+      this.lost = true;
+      this.become({ kind: "unknown" });
+      this.queue.add("dial");
+    });
+    this.become({ kind: "connected", connection, since: clock.now() });
+    problems.set("kubelet", undefined, []);
+    log("info", "connected to kubelet");
+    return { againInMs: STABLE_AFTER_MS };
+  }
+
+  private become(state: KubeletState): void {
+    this.state = state;
+    this.onChange();
+  }
+}

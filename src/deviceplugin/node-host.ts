@@ -1,0 +1,118 @@
+import { basename, join } from "node:path";
+import { ConnectError, createClient } from "@connectrpc/connect";
+import type { KubeletDirectories } from "../kubelet/directories.ts";
+import type { KubeletView, PodResources } from "../kubelet/pod-resources.ts";
+import type { Resource } from "../model/resource.ts";
+import { openChannel } from "../rpc/client.ts";
+import { Registration } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
+import { GrpcServer } from "../rpc/server.ts";
+import type { Cancel, Clock } from "../runtime/clock.ts";
+import { cannot } from "../runtime/errors.ts";
+import type { FileWatcher } from "../runtime/file-watcher.ts";
+import { listDirectory } from "../runtime/files.ts";
+import type { Latest } from "../runtime/latest.ts";
+import { isOneOff, type Listener, listen, removeIfDead } from "../runtime/unix-socket.ts";
+import type { Claims } from "./claims.ts";
+import type { Endpoint, EndpointEvents, Host, KubeletConnection } from "./host.ts";
+import { API_VERSION, addPluginRoutes, optionsOf } from "./service.ts";
+import { socketPath } from "./socket-path.ts";
+
+export interface NodeHostOptions {
+  readonly directories: KubeletDirectories;
+  readonly podResources: PodResources;
+  readonly claims: Claims;
+  readonly files: FileWatcher;
+  readonly clock: Clock;
+  readonly onAllocate: (resource: string, ids: readonly string[], error?: string) => void;
+}
+
+/** The real machine: Unix sockets, gRPC and inotify. */
+export class NodeHost implements Host {
+  private retrack?: () => void;
+
+  constructor(private readonly options: NodeHostOptions) {}
+
+  /** Removes the sockets that crashed agents left behind. */
+  async sweep(): Promise<void> {
+    const { claims, directories } = this.options;
+    const oneOffs = [directories.devicePlugins, directories.pluginsRegistry].flatMap((directory) =>
+      listDirectory(directory)
+        .filter(isOneOff)
+        .map((name) => join(directory, name)),
+    );
+    await Promise.all([claims.sweep(), ...oneOffs.map(removeIfDead)]);
+  }
+
+  async dialKubelet(): Promise<KubeletConnection> {
+    const { transport, closed, close } = await openChannel(this.options.directories.socket);
+    const client = createClient(Registration, transport);
+    return {
+      closed,
+      close,
+      async register(resource, endpoint, signal) {
+        const request = { version: API_VERSION, endpoint, resourceName: resource.name, options: optionsOf(resource) };
+        await client.register(request, { signal }).catch((error: unknown) => {
+          // Without the one-off name, so that the same refusal reads the same each time.
+          throw cannot("register", ConnectError.from(error).rawMessage.replaceAll(endpoint, resource.socket));
+        });
+      },
+    };
+  }
+
+  kubeletView(): Promise<KubeletView> {
+    return this.options.podResources.allocatable();
+  }
+
+  async openEndpoint(resource: Latest<Resource>, events: EndpointEvents): Promise<Endpoint> {
+    const { claims, directories, clock, onAllocate } = this.options;
+    const { name, route } = resource.get();
+    const release = await claims.take(name, socketPath(directories, resource.get(), "stable"));
+    const server = new GrpcServer((router) =>
+      addPluginRoutes(router, { resource, events, clock, onAllocate: (ids, error) => onAllocate(name, ids, error) }),
+    );
+    let listener: Listener | undefined;
+    const unlisten = (): void => {
+      const closing = listener;
+      listener = undefined;
+      closing?.close();
+    };
+    return {
+      get socket() {
+        return listener && basename(listener.path);
+      },
+      isReachable: () => listener?.isReachable() ?? false,
+      listen: async (kind) => {
+        unlisten();
+        // Kubelet's root may have been found only now.
+        if (route === "plugin-watcher") this.retrack?.();
+        listener = await listen(socketPath(directories, resource.get(), kind), (socket) => server.accept(socket));
+      },
+      unlisten,
+      hangUp: () => server.hangUp(),
+      async close() {
+        try {
+          unlisten();
+        } finally {
+          await server.hangUp();
+          release();
+        }
+      },
+    };
+  }
+
+  watchSockets(onChange: (socket: string | undefined) => void): Cancel {
+    const { files, directories } = this.options;
+    const isSocket = (name: string): boolean => name.endsWith(".sock") && !name.startsWith(".");
+    const watch = files.watch((change) => {
+      if (!change) this.retrack?.();
+      onChange(change?.name);
+    });
+    this.retrack = () =>
+      watch.track((notice) => {
+        notice.entries(directories.devicePlugins, isSocket);
+        notice.entries(directories.pluginsRegistry, isOneOff);
+      });
+    this.retrack();
+    return () => watch.close();
+  }
+}

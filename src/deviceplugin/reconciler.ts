@@ -1,0 +1,146 @@
+import { KUBELET_SOCKET } from "../kubelet/directories.ts";
+import { healthySlotIds, type Resource } from "../model/resource.ts";
+import type { Cancel } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import { Audit } from "./audit.ts";
+import { KubeletLink, type Surroundings } from "./kubelet-link.ts";
+import { Registration } from "./registration.ts";
+
+const BACKOFF = { firstMs: 4, capMs: 10_000 };
+
+export interface ReconcilerOptions extends Surroundings {
+  readonly onRecovered?: (resource: string, outageMs: number) => void;
+}
+
+export interface Standing {
+  readonly registered: boolean;
+  /** When it was registered, or else when it was lost, on the injected clock. */
+  readonly since?: number;
+  readonly socket?: string;
+  readonly backoffMs: number;
+}
+
+/** Makes kubelet hold the desired resources. Events only mark a name dirty; `reconcile` reads the state afresh. */
+export class Reconciler {
+  private readonly desired = new Map<string, Resource>();
+  private readonly actual = new Map<string, Registration>();
+  private readonly queue: WorkQueue<string>;
+  private readonly link: KubeletLink;
+  private readonly audit: Audit;
+  private readonly stopWatching: Cancel;
+
+  constructor(private readonly options: ReconcilerOptions) {
+    this.queue = new WorkQueue({
+      clock: options.clock,
+      random: options.random,
+      backoff: BACKOFF,
+      handle: (name) => this.reconcile(name),
+      onError: (name, error) => options.problems.set("registration", name, [messageOf(error)]),
+    });
+    this.link = new KubeletLink(options, () => this.onKubeletChange());
+    this.audit = new Audit(options, () => this.actual.values());
+    this.stopWatching = options.host.watchSockets((socket) => this.onSocketChange(socket));
+    this.link.dial();
+  }
+
+  /** New devices go straight to the open stream; they never restart a server. */
+  offer(resource: Resource): void {
+    const registration = this.actual.get(resource.name);
+    const known = this.desired.has(resource.name);
+    this.desired.set(resource.name, resource);
+    if (registration?.canServe(resource)) {
+      registration.resource.set(resource);
+      this.audit.soon();
+    }
+    if (!known || (registration && !registration.canServe(resource))) this.queue.retryNow(resource.name);
+  }
+
+  withdraw(name: string): void {
+    if (this.desired.delete(name)) this.queue.retryNow(name);
+  }
+
+  get kubeletConnected(): boolean {
+    return this.link.connection !== undefined;
+  }
+
+  standing(name: string): Standing {
+    const { registeredAt, lostAt, socket } = this.actual.get(name) ?? {};
+    const registered = registeredAt !== undefined;
+    return { registered, since: registeredAt ?? lostAt, socket, backoffMs: this.queue.backoffMs(name) };
+  }
+
+  /** Ends the streams and removes the sockets. */
+  async stop(): Promise<void> {
+    this.stopWatching();
+    await Promise.all([this.queue.stop(), this.audit.stop()]);
+    await Promise.allSettled([...this.actual.values()].map((registration) => registration.close()));
+    await this.link.stop();
+  }
+
+  private async reconcile(name: string): Promise<Outcome> {
+    const outdated = this.actual.get(name);
+    const wanted = this.desired.get(name);
+    if (outdated && !(wanted && outdated.canServe(wanted))) {
+      await this.retire(name, outdated);
+      return { againInMs: 0 };
+    }
+    if (!wanted) {
+      for (const topic of ["registration", "audit"]) this.options.problems.set(topic, name, []);
+      return undefined;
+    }
+    const registration = outdated ?? (await this.open(wanted));
+    // The desired state may have moved on while the lock was being taken.
+    const latest = this.desired.get(name);
+    if (!latest || !registration.canServe(latest)) return { againInMs: 0 };
+    if (registration.resource.get() !== latest) registration.resource.set(latest);
+    return registration.converge();
+  }
+
+  private async open(resource: Resource): Promise<Registration> {
+    const { name } = resource;
+    const { log, problems, onRecovered } = this.options;
+    const registration = await Registration.open(resource, {
+      ...this.options,
+      link: this.link,
+      wake: () => this.queue.add(name),
+      onRegistered: (outageMs) => {
+        problems.set("registration", name, []);
+        log("info", "registered with kubelet", {
+          resource: name,
+          healthy: healthySlotIds(registration.resource.get()).length,
+          socket: registration.socket,
+          outageMs: outageMs === undefined ? undefined : Math.round(outageMs),
+        });
+        if (outageMs !== undefined) onRecovered?.(name, outageMs);
+        this.audit.soon();
+      },
+    });
+    this.actual.set(name, registration);
+    problems.set("registration", name, []);
+    return registration;
+  }
+
+  private async retire(name: string, registration: Registration): Promise<void> {
+    const cause = this.desired.has(name) ? "its socket, route or options changed" : "no longer offered";
+    this.actual.delete(name);
+    await registration.close();
+    this.options.log("info", "withdrawn from kubelet", { resource: name, cause });
+  }
+
+  /** The failures were with the previous kubelet, so a new one is tried at once. */
+  private onKubeletChange(): void {
+    for (const name of this.desired.keys()) {
+      if (this.link.state.kind === "unknown") this.queue.add(name);
+      else this.queue.retryNow(name);
+    }
+  }
+
+  private onSocketChange(socket: string | undefined): void {
+    if (socket === undefined || socket === KUBELET_SOCKET) this.link.dial();
+    if (socket !== undefined) this.audit.soon();
+    for (const [name, registration] of this.actual) {
+      if (socket === undefined || socket === registration.socket) this.queue.add(name);
+    }
+  }
+}

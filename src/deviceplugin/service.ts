@@ -1,0 +1,159 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { Code, ConnectError, type ConnectRouter, type HandlerContext } from "@connectrpc/connect";
+import type { ContainerEdits, Device } from "../model/device.ts";
+import type { Resource } from "../model/resource.ts";
+import {
+  type ContainerAllocateResponseSchema,
+  DevicePlugin,
+  type DevicePluginOptionsSchema,
+  type ListAndWatchResponseSchema,
+} from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
+import { Registration } from "../rpc/gen/pluginregistration/v1_pb.ts";
+import { type Peer, peerOf } from "../rpc/server.ts";
+import { type Clock, within } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import type { Latest } from "../runtime/latest.ts";
+import type { EndpointEvents } from "./host.ts";
+
+export const API_VERSION = "v1beta1";
+
+/** Kubelet sets no deadline, and admits no other pod meanwhile. */
+const ALLOCATE_LIMIT_MS = 5000;
+const MAX_QUOTED_ID_LENGTH = 80;
+
+type DeviceList = MessageInitShape<typeof ListAndWatchResponseSchema>;
+
+export interface ServiceOptions {
+  readonly resource: Latest<Resource>;
+  readonly events: EndpointEvents;
+  readonly clock: Clock;
+  /** Called once per container, with the error if it got nothing. */
+  readonly onAllocate: (ids: readonly string[], error?: string) => void;
+}
+
+/** The device plugin API for one resource, answered from its latest snapshot. */
+export function addPluginRoutes(router: ConnectRouter, { resource, events, clock, onAllocate }: ServiceOptions): void {
+  // Kubelet asks for the options and then lists, on one connection. A debugging client that only lists is no kubelet.
+  const aboutToList = new WeakSet<Peer>();
+
+  async function* listAndWatch(context: HandlerContext): AsyncGenerator<DeviceList> {
+    const peer = peerOf(context);
+    const ending = new AbortController();
+    const stream = aboutToList.delete(peer) ? events.streamOpened() : undefined;
+    // Not in a `finally`: the generator stays suspended while a write to a dead client is pending.
+    const end = (): void => {
+      peer.dismissed.removeEventListener("abort", end);
+      context.signal.removeEventListener("abort", end);
+      ending.abort();
+      stream?.ended();
+    };
+    if (peer.dismissed.aborted || context.signal.aborted) return end();
+    peer.dismissed.addEventListener("abort", end);
+    context.signal.addEventListener("abort", end);
+
+    let sent: Resource | undefined;
+    for await (const current of resource.values(ending.signal)) {
+      // Kubelet rewrites its checkpoint for each message.
+      if (!sent || !listsAlike(sent, current)) yield toDeviceList(current);
+      if (!sent) stream?.listSent();
+      sent = current;
+    }
+  }
+
+  async function allocate(ids: readonly string[]): Promise<MessageInitShape<typeof ContainerAllocateResponseSchema>> {
+    try {
+      const current = resource.get();
+      const pending = current.allocate(lookUp(current, ids));
+      const edits = pending instanceof Promise ? await within(clock, ALLOCATE_LIMIT_MS, pending, timeOut) : pending;
+      onAllocate(ids);
+      return toContainerResponse(edits);
+    } catch (error) {
+      const failure = error instanceof ConnectError ? error : new ConnectError(messageOf(error));
+      onAllocate(ids, failure.rawMessage);
+      throw failure;
+    }
+  }
+
+  router.service(DevicePlugin, {
+    getDevicePluginOptions(_, context) {
+      const peer = peerOf(context);
+      if (!aboutToList.has(peer)) {
+        aboutToList.add(peer);
+        peer.dismissed.addEventListener("abort", () => aboutToList.delete(peer) && events.leftEarly());
+      }
+      return optionsOf(resource.get());
+    },
+    listAndWatch: (_, context) => listAndWatch(context),
+    getPreferredAllocation: ({ containerRequests }) => ({
+      containerResponses: containerRequests.map((request) => ({
+        deviceIDs: resource.get().prefer?.({
+          available: request.availableDeviceIDs,
+          required: request.mustIncludeDeviceIDs,
+          size: request.allocationSize,
+        }),
+      })),
+    }),
+    allocate: async ({ containerRequests }) => ({
+      containerResponses: await Promise.all(containerRequests.map(({ devicesIds }) => allocate(devicesIds))),
+    }),
+    preStartContainer({ devicesIds }) {
+      const faulty = lookUp(resource.get(), devicesIds).find(({ fault }) => fault !== undefined);
+      if (faulty) throw new ConnectError(`device ${faulty.id} is unhealthy: ${faulty.fault}`, Code.FailedPrecondition);
+      return {};
+    },
+  });
+
+  if (resource.get().route !== "plugin-watcher") return;
+  router.service(Registration, {
+    getInfo: () => ({ type: "DevicePlugin", name: resource.get().name, supportedVersions: [API_VERSION] }),
+    notifyRegistrationStatus({ pluginRegistered, error }) {
+      if (!pluginRegistered) events.refused(error);
+      return {};
+    },
+  });
+}
+
+export function optionsOf(resource: Resource): MessageInitShape<typeof DevicePluginOptionsSchema> {
+  return { preStartRequired: resource.checkBeforeStart, getPreferredAllocationAvailable: !!resource.prefer };
+}
+
+export function toDeviceList({ slots }: Pick<Resource, "slots">): DeviceList {
+  return {
+    devices: Array.from(slots, ([ID, { fault, numaNodes }]) => ({
+      ID,
+      health: fault === undefined ? "Healthy" : "Unhealthy",
+      topology: numaNodes.length > 0 ? { nodes: numaNodes.map((node) => ({ ID: BigInt(node) })) } : undefined,
+    })),
+  };
+}
+
+function listsAlike(one: Resource, other: Resource): boolean {
+  if (one.slots.size !== other.slots.size) return false;
+  return one.slots.entries().every(([id, { fault, numaNodes }]) => {
+    const twin = other.slots.get(id);
+    return twin && (twin.fault === undefined) === (fault === undefined) && Bun.deepEquals(twin.numaNodes, numaNodes);
+  });
+}
+
+function lookUp({ name, slots }: Resource, ids: readonly string[]): Device[] {
+  return ids.map((id) => {
+    const device = slots.get(id);
+    if (device) return device;
+    const quoted = JSON.stringify(id.slice(0, MAX_QUOTED_ID_LENGTH));
+    throw new ConnectError(`${name} has no device ${quoted}`, Code.InvalidArgument);
+  });
+}
+
+function timeOut(): never {
+  throw new ConnectError(`the allocation took longer than ${ALLOCATE_LIMIT_MS / 1000} s`, Code.DeadlineExceeded);
+}
+
+function toContainerResponse(edits: ContainerEdits): MessageInitShape<typeof ContainerAllocateResponseSchema> {
+  return {
+    envs: edits.env,
+    mounts: [...edits.mounts],
+    devices: [...edits.nodes],
+    annotations: edits.annotations,
+    cdiDevices: edits.cdiDevices.map((name) => ({ name })),
+  };
+}
