@@ -1,0 +1,49 @@
+import { basename } from "node:path";
+import type { ResourceSpec } from "../config/config.ts";
+import { type ContainerEdits, type Device, type DeviceNode, NO_EDITS } from "../model/device.ts";
+import { placeReplicas } from "../model/placement.ts";
+import type { Resource } from "../model/resource.ts";
+import { createSlots } from "../model/slots.ts";
+
+/** Throws where the list would be more than kubelet accepts. */
+export function createResource(spec: ResourceSpec, devices: readonly Device[]): Resource {
+  const { name, socket, registration: route, checkBeforeStart, placement } = spec;
+  const slots = createSlots(devices, spec.replicas);
+  return {
+    name,
+    socket,
+    route,
+    devices,
+    slots,
+    checkBeforeStart,
+    allocate: (granted) => editsFor(spec, [...new Set(granted)]),
+    prefer: placement === "none" ? undefined : (choice) => placeReplicas(slots, choice, placement),
+  };
+}
+
+function editsFor(spec: ResourceSpec, devices: readonly Device[]): ContainerEdits {
+  const own = devices.flatMap(({ nodes }) => nodes).map((node) => ({ ...node, containerPath: placeOf(spec, node) }));
+  const extra = spec.extraDevices.map((path) => ({ hostPath: path, containerPath: path, permissions: "rw" }));
+  const nodes = apart([...own, ...extra]).map((node) => ({
+    ...node,
+    permissions: spec.permissions ?? node.permissions,
+  }));
+  return { ...NO_EDITS, nodes, mounts: spec.mounts, env: spec.env };
+}
+
+function placeOf({ containerPath }: ResourceSpec, node: DeviceNode): string {
+  if (containerPath === undefined) return node.containerPath;
+  return containerPath.endsWith("/") ? containerPath + basename(node.containerPath) : containerPath;
+}
+
+/** Each node once, and each at a path of its own: kubelet would silently drop a second `/dev/zigbee`. */
+function apart(nodes: readonly DeviceNode[]): DeviceNode[] {
+  const uses = new Map<string, number>();
+  const distinct = Map.groupBy(nodes, ({ hostPath }) => hostPath).values();
+  return [...distinct].flatMap(([node]) => {
+    if (!node) return [];
+    const use = (uses.get(node.containerPath) ?? 0) + 1;
+    uses.set(node.containerPath, use);
+    return use === 1 ? node : { ...node, containerPath: `${node.containerPath}-${use}` };
+  });
+}

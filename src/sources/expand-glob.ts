@@ -1,0 +1,31 @@
+import { join } from "node:path";
+import type { Notice } from "../runtime/file-watcher.ts";
+import { listDirectory } from "../runtime/files.ts";
+
+export function isGlob(pattern: string): boolean {
+  return /[*?[{\\]/.test(pattern);
+}
+
+/**
+ * The paths that a pattern stands for, with links left as they are. Each directory read is noticed, so that a match
+ * appearing at any level is seen. A literal segment is kept whether or not it exists.
+ */
+export function expandGlob(pattern: string, notice: Notice): string[] {
+  let paths = ["/"];
+  for (const segment of pattern.split("/").filter(Boolean)) {
+    if (!isGlob(segment)) {
+      paths = paths.map((directory) => join(directory, segment));
+      continue;
+    }
+    const glob = new Bun.Glob(segment.replace(/^!/, "\\!"));
+    const matches = (name: string): boolean => (!name.startsWith(".") || segment.startsWith(".")) && glob.match(name);
+    paths = paths.flatMap((directory) => {
+      notice.entries(directory, matches);
+      return listDirectory(directory)
+        .filter(matches)
+        .sort()
+        .map((name) => join(directory, name));
+    });
+  }
+  return paths;
+}

@@ -1,0 +1,50 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Device } from "../model/device.ts";
+import { cannot } from "../runtime/errors.ts";
+import { listDirectory } from "../runtime/files.ts";
+import type { Source } from "./source.ts";
+
+/** The kernel's largest NR_CPUS. */
+const MAX_CPUS = 8192;
+
+export function isolatedCpus(sysRoot: string): Source {
+  const cpus = join(sysRoot, "devices/system/cpu");
+  const file = join(cpus, "isolated");
+  return {
+    scan(notice) {
+      notice.content(file);
+      try {
+        return { devices: parseCpuList(readFileSync(file, "utf8")).map((cpu) => describeCpu(cpus, cpu)), warnings: [] };
+      } catch (error) {
+        throw cannot(`read ${file}`, error);
+      }
+    },
+  };
+}
+
+/** The kernel's list format, such as `2-5,34`. */
+export function parseCpuList(text: string): number[] {
+  const cpus = new Set<number>();
+  // A kernel with off-stack CPU masks prints "(null)" for a mask that was never set.
+  const list = text.trim().replace("(null)", "");
+  for (const range of list ? list.split(",") : []) {
+    const [, first, last = first] = /^(\d+)(?:-(\d+))?$/.exec(range.trim()) ?? [];
+    if (!(Number(first) <= Number(last) && Number(last) < MAX_CPUS)) {
+      throw new Error(`${JSON.stringify(range.slice(0, 40))} is not a CPU number or range below ${MAX_CPUS}`);
+    }
+    for (let cpu = Number(first); cpu <= Number(last); cpu++) cpus.add(cpu);
+  }
+  return [...cpus].sort((one, other) => one - other);
+}
+
+function describeCpu(cpus: string, cpu: number): Device {
+  const node = listDirectory(join(cpus, `cpu${cpu}`)).find((name) => /^node\d+$/.test(name));
+  const cpuid = `/dev/cpu/${cpu}/cpuid`;
+  return {
+    id: String(cpu),
+    numaNodes: node ? [Number(node.slice("node".length))] : [],
+    attributes: {},
+    nodes: [{ hostPath: cpuid, containerPath: cpuid, permissions: "r" }],
+  };
+}
