@@ -1,0 +1,114 @@
+import { describe, expect, test } from "bun:test";
+import { chmodSync, readFileSync, rmSync } from "node:fs";
+import { eventually } from "../testing/eventually.ts";
+import { cli, configFile, spawnCli, write } from "../testing/fixtures.ts";
+import { TestNode } from "../testing/node.ts";
+import { createProgram } from "./program.ts";
+
+const NAME = "example.com/null";
+const ONE = [{ name: NAME, paths: "/dev/null" }];
+
+test("bad usage exits 2", async () => {
+  expect(await cli("chek")).toMatchObject({ status: 2, stderr: expect.stringContaining("Did you mean check?") });
+  expect((await cli("wait-kubelet", "--timeout", "soon")).status).toBe(2);
+  expect((await cli()).status).toBe(2);
+});
+
+test("every command's help has examples", () => {
+  for (const command of createProgram(() => {}).commands) {
+    let help = "";
+    command
+      .configureOutput({
+        writeOut: (text) => {
+          help += text;
+        },
+      })
+      .outputHelp();
+    expect(help).toContain(`Examples:\n  devplugd ${command.name()}`);
+  }
+});
+
+test.each(["check", "run"])("%s gives a bad config's place and cause, exit 2 and no stack trace", async (command) => {
+  const path = configFile("resourcs: []\n");
+  const stderr = `${path}:1:1: unknown key "resourcs"; did you mean "resources"?\n`;
+  expect(await cli(command, "--config", path)).toEqual({ status: 2, stdout: "", stderr });
+});
+
+test("check --json reports either way", async () => {
+  const good = await cli("check", "--json", "-c", configFile(JSON.stringify({ resources: ONE })));
+  expect(JSON.parse(good.stdout)).toMatchObject({ valid: true, config: { resources: [{ name: NAME }] } });
+  const bad = await cli("check", "--json", "-c", configFile("a: b"));
+  expect([bad.status, JSON.parse(bad.stdout).valid]).toEqual([2, false]);
+});
+
+test("the demo shows a registration, an allocation and a recovery", async () => {
+  const { status, stdout } = await cli("demo");
+  expect(stdout).toMatch(/example\.com\/random: random, urandom[\s\S]*It gets[\s\S]*again [\d.]+ ms/);
+  expect(status).toBe(0);
+});
+
+describe("wait-kubelet", () => {
+  test("returns quietly once kubelet accepts a connection", async () => {
+    const node = new TestNode();
+    const waiting = cli("wait-kubelet", "--timeout", "60", "--config", node.writeConfig([]));
+    await node.kubelet.start();
+    expect(await waiting).toEqual({ status: 0, stdout: "", stderr: "" });
+  });
+
+  test("is not fooled by a file, and gives up with exit 0", async () => {
+    const node = new TestNode();
+    write(node.path("kubelet/device-plugins/kubelet.sock"));
+    const { status, stdout } = await cli("wait-kubelet", "--timeout", "0.05", "--config", node.writeConfig([]));
+    expect([status, stdout]).toEqual([0, expect.stringContaining("kubelet has not answered")]);
+  });
+});
+
+describe("run", () => {
+  test("on SIGTERM ends its streams, removes its sockets and exits 0, logging JSON on request", async () => {
+    const node = new TestNode();
+    await node.kubelet.start();
+    const { child, finished } = node.spawnAgent(ONE, { args: ["--log-format", "json"] });
+    await node.holds(NAME, ["null"]);
+    child.kill("SIGTERM");
+    const { status, stderr } = await finished;
+    expect(status).toBe(0);
+    expect(node.sockets()).toEqual([]);
+    await node.kubelet.until(() => !node.kubelet.lists.has(NAME));
+    expect(
+      stderr
+        .trim()
+        .split("\n")
+        .map((line) => JSON.parse(line)),
+    ).toContainEqual(expect.objectContaining({ message: "found", resource: NAME }));
+  });
+
+  describe("--wait-for-devices", () => {
+    /** A pod held a device that is now missing, and systemd-notify writes down what it is told. */
+    async function rebooted(seconds) {
+      const { node, kubelet, agent } = await TestNode.serving((node) => [{ name: NAME, paths: node.plug("slow") }]);
+      await kubelet.admit("holder", NAME);
+      await agent.stop();
+      kubelet.stop();
+      rmSync(node.path("dev/slow"));
+      const notices = write(node.path("notices"));
+      chmodSync(write(node.path("bin/systemd-notify"), `#!/bin/sh\necho "$1" >>${notices}\n`), 0o755);
+      const config = node.writeConfig([{ name: NAME, paths: node.path("dev/slow") }]);
+      const env = { PATH: node.path("bin"), NOTIFY_SOCKET: "unused", DEVPLUGD_WAIT_FOR_DEVICES: seconds };
+      return { node, told: () => readFileSync(notices, "utf8"), ...spawnCli(["run", "-c", config], { env }) };
+    }
+
+    test("reports ready only once the held devices are back", async () => {
+      const { node, told, output } = await rebooted("600");
+      await eventually(() => expect(output.stderr).toContain("waiting for devices"));
+      expect(told()).toBe("");
+      node.plug("slow");
+      await eventually(() => expect(told()).toBe("READY=1\n"));
+    });
+
+    test("or once its time is up", async () => {
+      const { told, output } = await rebooted("0.1");
+      await eventually(() => expect(told()).toBe("READY=1\n"));
+      expect(output.stderr).toContain("without some devices");
+    });
+  });
+});

@@ -1,0 +1,136 @@
+import { Command, CommanderError, InvalidArgumentError, Option } from "commander";
+import { InputError, messageOf } from "../runtime/errors.ts";
+import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
+import { printable } from "../runtime/text.ts";
+import { VERSION } from "../version.ts";
+
+/** A command's exit status, where it is not 0. */
+export type ExitStatus = number | undefined;
+
+/** Runs a command line and gives its exit status: 0 for success, 1 for a failure, 2 for bad usage or config. */
+export async function main(args: readonly string[]): Promise<number> {
+  let status: ExitStatus;
+  try {
+    await createProgram((result) => {
+      status = result;
+    }).parseAsync(args, { from: "user" });
+    return status ?? 0;
+  } catch (error) {
+    if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+    const prefix = error instanceof InputError ? "" : "devplugd: ";
+    process.stderr.write(`${prefix}${messageOf(error).split("\n").map(printable).join("\n")}\n`);
+    return error instanceof InputError ? 2 : 1;
+  }
+}
+
+export function createProgram(onStatus: (status: ExitStatus) => void): Command {
+  const program = new Command("devplugd")
+    .description("Offers this Kubernetes node's hardware to pods.")
+    .version(VERSION)
+    .exitOverride()
+    .addHelpText("after", examplesText(["demo", "install", "help run"]));
+
+  /** The code behind a command is loaded only when it is run. */
+  function command<Options>(
+    name: string,
+    description: string,
+    examples: readonly string[],
+    load: () => Promise<(options: Options) => Promise<ExitStatus>>,
+  ): Command {
+    return program
+      .command(name)
+      .description(description)
+      .addHelpText("after", examplesText(examples))
+      .action(async (options: Options) => onStatus(await (await load())(options)));
+  }
+
+  command(
+    "run",
+    "Run the agent",
+    ["run", "run --config ./config.yaml --log-format json"],
+    async () => (await import("./run.ts")).run,
+  )
+    .addOption(configOption())
+    .addOption(new Option("--log-level <level>", "override log.level").choices(LOG_LEVELS))
+    .addOption(new Option("--log-format <format>", "override log.format").choices(LOG_FORMATS))
+    .addOption(
+      new Option("--wait-for-devices <seconds>", "report ready only once the devices that pods held are back")
+        .env("DEVPLUGD_WAIT_FOR_DEVICES")
+        .argParser(seconds),
+    );
+
+  command(
+    "check",
+    "Validate a config",
+    ["check", "check --config ./config.yaml"],
+    async () => (await import("./check.ts")).check,
+  )
+    .addOption(configOption())
+    .addOption(jsonOption());
+
+  command(
+    "demo",
+    "Run the agent on this machine's devices against a stand-in kubelet; needs no root and no cluster",
+    ["demo"],
+    async () => (await import("./demo.ts")).demo,
+  );
+
+  command(
+    "install",
+    "Install this executable and its systemd unit, and start it",
+    ["install", "install --before-kubelet", "install --root /mnt/image --prefix /usr"],
+    async () => (await import("./install.ts")).install,
+  )
+    .option("--before-kubelet", "hold kubelet back at boot until slow devices are there")
+    .option("--no-before-kubelet", "undo --before-kubelet")
+    .addOption(rootOption())
+    .addOption(prefixOption());
+
+  command(
+    "uninstall",
+    "Stop the agent and remove what install put in place, keeping the config",
+    ["uninstall", "uninstall --root /mnt/image --prefix /usr"],
+    async () => (await import("./install.ts")).uninstall,
+  )
+    .addOption(rootOption())
+    .addOption(prefixOption());
+
+  command(
+    "wait-kubelet",
+    "Wait until kubelet accepts connections; exits 0 either way",
+    ["wait-kubelet", "wait-kubelet --timeout 30"],
+    async () => (await import("./wait-kubelet.ts")).waitKubelet,
+  )
+    .addOption(configOption())
+    .option("--timeout <seconds>", "how long to wait", seconds, 10);
+
+  return program;
+}
+
+function examplesText(examples: readonly string[]): string {
+  return `\nExamples:\n${examples.map((example) => `  devplugd ${example}`).join("\n")}`;
+}
+
+function configOption(): Option {
+  const description = "the config; conf.d beside it is read too (default: /etc/devplugd/config.yaml)";
+  return new Option("-c, --config <file>", description).env("DEVPLUGD_CONFIG");
+}
+
+function jsonOption(): Option {
+  return new Option("--json", "print JSON");
+}
+
+function rootOption(): Option {
+  return new Option("--root <directory>", "work on an OS image, and leave systemd alone");
+}
+
+function prefixOption(): Option {
+  return new Option("--prefix <directory>", "the executable goes in its bin/").default("/usr/local");
+}
+
+function seconds(text: string): number {
+  if (!/^\d+(\.\d+)?$/.test(text) || Number(text) > 86_400) {
+    throw new InvalidArgumentError("Expected a number of seconds, at most 86400.");
+  }
+  return Number(text);
+}

@@ -1,0 +1,11 @@
+// Files that are compiled into the executable as text.
+
+declare module "*.service" {
+  const text: string;
+  export default text;
+}
+
+declare module "*.conf" {
+  const text: string;
+  export default text;
+}
