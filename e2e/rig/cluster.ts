@@ -1,0 +1,154 @@
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { KubeletDirectories } from "../../src/kubelet/directories.ts";
+import { PodResources } from "../../src/kubelet/pod-resources.ts";
+import { listDirectory, lstat } from "../../src/runtime/files.ts";
+import { eventually } from "../../src/testing/eventually.ts";
+
+const RIG = join(import.meta.dir, "rig");
+export const BINARY = join(import.meta.dir, "../../dist/devplugd");
+export const DEVICE_PLUGINS = "/var/lib/kubelet/device-plugins";
+
+export interface Result {
+  readonly status: number;
+  readonly stdout: string;
+  readonly stderr: string;
+}
+
+async function spawn(command: readonly string[]): Promise<Result> {
+  const child = Bun.spawn([...command], { stdout: "pipe", stderr: "pipe" });
+  const [status, stdout, stderr] = await Promise.all([child.exited, child.stdout.text(), child.stderr.text()]);
+  return { status, stdout: stdout.trim(), stderr: stderr.trim() };
+}
+
+async function succeed(command: readonly string[]): Promise<string> {
+  const { status, stdout, stderr } = await spawn(command);
+  if (status !== 0) throw new Error(`${command.join(" ")} exited with ${status}:\n${stderr}\n${stdout}`);
+  return stdout;
+}
+
+/** The running rig, as the tests, the soak and the benchmarks drive it. */
+export class Cluster {
+  podResources: PodResources;
+
+  private constructor(private readonly pid: string) {
+    this.podResources = this.podResourcesUnder("/var/lib/kubelet");
+  }
+
+  static async up(): Promise<Cluster> {
+    const directory = await succeed([RIG, "up"]);
+    return new Cluster(readFileSync(join(directory, "pid"), "utf8").trim());
+  }
+
+  /** Runs `work` on a cluster that is taken down afterwards, also on Ctrl-C. */
+  static async with<T>(work: (cluster: Cluster) => Promise<T>): Promise<T> {
+    const cluster = await Cluster.up();
+    const interrupt = (): void => void cluster.down().finally(() => process.exit(130));
+    process.once("SIGINT", interrupt).once("SIGTERM", interrupt);
+    try {
+      return await work(cluster);
+    } finally {
+      process.off("SIGINT", interrupt).off("SIGTERM", interrupt);
+      await cluster.down();
+    }
+  }
+
+  async down(): Promise<void> {
+    await succeed([RIG, "down"]);
+  }
+
+  /** Runs a command inside, and throws unless it succeeds. */
+  run(...command: string[]): Promise<string> {
+    return succeed([RIG, "exec", ...command]);
+  }
+
+  attempt(...command: string[]): Promise<Result> {
+    return spawn([RIG, "exec", ...command]);
+  }
+
+  systemctl(...args: string[]): Promise<string> {
+    return this.run("systemctl", ...args);
+  }
+
+  /** A path inside, as this process can reach it. */
+  path(inside: string): string {
+    return `/proc/${this.pid}/root${inside}`;
+  }
+
+  write(inside: string, content: string): void {
+    mkdirSync(dirname(this.path(inside)), { recursive: true });
+    writeFileSync(this.path(inside), content);
+  }
+
+  /** A character device; by default a second name for /dev/null. */
+  async makeNode(inside: string, major = 1, minor = 3): Promise<void> {
+    mkdirSync(dirname(this.path(inside)), { recursive: true });
+    await succeed(["mknod", "-m", "666", this.path(inside), "c", String(major), String(minor)]);
+  }
+
+  /** Lays a drop-in over a unit; without `text`, empties it again. */
+  async override(unit: string, text = ""): Promise<void> {
+    this.write(`/etc/systemd/system/${unit}.service.d/zz-test.conf`, text);
+    await this.systemctl("daemon-reload");
+  }
+
+  /** Writes the config (JSON is YAML), installs the compiled binary, and starts it afresh. */
+  async install(config: object, ...flags: string[]): Promise<void> {
+    await this.attempt("systemctl", "stop", "devplugd");
+    this.configure(config);
+    await this.run(BINARY, "install", ...flags);
+  }
+
+  configure(config: object): void {
+    this.write("/etc/devplugd/config.yaml", JSON.stringify(config));
+  }
+
+  /** Kills everything, as losing power does. */
+  async powerCut(...units: string[]): Promise<void> {
+    await succeed([RIG, "power-cut", ...units]);
+  }
+
+  async unitProperty(unit: string, property: string): Promise<string> {
+    return this.systemctl("show", "--value", "-p", property, unit);
+  }
+
+  /** Gives a function that reads what the unit logs from now on. */
+  async follow(unit: string): Promise<() => Promise<string>> {
+    await this.run("journalctl", "--sync");
+    const cursor = (await this.run("journalctl", "-n0", "--show-cursor")).replace(/^[\s\S]*-- cursor: /, "");
+    return async () => {
+      await this.run("journalctl", "--sync");
+      return this.run("journalctl", "-q", "-o", "cat", "-u", unit, "--after-cursor", cursor);
+    };
+  }
+
+  podResourcesUnder(kubeletRoot: string): PodResources {
+    return new PodResources(new KubeletDirectories({ rootDir: this.path(kubeletRoot) }));
+  }
+
+  /** The healthy IDs in kubelet's own books. */
+  async held(resource: string): Promise<string[]> {
+    return [...((await this.podResources.allocatable()).get(resource) ?? [])].sort();
+  }
+
+  async untilHeld(resource: string, ids: readonly string[]): Promise<void> {
+    await eventually(async () => {
+      const held = await this.held(resource);
+      if (!Bun.deepEquals(held, ids.toSorted()))
+        throw new Error(`kubelet holds [${held}] of ${resource}, not [${ids}]`);
+    });
+  }
+
+  /** The counts on the Node object, which trail kubelet's books. */
+  async counts(resource: string): Promise<{ capacity: number; allocatable: number }> {
+    const { status } = JSON.parse(await this.run("kubectl", "get", "node", "rig-node", "-o", "json"));
+    return { capacity: Number(status.capacity[resource]), allocatable: Number(status.allocatable[resource]) };
+  }
+
+  /** The plugins' sockets in a directory. */
+  sockets(directory = DEVICE_PLUGINS): string[] {
+    return listDirectory(this.path(directory))
+      .filter((name) => name !== "kubelet.sock" && lstat(join(this.path(directory), name))?.isSocket())
+      .sort();
+  }
+}
