@@ -84,7 +84,7 @@ describe("isolated CPUs have the right counts and one socket", () => {
       "a power cut",
       async () => {
         await cluster.powerCut("devplugd");
-        await cluster.systemctl("start", "kubelet", "devplugd");
+        await cluster.boot("kubelet", "devplugd");
       },
     ],
     ["deleting the socket", async () => rmSync(socketPath())],

@@ -103,9 +103,25 @@ export class Cluster {
     this.write("/etc/devplugd/config.yaml", JSON.stringify(config));
   }
 
+  /** Starts a copy of the installed unit under another name, with these settings laid over it. */
+  async startTwin(unit: string, serviceSettings: string): Promise<void> {
+    const installed = readFileSync(this.path("/etc/systemd/system/devplugd.service"), "utf8");
+    this.write(`/etc/systemd/system/${unit}.service`, `${installed}\n[Service]\n${serviceSettings}\n`);
+    await this.systemctl("daemon-reload");
+    await this.systemctl("restart", unit);
+  }
+
   /** Kills everything, as losing power does. */
   async powerCut(...units: string[]): Promise<void> {
     await succeed([RIG, "power-cut", ...units]);
+  }
+
+  /** Starts the units in one transaction, as a boot does: only then does ordering between them apply. */
+  async boot(...units: string[]): Promise<void> {
+    const target = `boot-${units.join("-")}.target`;
+    const wants = units.map((unit) => `${unit}.service`).join(" ");
+    this.write(`/run/systemd/system/${target}`, `[Unit]\nDefaultDependencies=no\nWants=${wants}\n`);
+    await this.systemctl("restart", "--no-block", target);
   }
 
   async unitProperty(unit: string, property: string): Promise<string> {
@@ -115,10 +131,11 @@ export class Cluster {
   /** Gives a function that reads what the unit logs from now on. */
   async follow(unit: string): Promise<() => Promise<string>> {
     await this.run("journalctl", "--sync");
-    const cursor = (await this.run("journalctl", "-n0", "--show-cursor")).replace(/^[\s\S]*-- cursor: /, "");
+    // Not a cursor: with -u, journalctl skips the first entry after one.
+    const since = `@${(Date.now() / 1000).toFixed(3)}`;
     return async () => {
       await this.run("journalctl", "--sync");
-      return this.run("journalctl", "-q", "-o", "cat", "-u", unit, "--after-cursor", cursor);
+      return this.run("journalctl", "-q", "-o", "cat", "-u", unit, "--since", since);
     };
   }
 

@@ -32,14 +32,27 @@ export class Pod {
       containers: [main],
     };
     cluster.write("/run/pod.json", JSON.stringify({ apiVersion: "v1", kind: "Pod", metadata: { name }, spec }));
-    await cluster.run("kubectl", "apply", "-f", "/run/pod.json");
     const pod = new Pod(cluster, name);
-    await pod.untilRunning();
-    return pod;
+    for (;;) {
+      await cluster.run("kubectl", "create", "-f", "/run/pod.json");
+      const refusal = await eventually(() => pod.refusal(), POD_LIMIT_MS);
+      if (refusal === undefined) return pod;
+      // Just after a restart kubelet admits by a count that is up to one status period old. No plugin can help that.
+      if (!refusal.startsWith("OutOf")) throw new Error(`${name} was rejected: ${refusal}`);
+      await cluster.run("kubectl", "delete", "pod", name);
+    }
   }
 
   static async deleteAll(cluster: Cluster): Promise<void> {
     await cluster.run("kubectl", "delete", "pods", "--all", "--wait");
+  }
+
+  /** Throws while the pod is neither running nor rejected. */
+  private async refusal(): Promise<string | undefined> {
+    const { status } = JSON.parse(await this.cluster.run("kubectl", "get", "pod", this.name, "-o", "json"));
+    if (status.phase === "Failed") return `${status.reason}: ${status.message}`;
+    await this.sh("true");
+    return undefined;
   }
 
   sh(script: string): Promise<string> {

@@ -1,0 +1,110 @@
+import * as fc from "fast-check";
+import { messageOf } from "../../src/runtime/errors.ts";
+import { eventually } from "../../src/testing/eventually.ts";
+import { type Cluster, DEVICE_PLUGINS } from "./cluster.ts";
+import { type Usage, usageOf } from "./usage.ts";
+
+const REGISTRY = "/var/lib/kubelet/plugins_registry";
+const IDS = ["null", "null::1", "zero", "zero::1"];
+const MAX_JITTER_MS = 500;
+
+/** The agent under test is killed in most rounds, so leaks show in a second one that never is. */
+const WITNESS = "witness";
+
+const jitter = fc.oneof(fc.nat(50), fc.nat(MAX_JITTER_MS));
+const victim = fc.record({
+  signal: fc.constantFrom("KILL", "TERM"),
+  startAfterMs: jitter,
+  /** Killed once more while it is starting. */
+  killAgainAfterMs: fc.option(jitter, { nil: undefined, freq: 2 }),
+});
+const round = fc
+  .record({ kubelet: victim, devplugd: victim }, { requiredKeys: [] })
+  .filter((victims) => Object.keys(victims).length > 0);
+
+type Victim = typeof victim extends fc.Arbitrary<infer Drawn> ? Drawn : never;
+
+export interface Sample {
+  readonly round: number;
+  readonly witness: Usage;
+  readonly agent: Usage;
+}
+
+export interface SoakOptions {
+  readonly rounds: number;
+  readonly seed: number;
+  /** Called after each tenth of the rounds. */
+  readonly onSample?: (sample: Sample) => void;
+}
+
+/** Kills and starts kubelet and the installed agent in random order, checking kubelet's own books after each round. */
+export async function soak(
+  cluster: Cluster,
+  { rounds, seed, onSample }: SoakOptions,
+): Promise<{ rounds: number; failures: string[] }> {
+  const [own, witnessed] = [resourcesOf("agent.test"), resourcesOf("witness.test")];
+  await cluster.install({ resources: own });
+  cluster.write("/run/witness.yaml", JSON.stringify({ resources: witnessed }));
+  await cluster.startTwin(WITNESS, "Environment=DEVPLUGD_CONFIG=/run/witness.yaml");
+  const witnessPid = await cluster.unitProperty(WITNESS, "MainPID");
+
+  const failures: string[] = [];
+  let done = 0;
+  for (const victims of await fc.sample(round, { seed, numRuns: rounds })) {
+    await Promise.all(Object.entries(victims).map(([unit, fate]) => killAndStart(cluster, unit, fate)));
+    done++;
+    try {
+      await eventually(() => checkBooks(cluster, [...own, ...witnessed]));
+    } catch (error) {
+      failures.push(`round ${done} of seed ${seed}, ${JSON.stringify(victims)}: ${messageOf(error)}`);
+    }
+    if (onSample && done % Math.ceil(rounds / 10) === 0) {
+      onSample({ round: done, witness: await usageOf(cluster, WITNESS), agent: await usageOf(cluster, "devplugd") });
+    }
+  }
+  if ((await cluster.unitProperty(WITNESS, "MainPID")) !== witnessPid) failures.push("the witness was restarted");
+  await cluster.systemctl("stop", WITNESS);
+  return { rounds: done, failures };
+}
+
+interface SoakResource {
+  readonly name: string;
+  readonly registration: string;
+}
+
+function resourcesOf(domain: string): SoakResource[] {
+  return ["direct", "direct", "plugin-watcher"].map((registration, index) => ({
+    name: `${domain}/r${index}`,
+    registration,
+    paths: ["/dev/null", "/dev/zero"],
+    replicas: 2,
+  }));
+}
+
+async function killAndStart(cluster: Cluster, unit: string, fate: Victim): Promise<void> {
+  const end = (signal: string): Promise<string> =>
+    cluster.run("sh", "-c", `systemctl kill --signal ${signal} ${unit}; systemctl stop ${unit}`);
+  await end(fate.signal);
+  await Bun.sleep(fate.startAfterMs);
+  await cluster.systemctl("start", "--no-block", unit);
+  if (fate.killAgainAfterMs === undefined) return;
+  await Bun.sleep(fate.killAgainAfterMs);
+  await end("KILL");
+  await cluster.systemctl("start", "--no-block", unit);
+}
+
+async function checkBooks(cluster: Cluster, resources: readonly SoakResource[]): Promise<void> {
+  const view = await cluster.podResources.allocatable();
+  for (const { name } of resources) {
+    const held = [...(view.get(name) ?? [])].sort();
+    if (!Bun.deepEquals(held, IDS)) throw new Error(`kubelet holds [${held}] of ${name}`);
+  }
+  for (const [directory, route] of [
+    [DEVICE_PLUGINS, "direct"],
+    [REGISTRY, "plugin-watcher"],
+  ]) {
+    const sockets = cluster.sockets(directory);
+    const expected = resources.filter(({ registration }) => registration === route).length;
+    if (sockets.length !== expected) throw new Error(`${directory} has the sockets [${sockets}]`);
+  }
+}

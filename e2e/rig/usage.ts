@@ -1,0 +1,28 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { readText } from "../../src/runtime/files.ts";
+import type { Cluster } from "./cluster.ts";
+
+export interface Usage {
+  readonly descriptors: number;
+  readonly residentMiB: number;
+  /** Anonymous memory; the rest of the resident set is the executable, which the kernel can drop and share. */
+  readonly privateMiB: number;
+}
+
+export async function usageOf(cluster: Cluster, unit: string): Promise<Usage> {
+  const directory = cluster.path(`/proc/${await cluster.unitProperty(unit, "MainPID")}`);
+  const status = readFileSync(`${directory}/status`, "utf8");
+  const mebibytes = (field: string): number => Number(new RegExp(`${field}:\\s+(\\d+)`).exec(status)?.[1]) / 1024;
+  const descriptors = readdirSync(`${directory}/fd`).length;
+  return { descriptors, residentMiB: mebibytes("VmRSS"), privateMiB: mebibytes("RssAnon") };
+}
+
+/** From the unit's cgroup, so that threads and children that have ended still count. */
+export function cpuSecondsOf(cluster: Cluster, unit: string): number {
+  const [stat] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"].flatMap(
+    (root) => readText(cluster.path(`${root}/system.slice/${unit}.service/cpu.stat`)) ?? [],
+  );
+  const microseconds = /usage_usec (\d+)/.exec(stat ?? "")?.[1];
+  if (!microseconds) throw new Error(`${unit} has no cgroup v2 cpu.stat`);
+  return Number(microseconds) / 1e6;
+}

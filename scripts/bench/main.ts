@@ -1,0 +1,32 @@
+// Usage: bun run bench [NAME...]. Needs root and an otherwise idle machine.
+
+import { cpus } from "node:os";
+import { Cluster } from "../../e2e/rig/cluster.ts";
+import { allocate, idle, leaks, scale } from "./cost.ts";
+import { type Bench, report } from "./figures.ts";
+import { agentRestart, hotPlug, kubeletRestart, powerCut } from "./recovery.ts";
+import { Subject } from "./subjects.ts";
+
+const BENCHES: Record<string, Bench> = {
+  kubeletRestart,
+  hotPlug,
+  agentRestart,
+  allocate,
+  idle,
+  scale,
+  powerCut,
+  leaks,
+};
+
+const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHES);
+const unknown = names.find((name) => !Object.hasOwn(BENCHES, name));
+if (unknown) throw new Error(`There is no benchmark ${unknown}; there are ${Object.keys(BENCHES).join(", ")}`);
+
+await Cluster.with(async (cluster) => {
+  console.log(
+    `${await cluster.run("kubelet", "--version")}, Bun ${Bun.version}, ${cpus().length} x ${cpus()[0]?.model}`,
+  );
+  const subjects = await Subject.all(cluster);
+  report("Times are medians", ...subjects.map(({ unit }) => unit));
+  for (const name of names) await BENCHES[name]?.(cluster, subjects);
+});

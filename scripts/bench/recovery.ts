@@ -1,0 +1,137 @@
+import { appendFileSync, copyFileSync, renameSync, rmSync } from "node:fs";
+import { BINARY, type Cluster } from "../../e2e/rig/cluster.ts";
+import { Pod } from "../../e2e/rig/pods.ts";
+import { eventually } from "../../src/testing/eventually.ts";
+import {
+  type Bench,
+  inTurn,
+  KUBELET_LISTENS,
+  LIST_HELD,
+  LIST_LOST,
+  medianMs,
+  repeat,
+  report,
+  timesOf,
+  wallClockMs,
+} from "./figures.ts";
+import type { Subject } from "./subjects.ts";
+
+const POWER_CUTS = 50;
+
+export async function timeKubeletRestart(
+  cluster: Cluster,
+  subject: Subject,
+  resources: number,
+  devices = 1,
+): Promise<number> {
+  const log = await cluster.follow("kubelet");
+  await cluster.systemctl("restart", "kubelet");
+  await subject.untilHeld(resources, devices, resources * devices > 1 ? 700 : 250);
+  const text = await log();
+  const held = timesOf(text, LIST_HELD, `${subject.unit}.test/`);
+  return Math.max(...held) - Math.max(...timesOf(text, KUBELET_LISTENS));
+}
+
+/** Adds one device to `present`, and takes it away again. */
+export async function timeHotPlug(cluster: Cluster, subject: Subject, present: number): Promise<number> {
+  const plugged = cluster.path(`${subject.directory}/plugged`);
+  await cluster.makeNode("/run/bench/spare");
+  const log = await cluster.follow("kubelet");
+  const start = wallClockMs();
+  renameSync(cluster.path("/run/bench/spare"), plugged);
+  await subject.untilHeld(1, present + 1, 60 + present / 10);
+  const elapsed = Math.min(...timesOf(await log(), LIST_HELD, `healthyCount=${present + 1}`)) - start;
+  rmSync(plugged);
+  await subject.untilHeld(1, present, 60 + present / 5);
+  return elapsed;
+}
+
+export const kubeletRestart: Bench = async (cluster, subjects) => {
+  for (const [resources, turns] of [
+    [1, 7],
+    [100, 3],
+  ] as const) {
+    // In three passes, so that a slow minute on the machine does not fall on one subject.
+    const passes = await repeat(3, () =>
+      inTurn(subjects, async (subject) => {
+        await subject.start(resources);
+        return repeat(turns, () => timeKubeletRestart(cluster, subject, resources));
+      }),
+    );
+    const medians = subjects.map((_, index) => medianMs(passes.flatMap((pass) => pass[index] ?? [])));
+    report(`New kubelet.sock to list held, ${resources === 1 ? "1 resource" : "last of 100 resources"}`, ...medians);
+  }
+};
+
+export const hotPlug: Bench = async (cluster, subjects) => {
+  const results = await inTurn(subjects, async (subject) => {
+    await subject.start(1);
+    return repeat(21, () => timeHotPlug(cluster, subject, 1));
+  });
+  report("Device appears to list held", ...results.map(medianMs));
+};
+
+export const agentRestart: Bench = async (cluster, subjects) => {
+  const gap = async (resource: string, ...command: string[]): Promise<number> => {
+    const log = await cluster.follow("kubelet");
+    await cluster.run(...command);
+    await Bun.sleep(500);
+    return eventually(async () => {
+      const text = await log();
+      const [lost] = timesOf(text, LIST_LOST, resource);
+      const [held] = timesOf(text, LIST_HELD, resource);
+      if (!lost || !held) throw new Error(`${resource} has not come back`);
+      return held - lost;
+    });
+  };
+  for (const [what, ...verb] of [
+    ["is restarted", "restart"],
+    ["is killed", "kill", "--signal", "KILL"],
+  ] as const) {
+    const results = await inTurn(subjects, async (subject) => {
+      await subject.start(1);
+      return repeat(7, () => gap(subject.resource(), "systemctl", ...verb, subject.unit));
+    });
+    report(`Gap while the plugin ${what}`, ...results.map(medianMs));
+  }
+
+  await cluster.install({ resources: [{ name: "upgrade.test/r0", paths: "/dev/null" }] });
+  await cluster.untilHeld("upgrade.test/r0", ["null"]);
+  copyFileSync(BINARY, cluster.path("/run/next"));
+  const upgrades = await repeat(7, () => {
+    appendFileSync(cluster.path("/run/next"), "\0");
+    return gap("upgrade.test/r0", "/run/next", "install");
+  });
+  report("Gap while it is upgraded with `install`", medianMs(upgrades), "-", "-");
+  await cluster.install({});
+  await cluster.systemctl("stop", "devplugd");
+};
+
+export const powerCut: Bench = async (cluster, subjects) => {
+  const units = subjects.map(({ unit }) => unit);
+  const startPod = (subject: Subject): Promise<Pod> => Pod.start(cluster, subject.unit, { [subject.resource()]: 1 });
+  const runs = [];
+  for (const subject of subjects) {
+    await subject.start(1);
+    runs.push({ subject, pod: await startPod(subject), survived: 0 });
+  }
+  for (let cut = 0; cut < POWER_CUTS; cut++) {
+    await cluster.powerCut("devplugd", ...units);
+    const log = await cluster.follow("kubelet");
+    await cluster.boot("kubelet", ...units);
+    for (const run of runs) {
+      const alive = await eventually(async () => {
+        const denied = timesOf(await log(), "Pod admission denied", `default/${run.pod.name}`).length > 0;
+        return !denied && (await run.pod.sh(`test -c ${run.subject.directory}/d1 && echo alive`)) === "alive";
+      }, 60_000);
+      if (alive) run.survived++;
+      else {
+        await cluster.run("kubectl", "delete", "pod", run.pod.name);
+        await startPod(run.subject);
+      }
+    }
+  }
+  report("Bare pods alive after a power cut", ...runs.map(({ survived }) => `${survived} of ${POWER_CUTS}`));
+  await Pod.deleteAll(cluster);
+  await cluster.systemctl("stop", ...units);
+};

@@ -1,0 +1,38 @@
+// Usage: bun run soak [ROUNDS] [SEED]. K8S picks the Kubernetes version.
+
+import { Cluster } from "../e2e/rig/cluster.ts";
+import { type Sample, soak } from "../e2e/rig/soak.ts";
+import type { Usage } from "../e2e/rig/usage.ts";
+
+/** A sample can catch a connection in passing; a leak of one per round is far beyond this. */
+const SPARE_DESCRIPTORS = 3;
+const SPARE_MEMORY = 1.1;
+
+const [rounds = 100, seed = Date.now() % 1e6] = process.argv.slice(2).map(Number);
+if (!(rounds >= 10 && Number.isInteger(seed))) throw new Error("Usage: bun run soak [ROUNDS, at least 10] [SEED]");
+
+const describe = ({ descriptors, residentMiB, privateMiB }: Usage): string =>
+  `${descriptors} descriptors, ${residentMiB.toFixed(1)} MiB resident, ${privateMiB.toFixed(1)} private`;
+
+const samples: Sample[] = [];
+const { failures } = await Cluster.with(async (cluster) => {
+  console.log(`${rounds} rounds with seed ${seed} on ${await cluster.run("kubelet", "--version")}`);
+  return soak(cluster, {
+    rounds,
+    seed,
+    onSample(sample) {
+      samples.push(sample);
+      console.log(
+        `round ${sample.round}: never killed: ${describe(sample.witness)}; killed: ${describe(sample.agent)}`,
+      );
+    },
+  });
+});
+
+const [first, last] = [samples[0]?.witness, samples.at(-1)?.witness];
+if (first && last) {
+  if (last.descriptors > first.descriptors + SPARE_DESCRIPTORS) failures.push("descriptors grew");
+  if (last.residentMiB > first.residentMiB * SPARE_MEMORY) failures.push("memory grew by more than 10 %");
+}
+console.log(failures.length > 0 ? failures.join("\n") : "No resource was lost, no socket strayed, and nothing grew.");
+process.exit(failures.length > 0 ? 1 : 0);
