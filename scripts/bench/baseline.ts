@@ -1,7 +1,7 @@
 // The floor that the benchmarks compare with: a Connect device plugin that does nothing else. It is not a product.
 // Usage: baseline RESOURCES DIRECTORY [DEVICE_PLUGINS]. Each resource offers one device per file in DIRECTORY.
 
-import { readdirSync, rmSync, watch } from "node:fs";
+import { readdirSync, rmSync, statSync, watch } from "node:fs";
 import { createServer, type Http2Server } from "node:http2";
 import { connect } from "node:net";
 import { join } from "node:path";
@@ -11,6 +11,7 @@ import { DevicePlugin, Registration } from "../../src/rpc/gen/deviceplugin/v1bet
 
 const [amount = "1", devices = "", plugins = "/var/lib/kubelet/device-plugins"] = process.argv.slice(2);
 const servers: Http2Server[] = [];
+let kubeletMadeAt = 0;
 let changed = Promise.withResolvers<void>();
 
 const handler = connectNodeAdapter({
@@ -43,6 +44,9 @@ function wakeStreams(): void {
 }
 
 function register(): void {
+  const madeAt = statSync(join(plugins, "kubelet.sock"), { throwIfNoEntry: false })?.mtimeMs;
+  if (madeAt === undefined || madeAt === kubeletMadeAt) return;
+  kubeletMadeAt = madeAt;
   wakeStreams();
   for (const server of servers.splice(0)) server.close();
   const nodeOptions = { createConnection: () => connect(join(plugins, "kubelet.sock")) };
@@ -59,7 +63,5 @@ function register(): void {
 }
 
 watch(devices, wakeStreams);
-watch(plugins, (event, name) => {
-  if (event === "rename" && name === "kubelet.sock" && readdirSync(plugins).includes(name)) register();
-});
+watch(plugins, (_, name) => name === "kubelet.sock" && register());
 register();
