@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import type { KubeletSettings } from "../kubelet/directories.ts";
 import { defaultSocketName } from "../model/names.ts";
 import type { Placement } from "../model/placement.ts";
@@ -14,14 +15,26 @@ export interface ResourceSpec extends WrittenResource {
   readonly registration: Route;
 }
 
-export const DEFAULT_DIRECTORIES = { state: "/var/lib/devplugd", runtime: "/run/devplugd", sys: "/sys" };
+export const DEFAULT_DIRECTORIES = {
+  state: "/var/lib/devplugd",
+  runtime: "/run/devplugd",
+  sys: "/sys",
+  dev: "/dev",
+  udev: "/run/udev",
+};
 export type Directories = Readonly<typeof DEFAULT_DIRECTORIES>;
+
+/** Each resource has its own, so that agents sharing a node never write the same file. */
+export function stateDirectoryOf({ state }: Directories, resource: string): string {
+  return join(state, "resources", resource);
+}
 
 /** All files merged, with the defaults filled in. */
 export interface Config {
   readonly resources: readonly ResourceSpec[];
   readonly kubelet: KubeletSettings;
   readonly directories: Directories;
+  readonly listen?: string;
   readonly log: { readonly level: LogLevel; readonly format: LogFormat };
 }
 
@@ -45,6 +58,7 @@ export function parseConfig(texts: readonly ConfigText[]): Config {
       DEFAULT_DIRECTORIES,
       files.map((file) => file.directories),
     ),
+    listen: files.findLast((file) => file.listen)?.listen,
     log: merge<Config["log"]>(
       { level: "info", format: "text" },
       files.map((file) => file.log),

@@ -1,4 +1,5 @@
 import { dirname, join, resolve } from "node:path";
+import { parseAllDocuments } from "yaml";
 import { cannot, InputError } from "../runtime/errors.ts";
 import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
 import { listDirectory, lstat } from "../runtime/files.ts";
@@ -9,6 +10,23 @@ export const DEFAULT_CONFIG_PATH = "/etc/devplugd/config.yaml";
 
 export function loadConfig(path: string | undefined): Config {
   return parseConfig(readConfigTexts(path));
+}
+
+/** For commands that need only to know where things are, and must work while the rest of the config is broken. */
+export function loadSettings(path: string | undefined): Pick<Config, "kubelet" | "directories"> {
+  try {
+    return parseConfig(readConfigTexts(path).map(({ file, text }) => ({ file, text: settingsIn(text) })));
+  } catch {
+    return parseConfig([]);
+  }
+}
+
+function settingsIn(text: string): string {
+  const sections = parseAllDocuments(text).map((document) => {
+    const { kubelet, directories } = document.toJS() ?? {};
+    return JSON.stringify({ kubelet, directories });
+  });
+  return sections.join("\n---\n");
 }
 
 /** The main file, then `conf.d` beside it in name order. Only the default main file may be absent. */

@@ -1,6 +1,8 @@
 import * as v from "valibot";
+import { ATTRIBUTES } from "../model/device.ts";
 import { resourceNameFault } from "../model/names.ts";
 import { ROUTES } from "../model/resource.ts";
+import { UdevRule, UsbSelector } from "./hardware-schema.ts";
 import { AbsolutePath, about, EnvName, listOf, unless, wholeNumber } from "./values.ts";
 
 const PathPattern = v.pipe(
@@ -36,6 +38,8 @@ const SocketName = v.pipe(
 
 const SOURCES = {
   paths: about("Device nodes, as paths or globs. Each match is one device.", v.optional(listOf(PathPattern))),
+  udev: about("Udev match rules. A device that matches any of them is selected.", v.optional(listOf(UdevRule))),
+  usb: about("USB devices. One that matches any of these is selected.", v.optional(listOf(UsbSelector))),
   isolatedCpus: about("The CPUs that the kernel has isolated.", v.optional(v.boolean())),
 };
 
@@ -45,7 +49,8 @@ export const ResourceSchema = v.pipe(
   v.strictObject({
     name: about("What pods request, as DOMAIN/NAME.", v.pipe(v.string(), v.trim(), unless(resourceNameFault))),
     ...SOURCES,
-    group: about("Which matches make up one device.", v.optional(v.picklist(["none", "all"]), "none")),
+    group: about("Which matches make up one device.", v.optional(v.picklist(["none", "hardware", "all"]), "none")),
+    ids: about("What a physical device's ID comes from.", v.optional(v.picklist(["serial", "port", "path"]), "serial")),
     replicas: about("How many containers may share each device.", v.optional(wholeNumber(1, 1_000_000), 1)),
     placement: about(
       "Whether replicas are taken from the least or the most used device, or as kubelet likes.",
@@ -70,6 +75,10 @@ export const ResourceSchema = v.pipe(
         ),
         {},
       ),
+    ),
+    envFromAttributes: about(
+      "Variables to set to an attribute of the devices granted, joined with commas.",
+      v.optional(v.record(EnvName, v.picklist(ATTRIBUTES)), {}),
     ),
     vanished: about(
       "What becomes of a device that is no longer found.",

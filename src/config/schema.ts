@@ -1,10 +1,17 @@
 import * as v from "valibot";
+import { parseListenAddress } from "../model/listen-address.ts";
 import { ROUTES } from "../model/resource.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { ResourceSchema } from "./resource-schema.ts";
-import { AbsolutePath, about } from "./values.ts";
+import { AbsolutePath, about, unless } from "./values.ts";
 
 const Directory = v.optional(AbsolutePath);
+
+const ListenAddress = v.pipe(
+  v.string(),
+  v.trim(),
+  unless((address) => void parseListenAddress(address)),
+);
 
 /** One file. Defaults are applied once all files are merged, so that a later file overrides only what it says. */
 export const FileSchema = v.strictObject({
@@ -25,8 +32,11 @@ export const FileSchema = v.strictObject({
       state: about("What must outlive a reboot.", Directory),
       runtime: about("Locks and the status socket.", Directory),
       sys: about("Where sysfs is mounted.", Directory),
+      dev: about("Where the nodes of udev and usb devices are.", Directory),
+      udev: about("Udev's runtime directory.", Directory),
     }),
   ),
+  listen: about("HOST:PORT for /metrics, /healthz and /readyz. Default: off.", v.optional(ListenAddress)),
   log: v.optional(
     v.strictObject({ level: v.optional(v.picklist(LOG_LEVELS)), format: v.optional(v.picklist(LOG_FORMATS)) }),
   ),

@@ -28,16 +28,16 @@ export class Claims {
     } catch (error) {
       throw cannot(`write a lock in ${this.directory}`, error);
     }
-    const holder = await this.holderOf(resource);
-    if (holder === undefined) return release;
+    const conflict = await this.conflictOver(resource);
+    if (conflict === undefined) return release;
     release();
-    throw new Error(`already served by another devplugd (pid ${holder})`);
+    throw new Error(conflict);
   }
 
-  /** The process ID of another live agent that claims the resource. */
-  async holderOf(resource: string): Promise<number | undefined> {
+  /** Says so, if another live agent claims the resource. */
+  async conflictOver(resource: string): Promise<string | undefined> {
     for (const { agent } of this.othersClaims(shortHash(resource))) {
-      if (await this.presence.isAlive(agent)) return processIdOf(agent);
+      if (await this.presence.isAlive(agent)) return `already served by another devplugd (pid ${processIdOf(agent)})`;
     }
     return undefined;
   }

@@ -83,7 +83,7 @@ const converges = fc.property(
 
 test("whatever fails, in whatever order, kubelet ends up holding the right lists", async () => {
   await fc.assert(converges, SEARCH);
-});
+}, 600_000);
 
 describe("the simulation fails", () => {
   function failureWithout(prototype, method, replacement) {

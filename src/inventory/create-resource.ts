@@ -4,9 +4,11 @@ import { type ContainerEdits, type Device, type DeviceNode, NO_EDITS } from "../
 import { placeReplicas } from "../model/placement.ts";
 import type { Resource } from "../model/resource.ts";
 import { createSlots } from "../model/slots.ts";
+import { printable } from "../runtime/text.ts";
+import type { Links } from "./links.ts";
 
 /** Throws where the list would be more than kubelet accepts. */
-export function createResource(spec: ResourceSpec, devices: readonly Device[]): Resource {
+export function createResource(spec: ResourceSpec, devices: readonly Device[], links: Links): Resource {
   const { name, socket, registration: route, checkBeforeStart, placement } = spec;
   const slots = createSlots(devices, spec.replicas);
   return {
@@ -16,19 +18,25 @@ export function createResource(spec: ResourceSpec, devices: readonly Device[]): 
     devices,
     slots,
     checkBeforeStart,
-    allocate: (granted) => editsFor(spec, [...new Set(granted)]),
+    allocate: (granted) => editsFor(spec, [...new Set(granted)], links),
     prefer: placement === "none" ? undefined : (choice) => placeReplicas(slots, choice, placement),
   };
 }
 
-function editsFor(spec: ResourceSpec, devices: readonly Device[]): ContainerEdits {
-  const own = devices.flatMap(({ nodes }) => nodes).map((node) => ({ ...node, containerPath: placeOf(spec, node) }));
+function editsFor(spec: ResourceSpec, devices: readonly Device[], links: Links): ContainerEdits {
+  const own = devices
+    .flatMap(({ nodes }) => nodes)
+    .map((node) => ({ ...node, hostPath: links.hostPathOf(node), containerPath: placeOf(spec, node) }));
   const extra = spec.extraDevices.map((path) => ({ hostPath: path, containerPath: path, permissions: "rw" }));
   const nodes = apart([...own, ...extra]).map((node) => ({
     ...node,
     permissions: spec.permissions ?? node.permissions,
   }));
-  return { ...NO_EDITS, nodes, mounts: spec.mounts, env: spec.env };
+  const facts = Object.entries(spec.envFromAttributes).map(([variable, attribute]) => [
+    variable,
+    devices.map(({ attributes }) => printable(attributes[attribute] ?? "")).join(),
+  ]);
+  return { ...NO_EDITS, nodes, mounts: spec.mounts, env: { ...Object.fromEntries(facts), ...spec.env } };
 }
 
 function placeOf({ containerPath }: ResourceSpec, node: DeviceNode): string {

@@ -1,57 +1,41 @@
 import type { ResourceSpec } from "../config/config.ts";
-import type { HeldDevices } from "../kubelet/held-devices.ts";
-import type { Device } from "../model/device.ts";
 import type { Resource } from "../model/resource.ts";
-import type { Clock } from "../runtime/clock.ts";
+import type { Cancel, Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
-import type { FileWatcher, Watch } from "../runtime/file-watcher.ts";
-import type { Log } from "../runtime/log.ts";
-import type { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
-import type { Source } from "../sources/source.ts";
-import { logChanges } from "./changes.ts";
-import { createResource } from "./create-resource.ts";
-import { survey } from "./survey.ts";
-import { heldEarlier, Vanished } from "./vanished.ts";
+import { findOverlaps } from "./overlaps.ts";
+import { Stock, type StockContext } from "./stock.ts";
 
 const BACKOFF = { firstMs: 20, capMs: 10_000 };
 const HOLDER_POLL_MS = 5000;
+/** Overlaps are only reported, so they wait until kubelet has been told. */
+const OVERLAP_DELAY_MS = 200;
 
-export interface InventoryOptions {
+export interface InventoryOptions extends StockContext {
   readonly clock: Clock;
-  readonly log: Log;
-  readonly problems: Problems;
-  readonly files: FileWatcher;
-  readonly held: Pick<HeldDevices, "atLastCheckpoint" | "now">;
-  readonly openSource: (spec: ResourceSpec, changed: () => void) => Source;
-  /** Undefined means that the resource is not to be offered. */
-  readonly onChange: (name: string, resource: Resource | undefined) => void;
 }
 
-interface Entry {
-  spec: ResourceSpec;
-  source?: Source;
-  readonly watch: Watch;
-  readonly vanished: Vanished;
-  /** The last good scan, and the spec that it was made for. */
-  found?: { readonly spec: ResourceSpec; readonly devices: readonly Device[] };
-  /** What was last passed on. */
-  listed?: { readonly spec: ResourceSpec; readonly devices: readonly Device[] };
+export interface Listing {
+  readonly spec: ResourceSpec;
+  /** Absent until it has been scanned and accepted. */
+  readonly resource?: Resource;
 }
 
 /** Keeps each configured resource's devices up to date, whether or not kubelet is there. */
 export class Inventory {
-  private readonly entries = new Map<string, Entry>();
+  private readonly stocks = new Map<string, Stock>();
   private readonly scans: WorkQueue<string>;
   private readonly holderChecks: WorkQueue<"check">;
+  private readonly context: StockContext;
+  private cancelOverlapCheck?: Cancel;
 
   constructor(private readonly options: InventoryOptions) {
-    const { clock, problems, log } = options;
+    const { clock, problems, log, onChange } = options;
     this.scans = new WorkQueue({
       clock,
       backoff: BACKOFF,
-      handle: async (name) => this.scan(name),
-      onError: (name, error) => problems.set("scan", name, [messageOf(error)]),
+      handle: (name) => this.scan(name),
+      onError: (name, error) => problems.set("scan", name, this.stocks.has(name) ? [messageOf(error)] : []),
     });
     this.holderChecks = new WorkQueue({
       clock,
@@ -59,103 +43,63 @@ export class Inventory {
       handle: () => this.releaseVanished(),
       onError: (_, error) => log("debug", messageOf(error)),
     });
+    this.context = {
+      ...options,
+      onChange: (name, resource) => {
+        onChange(name, resource);
+        this.cancelOverlapCheck ??= clock.after(OVERLAP_DELAY_MS, () => this.reportOverlaps());
+      },
+    };
   }
 
   /** Touches only the resources whose spec differs. */
   configure(specs: readonly ResourceSpec[]): void {
     const wanted = new Set(specs.map(({ name }) => name));
-    for (const name of this.entries.keys()) if (!wanted.has(name)) this.remove(name);
+    for (const [name, stock] of this.stocks) {
+      if (wanted.has(name)) continue;
+      this.stocks.delete(name);
+      stock.discard();
+    }
     for (const spec of specs) {
-      const entry = this.entries.get(spec.name);
-      if (entry && Bun.deepEquals(entry.spec, spec)) continue;
-      if (entry) {
-        entry.source?.close?.();
-        Object.assign(entry, { spec, source: undefined });
-      } else {
-        const watch = this.options.files.watch(() => this.scans.add(spec.name));
-        this.entries.set(spec.name, { spec, watch, vanished: new Vanished() });
-      }
+      const stock = this.stocks.get(spec.name);
+      if (stock && Bun.deepEquals(stock.spec, spec)) continue;
+      if (stock) stock.edit(spec);
+      else this.stocks.set(spec.name, new Stock(spec, this.context, () => this.scans.retryNow(spec.name)));
       this.scans.retryNow(spec.name);
     }
   }
 
-  /** Each configured resource; `devices` is undefined until it has been scanned and accepted. */
-  list(): { readonly spec: ResourceSpec; readonly devices?: readonly Device[] }[] {
-    return [...this.entries.values()].map(({ spec, listed }) => listed ?? { spec });
+  list(): Listing[] {
+    return [...this.stocks.values()].map(({ spec, listed }) => listed ?? { spec });
   }
 
-  async stop(): Promise<void> {
-    await Promise.all([this.scans.stop(), this.holderChecks.stop()]);
-    for (const { watch, source } of this.entries.values()) {
-      watch.close();
-      source?.close?.();
-    }
+  /** A scan in progress is not waited for: a driver may be holding it, and it changes nothing once it ends. */
+  stop(): void {
+    for (const queue of [this.scans, this.holderChecks]) void queue.stop();
+    for (const stock of this.stocks.values()) stock.close();
+    this.cancelOverlapCheck?.();
   }
 
-  private remove(name: string): void {
-    const entry = this.entries.get(name);
-    entry?.watch.close();
-    entry?.source?.close?.();
-    this.entries.delete(name);
-    for (const topic of ["scan", "size"]) this.options.problems.set(topic, name, []);
-    this.options.onChange(name, undefined);
-  }
-
-  private scan(name: string): Outcome {
-    const { openSource, problems, held } = this.options;
-    const entry = this.entries.get(name);
-    if (!entry) return undefined;
-    const { spec, vanished } = entry;
-    entry.source ??= openSource(spec, () => this.scans.retryNow(name));
-    const { source } = entry;
-    const scan = entry.watch.track((notice) => survey(spec, source, notice));
-    if (!scan) return undefined;
-    problems.set("scan", name, scan.warnings);
-    if (entry.found?.spec === spec && Bun.deepEquals(entry.found.devices, scan.devices)) return undefined;
-
-    if (spec.vanished === "remove") vanished.clear();
-    else vanished.update(entry.found?.devices ?? [...held.atLastCheckpoint(name)].map(heldEarlier), scan.devices);
-    entry.found = { spec, devices: scan.devices };
-    this.publish(entry);
-    if (vanished.ids.length > 0) this.holderChecks.add("check");
+  private async scan(name: string): Promise<Outcome> {
+    const stock = this.stocks.get(name);
+    await stock?.refresh();
+    if (stock?.vanished.ids.length) this.holderChecks.add("check");
     return undefined;
   }
 
-  private publish(entry: Entry): void {
-    const { problems, log, onChange } = this.options;
-    if (!entry.found) return;
-    const { spec } = entry.found;
-    const devices = [...entry.found.devices, ...entry.vanished.devices];
-    // An edit that makes the list too large is refused, and the spec before it goes on serving.
-    const refusals: string[] = [];
-    for (const candidate of new Set([spec, entry.listed?.spec ?? spec])) {
-      let resource: Resource;
-      try {
-        resource = createResource(candidate, devices);
-      } catch (error) {
-        refusals.push(messageOf(error));
-        continue;
-      }
-      if (!entry.listed && devices.length === 0) log("info", "no device found yet", { resource: spec.name });
-      logChanges(log, spec.name, entry.listed?.devices ?? [], devices);
-      entry.listed = { spec: candidate, devices };
-      onChange(spec.name, devices.length > 0 || candidate.registerEmpty ? resource : undefined);
-      break;
-    }
-    problems.set("size", spec.name, refusals.slice(0, 1));
-  }
-
   private async releaseVanished(): Promise<Outcome> {
-    const waiting = [...this.entries.values()]
+    const waiting = [...this.stocks.values()]
       .filter(({ spec, vanished }) => spec.vanished === "unhealthy-while-held" && vanished.ids.length > 0)
-      .map((entry) => ({ entry, ids: entry.vanished.ids }));
+      .map((stock) => ({ stock, ids: stock.vanished.ids }));
     if (waiting.length === 0) return undefined;
     const heldIn = await this.options.held.now();
-    for (const { entry, ids } of waiting) {
-      const before = entry.vanished.ids.length;
-      entry.vanished.release(ids, heldIn(entry.spec.name));
-      if (entry.vanished.ids.length < before && this.entries.get(entry.spec.name) === entry) this.publish(entry);
-    }
+    for (const { stock, ids } of waiting) stock.release(ids, heldIn(stock.spec.name));
     return { againInMs: HOLDER_POLL_MS };
+  }
+
+  private reportOverlaps(): void {
+    this.cancelOverlapCheck = undefined;
+    const resources = this.list().flatMap(({ resource }) => resource ?? []);
+    for (const [name, messages] of findOverlaps(resources)) this.options.problems.set("overlap", name, messages);
   }
 }

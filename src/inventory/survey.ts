@@ -7,11 +7,14 @@ import type { Scan, Source } from "../sources/source.ts";
  * A source's scan, with every device unhealthy while something that comes with it is missing. The container would
  * fail to start, or the runtime would make an empty directory on the host in place of a missing mount.
  */
-export function survey(spec: ResourceSpec, source: Source, notice: Notice): Scan | undefined {
-  const scan = source.scan(notice);
+export async function survey(spec: ResourceSpec, source: Source, notice: Notice): Promise<Scan | undefined> {
   const needed = [...spec.extraDevices, ...spec.mounts.map(({ hostPath }) => hostPath)];
   for (const path of needed) notice.path(path);
+  const scan = await source.scan(notice);
   const missing = needed.find((path) => !stat(path));
   if (!scan || missing === undefined) return scan;
-  return { ...scan, devices: scan.devices.map((device) => ({ fault: `${missing} is missing`, ...device })) };
+  return {
+    ...scan,
+    devices: scan.devices.map((device) => ({ ...device, fault: device.fault ?? `${missing} is missing` })),
+  };
 }

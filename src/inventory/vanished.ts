@@ -22,19 +22,23 @@ export class Vanished {
     const present = new Set(now.map(({ id }) => id));
     for (const device of before) {
       if (present.has(device.id)) continue;
-      const fault = device.fault ?? `${device.nodes[0]?.containerPath ?? "the device"} is no longer found`;
-      this.ghosts.set(device.id, { device: { ...device, fault }, wasHeld: false });
+      const fault = device.nodes[0]
+        ? `${device.nodes[0].hostPath} is no longer found`
+        : (device.fault ?? "it is no longer found");
+      this.ghosts.set(device.id, { device: { ...device, fault, hardware: [] }, wasHeld: false });
     }
     for (const id of this.ghosts.keys()) if (present.has(id)) this.ghosts.delete(id);
   }
 
-  /** Forgets those of `ids` that no pod holds. */
-  release(ids: readonly string[], held: ReadonlySet<string>): void {
+  /** Forgets those of `ids` that no pod holds, and says whether there were any. */
+  release(ids: readonly string[], held: ReadonlySet<string>): boolean {
+    const before = this.ghosts.size;
     for (const id of ids) {
       const ghost = this.ghosts.get(id);
       if (ghost && (held.has(id) || ghost.wasHeld)) ghost.wasHeld = held.has(id);
       else this.ghosts.delete(id);
     }
+    return this.ghosts.size < before;
   }
 
   clear(): void {

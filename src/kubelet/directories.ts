@@ -5,7 +5,7 @@ import { stat } from "../runtime/files.ts";
 export const DEFAULT_DEVICE_PLUGINS_DIRECTORY = "/var/lib/kubelet/device-plugins";
 
 /** kubeadm, k3s, RKE2 and Talos; k0s; MicroK8s; early k3s. */
-const KNOWN_ROOTS = [
+export const KNOWN_ROOTS = [
   "/var/lib/kubelet",
   "/var/lib/k0s/kubelet",
   "/var/snap/microk8s/common/var/lib/kubelet",

@@ -3,6 +3,8 @@ export interface DeviceNode {
   readonly containerPath: string;
   /** Letters from `rwm`. */
   readonly permissions: string;
+  /** Set where the kernel may renumber the node: a lasting name, unique in the resource, for a link to it. */
+  readonly link?: string;
 }
 
 export interface Mount {
@@ -22,6 +24,19 @@ export interface ContainerEdits {
 
 export const NO_EDITS: ContainerEdits = { nodes: [], mounts: [], env: {}, annotations: {}, cdiDevices: [] };
 
+export const ATTRIBUTES = [
+  "subsystem",
+  "devpath",
+  "driver",
+  "vendor",
+  "product",
+  "manufacturer",
+  "model",
+  "serial",
+  "port",
+  "pciAddress",
+] as const;
+
 export interface Device {
   /** Unique within a resource, and the same on every boot. */
   readonly id: string;
@@ -31,4 +46,6 @@ export interface Device {
   /** Facts for people and selectors. Hardware supplies them, so they are untrusted text. */
   readonly attributes: Readonly<Record<string, string>>;
   readonly nodes: readonly DeviceNode[];
+  /** Paths that name the same hardware alike in every resource: devpaths where sysfs has them. */
+  readonly hardware?: readonly string[];
 }

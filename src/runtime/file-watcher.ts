@@ -25,8 +25,11 @@ export const noticeNothing: Notice = { path() {}, content() {}, entries() {} };
 /** The changed entry of a directory given to `Notice.entries`; undefined means that anything may have changed. */
 export type Change = { readonly directory: string; readonly name: string } | undefined;
 
+/** `polled` is set where nothing is known to have happened. */
+export type OnChange = (change: Change, polled?: boolean) => void;
+
 export interface Watch {
-  /** Runs `read`, and from then on watches what it noticed in place of what the previous one did. */
+  /** Runs `read`, and from then on watches what it noticed before its first await, in place of what the previous one did. */
   track<T>(read: (notice: Notice) => T): T;
   close(): void;
 }
@@ -39,7 +42,7 @@ interface Interest {
 }
 
 interface Subscriber {
-  readonly onChange: (change: Change) => void;
+  readonly onChange: OnChange;
   interests: Map<string, Interest>;
 }
 
@@ -59,7 +62,7 @@ export class FileWatcher {
     private readonly watchDirectory: typeof watch = watch,
   ) {}
 
-  watch(onChange: (change: Change) => void): Watch {
+  watch(onChange: OnChange): Watch {
     const subscriber: Subscriber = { onChange, interests: new Map() };
     this.subscribers.add(subscriber);
     if (this.subscribers.size === 1) this.schedulePoll();
@@ -171,7 +174,7 @@ export class FileWatcher {
         this.problems.set("inotify", undefined, []);
       }
       this.schedulePoll();
-      for (const { onChange } of [...this.subscribers]) onChange(undefined);
+      for (const { onChange } of [...this.subscribers]) onChange(undefined, true);
     });
   }
 }

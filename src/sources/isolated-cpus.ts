@@ -46,5 +46,6 @@ function describeCpu(cpus: string, cpu: number): Device {
     numaNodes: node ? [Number(node.slice("node".length))] : [],
     attributes: {},
     nodes: [{ hostPath: cpuid, containerPath: cpuid, permissions: "r" }],
+    hardware: [`/devices/system/cpu/cpu${cpu}`],
   };
 }

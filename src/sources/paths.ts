@@ -1,49 +1,61 @@
 import type { Stats } from "node:fs";
 import { basename, join } from "node:path";
 import type { ResourceSpec } from "../config/config.ts";
-import type { Device } from "../model/device.ts";
-import { toDeviceId } from "../model/names.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
 import { listDirectory, lstat, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
 import { expandGlob, isGlob } from "./expand-glob.ts";
+import { type Description, describe } from "./hardware/describe.ts";
+import { type Found, identify } from "./hardware/identify.ts";
+import type { Memory } from "./hardware/memory.ts";
+import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
 import type { Source } from "./source.ts";
+
+const UNKNOWN: Description = { numaNodes: [], attributes: {} };
 
 interface Match {
   readonly path: string;
   /** The path itself, or the nodes in it if it is a directory. */
   readonly nodes: readonly string[];
+  /** As in `char/188:0`; absent for a directory. */
+  readonly number?: string;
 }
 
-export function paths(patterns: readonly string[], { group }: ResourceSpec): Source {
+export function paths(patterns: readonly string[], spec: ResourceSpec, roots: Roots, memory: Memory): Source {
   return {
-    scan(notice) {
+    async scan(notice) {
       const finder = new NodeFinder(notice);
-      const matches = patterns.map((pattern) => finder.find(pattern));
-      const distinct = [...new Map(matches.flat().map((match) => [match.path, match])).values()];
-      const devices =
-        group === "all"
-          ? matches.every(({ length }) => length > 0)
-            ? [
-                toDevice(
-                  "all",
-                  distinct.flatMap(({ nodes }) => nodes),
-                ),
-              ]
-            : []
-          : distinct.map(({ path, nodes }) => toDevice(toDeviceId(path.replace(/^\/dev\//, "")), nodes));
-      return { devices, warnings: finder.warnings() };
+      const byPattern = patterns.map((pattern) => finder.find(pattern));
+      const incomplete = spec.group === "all" && byPattern.some(({ length }) => length === 0);
+      const matches = incomplete ? [] : byPattern.flat();
+
+      const descriptions = new Map<string | undefined, Description>();
+      for (const number of new Set(matches.map((match) => match.number))) {
+        descriptions.set(number, number ? await describeNumber(roots, number) : UNKNOWN);
+      }
+      // Two links to one piece of hardware, such as by-id and by-path, are one device.
+      const found = new Map<string | undefined, Found>();
+      for (const { path, nodes, number } of matches) {
+        const description = descriptions.get(number) ?? UNKNOWN;
+        const key = description.whereabouts ? number : path;
+        if (found.has(key) || (description.whereabouts && !stat(path))) continue;
+        found.set(key, {
+          ...description,
+          name: path.startsWith("/dev/") ? path.slice("/dev/".length) : path,
+          nodes: nodes.map((node) => ({ hostPath: node, containerPath: node, permissions: "rw" })),
+        });
+      }
+      const devices = identify([...found.values()], spec, memory);
+      return { devices, warnings: [...finder.warnings(), ...memory.save()] };
     },
   };
 }
 
-function toDevice(id: string, nodes: readonly string[]): Device {
-  return {
-    id,
-    numaNodes: [],
-    attributes: {},
-    nodes: nodes.map((path) => ({ hostPath: path, containerPath: path, permissions: "rw" })),
-  };
+async function describeNumber(roots: Roots, number: string): Promise<Description> {
+  const devpath = devpathBehind(`${roots.sys}/dev/${number}`);
+  if (!devpath) return UNKNOWN;
+  const isVirtual = /^\/devices\/virtual\/(?!nvme)/.test(devpath);
+  return isVirtual ? { numaNodes: [], attributes: { devpath } } : describe(new SysDevice(roots, devpath));
 }
 
 class NodeFinder {
@@ -57,9 +69,10 @@ class NodeFinder {
     return expandGlob(pattern, this.notice).flatMap((path) => {
       if (!listed) this.notice.path(path);
       const stats = this.follow(path);
+      if (stats && isNode(stats)) return [{ path, nodes: [path], number: numberOf(stats) }];
+      if (stats && !stats.isDirectory()) this.plainFiles.push(path);
       // `/dev/snd` means the whole directory, but `/dev/input/*` does not mean `by-id` too.
-      const nodes = stats?.isDirectory() && !listed ? this.nodesIn(path) : isNode(stats) ? [path] : [];
-      if (stats && !stats.isDirectory() && !isNode(stats)) this.plainFiles.push(path);
+      const nodes = stats?.isDirectory() && !listed ? this.nodesIn(path) : [];
       return nodes.length > 0 ? [{ path, nodes }] : [];
     });
   }
@@ -91,4 +104,10 @@ class NodeFinder {
 
 function isNode(stats: Stats | undefined): boolean {
   return stats !== undefined && (stats.isCharacterDevice() || stats.isBlockDevice());
+}
+
+/** Linux packs a 12-bit major number between the two parts of a 20-bit minor one. */
+function numberOf(stats: Stats): string {
+  const { rdev } = stats;
+  return `${stats.isBlockDevice() ? "block" : "char"}/${(rdev >>> 8) & 0xfff}:${(rdev & 0xff) | ((rdev >>> 12) & 0xfff00)}`;
 }

@@ -123,7 +123,9 @@ export class StandInKubelet {
   }
 
   private writeCheckpoint(): void {
-    const PodDeviceEntries = this.grants.map(({ resource, ids }) => ({
+    const PodDeviceEntries = this.grants.map(({ pod, resource, ids }) => ({
+      PodUID: pod,
+      ContainerName: "main",
       ResourceName: resource,
       DeviceIDs: { "-1": ids },
     }));

@@ -1,18 +1,20 @@
 import { expect } from "bun:test";
 import { join } from "node:path";
-import { startAgent } from "../agent.ts";
+import { Agent } from "../agent.ts";
 import { parseConfig } from "../config/config.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { FileWatcher } from "../runtime/file-watcher.ts";
 import { listDirectory } from "../runtime/files.ts";
 import { StandInKubelet } from "../standin/kubelet.ts";
 import { eventually } from "./eventually.ts";
+import { FakeSysfs } from "./fake-sysfs.ts";
 import { afterTest, plug, recordLog, scratchDirectory, spawnCli, write } from "./fixtures.ts";
 
 /** A node in a scratch directory: a stand-in kubelet, a /dev and a /sys, and agents that run on them. */
 export class TestNode {
   root = scratchDirectory();
   kubelet = new StandInKubelet(join(this.root, "kubelet"));
+  sysfs = new FakeSysfs(this.root);
   configPath = join(this.root, "etc/config.yaml");
 
   constructor() {
@@ -37,7 +39,9 @@ export class TestNode {
   }
 
   config(resources, settings = {}) {
-    const directories = Object.fromEntries(["state", "runtime", "sys"].map((name) => [name, this.path(name)]));
+    const directories = Object.fromEntries(
+      ["state", "runtime", "sys", "dev", "udev"].map((name) => [name, this.path(name)]),
+    );
     return JSON.stringify({ resources, kubelet: this.kubelet.settings, directories, ...settings });
   }
 
@@ -53,7 +57,7 @@ export class TestNode {
     const { lines, log, problems } = recordLog();
     const config = this.parse(resources, settings);
     const files = new FileWatcher(systemClock, problems, watchDirectory);
-    const agent = await startAgent(config, { clock: systemClock, log, problems, files });
+    const agent = await Agent.start(config, { clock: systemClock, log, problems, files });
     afterTest(() => agent.stop());
     const logs = (text) => eventually(() => expect(lines.join("\n")).toContain(text));
     return Object.assign(agent, { config, lines, problems, logs });
@@ -62,6 +66,11 @@ export class TestNode {
   /** An agent in a process of its own, for signals and crashes. */
   spawnAgent(resources, { args = [], env, ...settings } = {}) {
     return spawnCli(["run", "--config", this.writeConfig(resources, settings), ...args], { env });
+  }
+
+  /** Runs a command on the config last written. */
+  cli(...args) {
+    return spawnCli([...args, "--config", this.configPath]).finished;
   }
 
   async restartKubelet() {

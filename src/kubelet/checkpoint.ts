@@ -1,0 +1,46 @@
+import * as v from "valibot";
+import { readText } from "../runtime/files.ts";
+
+const Checkpoint = v.object({
+  Data: v.object({
+    PodDeviceEntries: v.nullish(
+      v.array(
+        v.object({
+          PodUID: v.string(),
+          ContainerName: v.string(),
+          ResourceName: v.string(),
+          DeviceIDs: v.record(v.string(), v.array(v.string())),
+          AllocResp: v.nullish(v.string(), ""),
+        }),
+      ),
+      [],
+    ),
+  }),
+});
+
+export interface CheckpointEntry {
+  readonly podUid: string;
+  readonly container: string;
+  readonly resource: string;
+  readonly ids: readonly string[];
+  /** The Allocate reply that kubelet replays, in base64. */
+  readonly reply: string;
+}
+
+/**
+ * What kubelet had granted when it last wrote its checkpoint, which may include pods deleted since. The format is
+ * kubelet's private one, so a file that cannot be read counts as empty, as it does for kubelet.
+ */
+export function readCheckpoint(path: string): CheckpointEntry[] {
+  try {
+    return v.parse(Checkpoint, JSON.parse(readText(path) ?? "")).Data.PodDeviceEntries.map((entry) => ({
+      podUid: entry.PodUID,
+      container: entry.ContainerName,
+      resource: entry.ResourceName,
+      ids: Object.values(entry.DeviceIDs).flat(),
+      reply: entry.AllocResp,
+    }));
+  } catch {
+    return [];
+  }
+}

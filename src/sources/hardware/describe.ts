@@ -1,0 +1,125 @@
+import { dirname } from "node:path";
+import { listDirectory } from "../../runtime/files.ts";
+import type { SysDevice } from "./sys-device.ts";
+import { stablePortOf, usbDeviceOf, usbInterfaceOf } from "./usb.ts";
+
+/** Buses whose device names are addresses, fixed by wiring or firmware. */
+const FIXED_BUSES = ["pci", "platform", "amba", "pnp", "acpi", "vmbus"];
+/** Attributes by which a driver itself numbers the nodes of one device. */
+const ORDINALS = ["port_number", "index", "partition"];
+
+/** Where a physical device is, in terms that hold across replugs and reboots. */
+export interface Whereabouts {
+  /** The piece of hardware by its serial number, if it has one. */
+  readonly serial?: string;
+  /** The same by its port or address. */
+  readonly port: string;
+  /** Which part of that hardware this is; empty for the whole. */
+  readonly part: string;
+}
+
+export interface Description {
+  /** Absent for a virtual device. */
+  readonly whereabouts?: Whereabouts;
+  readonly numaNodes: readonly number[];
+  readonly attributes: Readonly<Record<string, string>>;
+}
+
+const descriptions = new WeakMap<SysDevice, Promise<Description>>();
+
+export function describe(device: SysDevice): Promise<Description> {
+  const description = descriptions.get(device) ?? read(device);
+  descriptions.set(device, description);
+  return description;
+}
+
+async function read(device: SysDevice): Promise<Description> {
+  const usb = usbDeviceOf(device);
+  const pci = device.lineage.find(({ subsystem }) => subsystem === "pci");
+  const value = async (of: SysDevice | undefined, name: string): Promise<string | undefined> =>
+    (await of?.attribute(name))?.trim() || undefined;
+  const disk = device.subsystem === "block" ? await diskOf(device) : undefined;
+  const numaNode = Number(await value(pci, "numa_node"));
+
+  const facts = {
+    subsystem: device.subsystem,
+    devpath: device.devpath,
+    driver: device.lineage.find(({ driver }) => driver)?.driver,
+    vendor: usb ? await value(usb, "idVendor") : (await value(pci, "vendor"))?.replace("0x", ""),
+    product: usb ? await value(usb, "idProduct") : (await value(pci, "device"))?.replace("0x", ""),
+    manufacturer: await value(usb, "manufacturer"),
+    model: await value(usb, "product"),
+    serial: usb
+      ? await value(usb, "serial")
+      : ((await value(disk, "wwid")) ?? (await value(disk, "device/wwid")) ?? (await value(disk, "serial"))),
+    port: usb && (await stablePortOf(usb)),
+    pciAddress: usb ? undefined : pci?.name,
+  };
+  const attributes = Object.fromEntries(Object.entries(facts).filter((fact): fact is [string, string] => !!fact[1]));
+  return {
+    whereabouts: await locate(device, attributes, disk),
+    numaNodes: numaNode >= 0 ? [numaNode] : [],
+    attributes,
+  };
+}
+
+async function diskOf(block: SysDevice): Promise<SysDevice | undefined> {
+  return block.lineage[(await block.attribute("partition")) ? 1 : 0];
+}
+
+async function locate(
+  device: SysDevice,
+  { serial, port }: Record<string, string>,
+  disk: SysDevice | undefined,
+): Promise<Whereabouts | undefined> {
+  const usb = usbDeviceOf(device);
+  if (usb) {
+    const usbInterface = usbInterfaceOf(device);
+    const number = await usbInterface?.attribute("bInterfaceNumber");
+    const part = [number && `if${number}`, await partBelow(usbInterface ?? usb, device)].filter(Boolean).join("-");
+    return { serial: serial && `usb-${serial}`, port: `usb-${port}`, part };
+  }
+  const anchor = device.lineage.find(
+    ({ subsystem, name }) => FIXED_BUSES.includes(subsystem) && !name.endsWith(".auto"),
+  );
+  if (disk && (anchor || serial)) {
+    // A controller has many disks, and each is hardware of its own.
+    const place = anchor ? `${anchor.subsystem}-${anchor.name}-${await partBelow(anchor, disk)}` : `disk-${serial}`;
+    const partition = await device.attribute("partition");
+    return { serial: serial && `disk-${serial}`, port: place, part: partition ? `part${partition}` : "" };
+  }
+  return anchor && { port: `${anchor.subsystem}-${anchor.name}`, part: await partBelow(anchor, device) };
+}
+
+/** The kind of node, such as `ttyUSB`, then whatever tells it from others of its kind below the anchor. */
+async function partBelow(anchor: SysDevice, device: SysDevice): Promise<string> {
+  if (device === anchor) return "";
+  const steps = device.lineage.slice(0, device.lineage.indexOf(anchor)).reverse();
+  const ordinals = await Promise.all(steps.map(ordinalOf));
+  // The depth of a step is kept, so that the second of the first differs from the first of the second.
+  const place = ordinals.map((ordinal) => `.${ordinal}`).join("");
+  return stemOf(device) + place.replace(/(\.0)+$/, "");
+}
+
+/** The kernel name without the number that the kernel handed out. */
+function stemOf({ name, subsystem }: SysDevice): string {
+  if (subsystem === "sound" && /C\d/.test(name)) return name.replace(/C\d+/, "");
+  if (subsystem === "block") return /^(nvme|mmcblk|[shv]d|xvd|[a-z]+)/.exec(name)?.[0] ?? "";
+  return name.replace(/\d+$/, "").replace(/^dvb\d+\./, "");
+}
+
+async function ordinalOf(step: SysDevice): Promise<string> {
+  // HOST:CHANNEL:TARGET:LUN, of which only the host's number is the kernel's choice.
+  const [, scsiAddress] = /^\d+:(\d+:\d+:\d+)$/.exec(step.name) ?? [];
+  if (scsiAddress) return scsiAddress.replace(/^0:0:/, "");
+  if (/^target\d/.test(step.name) || step.subsystem === "sound") return "0";
+  for (const name of ORDINALS) {
+    const ordinal = await step.attribute(name);
+    if (ordinal && /^\d+$/.test(ordinal)) return ordinal;
+  }
+  // Otherwise by the order in which the driver made them.
+  const stem = step.name.replace(/\d+$/, "");
+  const numberOf = (name: string): number =>
+    name.startsWith(stem) ? Number(name.slice(stem.length) || Number.NaN) : Number.NaN;
+  return String(listDirectory(dirname(step.path)).filter((name) => numberOf(name) < numberOf(step.name)).length);
+}

@@ -1,0 +1,65 @@
+import { distance } from "fastest-levenshtein";
+import type { DeviceTree } from "./device-tree.ts";
+import { inBatches } from "./in-batches.ts";
+import type { Clause, Rule, Values } from "./rule.ts";
+import type { SysDevice } from "./sys-device.ts";
+
+export interface NearMiss {
+  readonly rule: string;
+  readonly device: string;
+  /** `found` is absent where the device has no such value. */
+  readonly failed: readonly { readonly clause: string; readonly found?: string }[];
+}
+
+interface Failure {
+  readonly clause: Clause;
+  readonly values: Values;
+}
+
+/** For a rule that matches nothing: the device that comes nearest, and the clauses that it fails. */
+export async function explain(tree: DeviceTree, rule: Rule): Promise<NearMiss | undefined> {
+  if ((await rule.select(tree)).length > 0) return undefined;
+  const { own, inherited, text } = rule.parts;
+  const candidates = await inBatches(await tree.devices(() => true), async (device) => {
+    const byAncestor = await Promise.all(device.lineage.map((ancestor) => failures(inherited, ancestor)));
+    const failed = [...(await failures(own, device)), ...(least(byAncestor, cost) ?? [])];
+    const node = await device.node();
+    // A device without a node is rarely what was meant.
+    return { device: node ? `/dev/${node}` : device.devpath, failed, cost: cost(failed) + (node ? 0 : 0.5) };
+  });
+  const nearest = least(candidates, (candidate) => candidate.cost);
+  const failed = nearest?.failed.map(({ clause, values }) => ({
+    clause: clause.text,
+    found: values?.join(" or ") || undefined,
+  }));
+  return nearest && failed && { rule: text, device: nearest.device, failed };
+}
+
+export function describeNearMiss({ rule, device, failed }: NearMiss): string {
+  const reasons = failed.map(
+    ({ clause, found }) => `${clause} (it has ${found === undefined ? "none" : JSON.stringify(found)})`,
+  );
+  return `nothing matches ${rule}; the nearest is ${device}, which fails ${reasons.join(" and ")}`;
+}
+
+async function failures(clauses: readonly Clause[], device: SysDevice): Promise<Failure[]> {
+  const results = await Promise.all(clauses.map(async (clause) => ({ clause, values: await clause.read(device) })));
+  return results.filter(({ clause, values }) => !clause.accepts(values));
+}
+
+/** One for each failed clause, and up to 0.4 more for how unlike the value is. */
+function cost(failed: readonly Failure[]): number {
+  return failed.reduce((sum, { clause: { wanted }, values }) => {
+    const unlike = (values ?? [])
+      .filter(Boolean)
+      .map((value) => distance(wanted, value.slice(0, 200)) / Math.max(wanted.length, value.length));
+    return sum + 1 + Math.min(0.4, ...unlike.map((share) => share * 0.3));
+  }, 0);
+}
+
+function least<T>(items: readonly T[], costOf: (item: T) => number): T | undefined {
+  return items.reduce<T | undefined>(
+    (best, item) => (best === undefined || costOf(item) < costOf(best) ? item : best),
+    undefined,
+  );
+}

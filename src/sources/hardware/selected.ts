@@ -1,0 +1,73 @@
+import { join } from "node:path";
+import type { DeviceNode } from "../../model/device.ts";
+import { stat } from "../../runtime/files.ts";
+import { count, some } from "../../runtime/text.ts";
+import { describe } from "./describe.ts";
+import type { DeviceTree } from "./device-tree.ts";
+import type { Found } from "./identify.ts";
+import { inBatches } from "./in-batches.ts";
+import type { Rule } from "./rule.ts";
+import type { Roots, SysDevice } from "./sys-device.ts";
+
+/** What the rules select, as things that a container can be given. */
+export async function findSelected(
+  tree: DeviceTree,
+  rules: readonly Rule[],
+): Promise<{ found: Found[]; warnings: string[] }> {
+  const matches = new Map<string, SysDevice>();
+  const askedForPci = new Set<string>();
+  for (const rule of rules) {
+    const onlyPci = rule.parts.wantsSubsystem("pci") && !rule.parts.wantsSubsystem("mem");
+    for (const device of await rule.select(tree)) {
+      matches.set(device.devpath, device);
+      if (onlyPci) askedForPci.add(device.devpath);
+    }
+  }
+  const devices = [...matches.values()].sort((one, other) => (one.devpath < other.devpath ? -1 : 1));
+  const [vfio, others] = [devices.filter(isVfio), devices.filter((device) => !isVfio(device))];
+
+  const withoutNode: string[] = [];
+  const plain = await inBatches(others, async (device): Promise<Found[]> => {
+    const [description, node] = await Promise.all([describe(device), device.node()]);
+    // Looked for last: the kernel removes the node first, so what was read before it was whole.
+    if (node && stat(join(tree.roots.dev, node)))
+      return [{ ...description, name: node, nodes: [toNode(tree.roots, node)] }];
+    // A parent key also matches the interfaces and ports on the way down, which are of no use to a container.
+    if (!node && askedForPci.has(device.devpath)) return [{ ...description, name: device.name, nodes: [] }];
+    withoutNode.push(node ? `${device.name} (${join(tree.roots.dev, node)} is missing)` : device.name);
+    return [];
+  });
+  const groups = Map.groupBy(vfio, (device) => device.linkName("iommu_group"));
+  const found = [
+    ...plain.flat(),
+    ...(await Promise.all(Array.from(groups, ([group, members]) => findVfio(tree.roots, group, members)))),
+  ];
+
+  const unusable = found.length === 0 && withoutNode.length > 0;
+  const warning = `the rules match ${count(withoutNode.length, "device")}, but none has a device node: ${some(withoutNode.sort())}`;
+  return { found, warnings: unusable ? [warning] : [] };
+}
+
+function isVfio(device: SysDevice): boolean {
+  // Vendors' variants, such as mlx5_vfio_pci, work the same way.
+  return device.subsystem === "pci" && /vfio.pci$/.test(device.driver);
+}
+
+/** An IOMMU group can be opened by one process only, so its functions are one device. */
+async function findVfio(roots: Roots, group: string | undefined, members: readonly SysDevice[]): Promise<Found> {
+  const first = members[0] as SysDevice;
+  const description = await describe(first);
+  const attributes = { ...description.attributes, pciAddress: members.map(({ name }) => name).join() };
+  const node = [`vfio/${group}`, `vfio/noiommu-${group}`].find((name) => stat(join(roots.dev, name)));
+  const nodes = node ? [toNode(roots, node), toNode(roots, "vfio/vfio")] : [];
+  const fault = node
+    ? undefined
+    : group
+      ? `/dev/vfio/${group} is missing`
+      : "it is in no IOMMU group; is the IOMMU on?";
+  return { ...description, attributes, name: first.name, nodes, fault };
+}
+
+function toNode(roots: Roots, name: string): DeviceNode {
+  return { hostPath: join(roots.dev, name), containerPath: join("/dev", name), permissions: "rw" };
+}
