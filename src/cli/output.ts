@@ -1,10 +1,40 @@
 import { printable } from "../runtime/text.ts";
 
-/** Prints lines that may hold text from users or devices. */
-export function print(...lines: readonly string[]): void {
-  console.log(lines.map(printable).join("\n"));
+const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
+
+/** Text from users and devices is escaped as it is printed, so a style has to travel beside it. */
+export type Cell = string | { readonly text: string; readonly style: keyof typeof STYLES };
+export type Line = Cell | readonly Cell[];
+
+export function styled(style: keyof typeof STYLES, text: string): Cell {
+  return { text, style };
+}
+
+export function print(...lines: readonly Line[]): void {
+  console.log(render(lines));
 }
 
 export function printJson(value: unknown): void {
   print(...JSON.stringify(value, undefined, 2).split("\n"));
+}
+
+export function render(lines: readonly Line[], colour = wantsColour()): string {
+  const paint = (cell: Cell): string =>
+    colour && typeof cell !== "string" ? `\x1b[${STYLES[cell.style]}m${textOf(cell)}\x1b[0m` : textOf(cell);
+  return lines.map((line) => [line].flat().map(paint).join("").trimEnd()).join("\n");
+}
+
+export function table(headings: readonly string[], rows: readonly (readonly Cell[])[]): Line[] {
+  const all = [headings.map((heading) => styled("bold", heading)), ...rows];
+  const widthOf = (cell: Cell = ""): number => Bun.stringWidth(textOf(cell));
+  const widths = headings.map((_, column) => all.reduce((most, row) => Math.max(most, widthOf(row[column])), 0));
+  return all.map((row) => row.flatMap((cell, column) => [cell, " ".repeat((widths[column] ?? 0) - widthOf(cell) + 2)]));
+}
+
+function textOf(cell: Cell): string {
+  return printable(typeof cell === "string" ? cell : cell.text);
+}
+
+function wantsColour(): boolean {
+  return process.stdout.isTTY && !process.env.NO_COLOR && process.env.TERM !== "dumb";
 }

@@ -69,6 +69,44 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .addOption(jsonOption());
 
   command(
+    "discover",
+    "Show what the config would offer or, with no config, what this machine has; registers nothing",
+    ["discover", "discover --all", "discover --config ./config.yaml --json"],
+    async () => (await import("./discover.ts")).discover,
+  )
+    .addOption(configOption())
+    .option("--all", "list this machine's useful devices, whatever the config selects")
+    .addOption(jsonOption());
+
+  command(
+    "status",
+    "Show what the running agent offers, and which pods hold it",
+    ["status", "status --watch", "status --json"],
+    async () => (await import("./status.ts")).status,
+  )
+    .addOption(configOption())
+    .option("-w, --watch", "keep showing changes; with --json, a line for each")
+    .addOption(jsonOption());
+
+  command(
+    "doctor",
+    "Say why a device is missing or unusable, and what to do; exits 1 if anything is wrong",
+    ["doctor", "doctor --json"],
+    async () => (await import("./doctor.ts")).doctor,
+  )
+    .addOption(configOption())
+    .addOption(jsonOption());
+
+  command(
+    "reload",
+    "Have the running agent read its config now, and report the outcome",
+    ["reload", "reload --pid 4321"],
+    async () => (await import("./reload.ts")).reload,
+  )
+    .addOption(configOption())
+    .addOption(new Option("--pid <pid>", "only the agent with this process ID").env("MAINPID"));
+
+  command(
     "demo",
     "Run the agent on this machine's devices against a stand-in kubelet; needs no root and no cluster",
     ["demo"],

@@ -1,8 +1,10 @@
-import { type Agent, type Services, startAgent } from "../agent.ts";
-import { loadConfig } from "../config/load.ts";
+import { Agent, type Services } from "../agent.ts";
+import { type Config, parseConfig } from "../config/config.ts";
+import { readConfigTexts } from "../config/load.ts";
+import { Reloader } from "../config/reloader.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { FileWatcher } from "../runtime/file-watcher.ts";
-import { createLog, type LogFormat, type LogLevel } from "../runtime/log.ts";
+import { createLog, type Log, type LogFormat, type LogLevel } from "../runtime/log.ts";
 import { Problems } from "../runtime/problems.ts";
 import { ServiceManager } from "../runtime/systemd.ts";
 import { some } from "../runtime/text.ts";
@@ -22,22 +24,40 @@ export async function run(options: RunOptions): Promise<ExitStatus> {
   const stopSignal = new Promise<string>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT", "SIGQUIT"]) process.on(signal, () => resolve(signal));
   });
-  const config = loadConfig(options.config);
-  const log = createLog({
-    level: options.logLevel ?? config.log.level,
-    format: options.logFormat ?? config.log.format,
-  });
+  // Until there is something to reload, the signal must at least not end the process.
+  process.on("SIGHUP", () => {});
+  const texts = readConfigTexts(options.config);
+  const config = parseConfig(texts);
+  const logFor = ({ log }: Config): Log =>
+    createLog({ level: options.logLevel ?? log.level, format: options.logFormat ?? log.format });
+  let currentLog = logFor(config);
+  const log: Log = (...line) => currentLog(...line);
   const problems = new Problems(log);
   const services: Services = { clock: systemClock, log, problems, files: new FileWatcher(systemClock, problems) };
   const systemd = new ServiceManager(systemClock, problems);
 
   log("info", "starting", { version: VERSION, resources: config.resources.length });
-  const agent = await startAgent(config, services);
+  const agent = await Agent.start(config, services);
+  const reloader = new Reloader(texts, {
+    ...services,
+    path: options.config,
+    onConfig(next) {
+      currentLog = logFor(next);
+      log("info", "reloaded the config", { resources: next.resources.length });
+      agent.configure(next);
+    },
+  });
+  agent.onReload = () => {
+    const fault = reloader.reload("asked");
+    if (fault) throw fault;
+  };
+  process.on("SIGHUP", () => reloader.reload("asked"));
   systemd.feedWatchdog();
   void waitForDevices(agent, services, options.waitForDevices ?? 0).then(() => systemd.ready());
 
   log("info", "stopping", { cause: await stopSignal });
   systemd.close();
+  reloader.close();
   await agent.stop();
   return 0;
 }

@@ -1,0 +1,50 @@
+import { stringify } from "yaml";
+import { loadConfig } from "../config/load.ts";
+import { type Suggestion, suggest } from "../diagnosis/catalogue.ts";
+import { type Preview, preview } from "../diagnosis/preview.ts";
+import { count } from "../runtime/text.ts";
+import { type Line, print, printJson, styled, table } from "./output.ts";
+import type { ExitStatus } from "./program.ts";
+import { describeDevice } from "./status.ts";
+
+export async function discover(options: { config?: string; all?: boolean; json?: boolean }): Promise<ExitStatus> {
+  const config = loadConfig(options.config);
+  if (options.all || config.resources.length === 0) {
+    const suggestions = await suggest(config.directories);
+    if (options.json) printJson({ suggestions });
+    else print(...describeSuggestions(suggestions));
+  } else {
+    const resources = await preview(config);
+    if (options.json) printJson({ resources });
+    else print(...resources.flatMap(describePreview));
+  }
+  return 0;
+}
+
+/** The whole is a valid config, so it can be saved and pruned. */
+function describeSuggestions(suggestions: readonly Suggestion[]): Line[] {
+  if (suggestions.length === 0) return ["# This machine has none of the usual kinds of device."];
+  return [
+    styled("dim", "# Keep what you need, in /etc/devplugd/config.yaml, under a domain of your own."),
+    "resources:",
+    ...suggestions.flatMap(({ about, resource }) => [
+      ...about.map((text) => styled("dim", `  # ${text}`)),
+      ...stringify([resource], { lineWidth: 0 })
+        .trimEnd()
+        .split("\n")
+        .map((line) => `  ${line}`),
+      "",
+    ]),
+  ];
+}
+
+function describePreview({ name, devices, notes }: Preview): Line[] {
+  const replicas = devices.reduce((sum, { healthy, replicaIds }) => sum + (healthy ? replicaIds.length : 0), 0);
+  const rows = devices.map((device) => [...describeDevice(device), device.numaNodes.join() || "-"]);
+  return [
+    [styled("bold", name), `: ${count(devices.length, "device")}, ${replicas} allocatable`],
+    ...(rows.length > 0 ? table(["DEVICE", "NODES", "HEALTH", "NUMA"], rows) : []).map((row) => ["  ", row].flat()),
+    ...notes.map((note) => ["  ", styled("yellow", "! "), note]),
+    "",
+  ];
+}

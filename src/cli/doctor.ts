@@ -1,0 +1,19 @@
+import { diagnose } from "../diagnosis/doctor.ts";
+import { print, printJson, styled } from "./output.ts";
+import type { ExitStatus } from "./program.ts";
+
+export async function doctor(options: { config?: string; json?: boolean }): Promise<ExitStatus> {
+  const findings = await diagnose(options.config);
+  const healthy = findings.every(({ severity }) => severity === "note");
+  if (options.json) printJson({ healthy, findings });
+  else {
+    print(
+      ...findings.flatMap(({ severity, resource, cause, fix }) => [
+        [styled(severity === "note" ? "yellow" : "red", `${severity}: `), resource ? `${resource}: ` : "", cause],
+        [styled("dim", "  fix: "), fix],
+      ]),
+      ...(healthy ? [styled("green", "Kubelet holds every device that is offered.")] : []),
+    );
+  }
+  return healthy ? 0 : 1;
+}

@@ -1,0 +1,101 @@
+import { loadSettings } from "../config/load.ts";
+import { messageOf } from "../runtime/errors.ts";
+import { some } from "../runtime/text.ts";
+import { askAgents, noAgent } from "../status/control.ts";
+import { type AgentReport, type DeviceReport, isReady, type ResourceReport } from "../status/report.ts";
+import { type Cell, type Line, print, printJson, render, styled, table } from "./output.ts";
+import type { ExitStatus } from "./program.ts";
+
+const WATCH_MS = 1000;
+const CLEAR_SCREEN = "\x1b[H\x1b[2J";
+
+export async function status(options: { config?: string; watch?: boolean; json?: boolean }): Promise<ExitStatus> {
+  const { runtime } = loadSettings(options.config).directories;
+  if (options.watch) return watch(runtime, options.json ?? false);
+  const agents = await askAgents(runtime, "status");
+  if (agents.length === 0) throw noAgent(runtime);
+  if (options.json) printJson({ agents });
+  else print(...agents.flatMap(describeAgent));
+  return 0;
+}
+
+/** It outlasts the agent, since a restart is just what one watches for. */
+async function watch(runtime: string, json: boolean): Promise<never> {
+  for (let shown = ""; ; await Bun.sleep(WATCH_MS)) {
+    const state = await askAgents(runtime, "status").then(
+      (agents) => ({ agents, error: agents.length > 0 ? undefined : noAgent(runtime).message }),
+      (error: unknown) => ({ agents: [], error: messageOf(error) }),
+    );
+    const lines = state.error ? [state.error] : state.agents.flatMap(describeAgent);
+    const fingerprint = JSON.stringify(state, (key, value) => (key === "since" ? undefined : value));
+    if (!json && process.stdout.isTTY) console.log(CLEAR_SCREEN + render(lines));
+    else if (fingerprint !== shown) print(...(json ? [JSON.stringify(state)] : [...lines, ""]));
+    shown = fingerprint;
+  }
+}
+
+function describeAgent({ pid, version, kubelet, problems, resources }: AgentReport): Line[] {
+  const devices = resources.flatMap(({ name, devices }) =>
+    devices.map((device) => [name, ...describeDevice(device), holdersOf(device)]),
+  );
+  const troubles = [
+    ...problems.map(({ message }) => message),
+    ...(kubelet.connected && kubelet.podResourcesError
+      ? [`the holders are unknown: ${kubelet.podResourcesError}`]
+      : []),
+    ...resources.flatMap(({ name, problems }) => problems.map(({ message }) => `${name}: ${message}`)),
+  ];
+  return [
+    [
+      `devplugd ${version} (pid ${pid}), kubelet `,
+      kubelet.connected ? styled("green", "connected") : styled("red", "not connected"),
+    ],
+    "",
+    ...(resources.length > 0
+      ? table(["RESOURCE", "STATE", "AGE", "HEALTHY", "IN USE"], resources.map(describeResource))
+      : ["No resource is configured."]),
+    ...(devices.length > 0 ? ["", ...table(["RESOURCE", "DEVICE", "NODES", "HEALTH", "HELD BY"], devices)] : []),
+    ...(troubles.length > 0 ? ["", ...troubles.map((text) => [styled("yellow", "! "), text])] : []),
+  ];
+}
+
+function describeResource(resource: ResourceReport): Cell[] {
+  const { name, state, since, devices } = resource;
+  const replicas = (list: readonly DeviceReport[]): number =>
+    list.reduce((sum, { replicaIds }) => sum + replicaIds.length, 0);
+  const inUse = new Set(devices.flatMap(({ holders }) => holders.map(({ id }) => id))).size;
+  return [
+    name,
+    styled(isReady(resource) ? "green" : "red", state),
+    since ? age(Date.now() - Date.parse(since)) : "-",
+    `${replicas(devices.filter(({ healthy }) => healthy))}/${replicas(devices)}`,
+    String(inUse),
+  ];
+}
+
+export function describeDevice({ id, nodes, reason }: DeviceReport): Cell[] {
+  const health = reason === undefined ? styled("green", "healthy") : styled("red", `unhealthy: ${reason}`);
+  return [
+    id,
+    some(
+      nodes.map(({ hostPath }) => hostPath),
+      2,
+    ) || "-",
+    health,
+  ];
+}
+
+function holdersOf({ holders }: DeviceReport): string {
+  return some([...new Set(holders.map(({ namespace, pod }) => `${namespace}/${pod}`))], 3) || "-";
+}
+
+function age(ms: number): string {
+  const seconds = Math.max(0, Math.round(ms / 1000));
+  const units = [
+    ["d", 86_400],
+    ["h", 3600],
+    ["m", 60],
+  ] as const;
+  const [unit, size] = units.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+  return `${Math.floor(seconds / size)}${unit}`;
+}

@@ -1,0 +1,63 @@
+import type { Stats } from "node:fs";
+import { fromBinary } from "@bufbuild/protobuf";
+import type { CheckpointEntry } from "../kubelet/checkpoint.ts";
+import { ContainerAllocateResponseSchema, type DeviceSpec } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
+import { stat } from "../runtime/files.ts";
+import type { ResourceReport } from "../status/report.ts";
+import { type Finding, problem } from "./finding.ts";
+import type { ContainerProcess } from "./processes.ts";
+
+const RUNTIME_SETTING = "turn on device_ownership_from_security_context in the container runtime";
+
+/** Looks at the nodes inside each running container that holds one of the resource's devices. */
+export function checkContainers(
+  { name, devices }: ResourceReport,
+  checkpoint: readonly CheckpointEntry[],
+  processes: readonly ContainerProcess[],
+): Finding[] {
+  const holders = new Map(devices.flatMap(({ holders }) => holders).map((holder) => [holder.id, holder]));
+  return checkpoint.flatMap(({ resource, podUid, container, ids, reply }) => {
+    const holder = resource === name ? holders.get(ids[0] ?? "") : undefined;
+    const running = processes.find((one) => one.podUid === podUid && one.container === container);
+    if (!holder || !running) return [];
+    const { devices: nodes } = fromBinary(ContainerAllocateResponseSchema, Buffer.from(reply, "base64"));
+    return nodes.flatMap((node) => checkNode(node, running, `${holder.namespace}/${holder.pod}`, name));
+  });
+}
+
+function checkNode(node: DeviceSpec, running: ContainerProcess, pod: string, resource: string): Finding[] {
+  const [inside, outside] = [stat(running.root + node.containerPath), stat(node.hostPath)];
+  if (!inside || !outside || outside.isDirectory()) return [];
+  if (inside.rdev !== outside.rdev) {
+    const cause = `pod ${pod} still has the node from before a replug at ${node.containerPath}`;
+    const fix = `restart its container ${running.container}, which then gets the new node; a liveness probe does that unattended`;
+    return [problem("stale-node", cause, fix, resource)];
+  }
+  const needed = (node.permissions.includes("r") ? 4 : 0) | (node.permissions.includes("w") ? 2 : 0);
+  const shift = inside.uid === running.uid ? 6 : running.gids.includes(inside.gid) ? 3 : 0;
+  if (running.ignoresPermissions || ((inside.mode >> shift) & needed) === needed) return [];
+  const cause = `pod ${pod} runs as user ${running.uid}, who cannot open ${node.containerPath} (${ownership(inside)})`;
+  return [problem("permissions", cause, permissionFix(inside), resource)];
+}
+
+/** Before any pod has failed: the runtime copies a node's owner and mode into the container. */
+export function checkNodeModes({ name, devices }: ResourceReport): Finding[] {
+  for (const { hostPath } of devices.flatMap(({ nodes }) => nodes)) {
+    const stats = stat(hostPath);
+    if (!stats || (stats.mode & 0o006) === 0o006) continue;
+    const cause = `a pod that does not run as root cannot open ${hostPath} (${ownership(stats)})`;
+    return [{ severity: "note", code: "permissions", resource: name, cause, fix: permissionFix(stats) }];
+  }
+  return [];
+}
+
+function ownership({ mode, uid, gid }: Stats): string {
+  return `mode ${(mode & 0o777).toString(8).padStart(4, "0")}, owner ${uid}:${gid}`;
+}
+
+function permissionFix({ mode, gid }: Stats): string {
+  const groupMayOpen = (mode & 0o060) === 0o060;
+  return groupMayOpen
+    ? `give the pod securityContext.supplementalGroups: [${gid}], or ${RUNTIME_SETTING}`
+    : `${RUNTIME_SETTING}, or give the node a group and MODE="0660" with a udev rule`;
+}

@@ -1,0 +1,63 @@
+import { readFileSync } from "node:fs";
+import { basename } from "node:path";
+import { listDirectory } from "../runtime/files.ts";
+
+const CAP_DAC_OVERRIDE = 2n;
+
+export interface ContainerProcess {
+  readonly podUid: string;
+  readonly container: string;
+  /** The container's file system, as seen from here. */
+  readonly root: string;
+  readonly uid: number;
+  readonly gids: readonly number[];
+  readonly ignoresPermissions: boolean;
+}
+
+/** The oldest process of each container. Kubelet mounts a file of its own into each, whose path names the pod. */
+export function containerProcesses(proc = "/proc"): ContainerProcess[] {
+  const found = new Map<string, ContainerProcess>();
+  for (const directory of processDirectories(proc)) {
+    const mount = /^\d+ \d+ \S+ \S*\/pods\/([\w-]+)\/containers\/([^/]+)\/\w+ (?!\S*\/pods\/)/m.exec(
+      read(`${directory}/mountinfo`),
+    );
+    const [, podUid, container] = mount ?? [];
+    const status = mount ? read(`${directory}/status`) : "";
+    if (!podUid || !container || !status || found.has(`${podUid}/${container}`)) continue;
+    const field = (name: string): string[] => new RegExp(`^${name}:(.*)$`, "m").exec(status)?.[1]?.match(/\w+/g) ?? [];
+    found.set(`${podUid}/${container}`, {
+      podUid,
+      container,
+      root: `${directory}/root`,
+      uid: Number(field("Uid")[1]),
+      gids: [field("Gid")[1], ...field("Groups")].map(Number),
+      ignoresPermissions: (BigInt(`0x${field("CapEff")[0] ?? 0}`) & CAP_DAC_OVERRIDE) !== 0n,
+    });
+  }
+  return [...found.values()];
+}
+
+/** The --root-dir of a running kubelet, if it was given one. */
+export function runningKubeletRoot(proc = "/proc"): string | undefined {
+  for (const directory of processDirectories(proc)) {
+    const [program = "", ...args] = read(`${directory}/cmdline`).split("\0");
+    const root = basename(program) === "kubelet" && /(?:^|\0)--?root-dir[=\0]([^\0]+)/.exec(args.join("\0"))?.[1];
+    if (root) return root;
+  }
+  return undefined;
+}
+
+function processDirectories(proc: string): string[] {
+  return listDirectory(proc)
+    .filter((name) => /^\d+$/.test(name))
+    .sort((one, other) => Number(one) - Number(other))
+    .map((pid) => `${proc}/${pid}`);
+}
+
+function read(path: string): string {
+  try {
+    return readFileSync(path, "utf8");
+  } catch {
+    return ""; // The process has ended, or is not ours to look into.
+  }
+}

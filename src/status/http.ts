@@ -1,0 +1,85 @@
+import type { Server } from "bun";
+import { parseListenAddress } from "../model/listen-address.ts";
+import type { Clock } from "../runtime/clock.ts";
+import { cannot, messageOf } from "../runtime/errors.ts";
+import type { Problems } from "../runtime/problems.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import type { Metrics } from "./metrics.ts";
+import type { AgentReport } from "./report.ts";
+
+export interface HttpOptions {
+  readonly clock: Clock;
+  readonly problems: Problems;
+  readonly report: () => Promise<AgentReport>;
+  /** The resources that kubelet should hold and does not. */
+  readonly unready: () => string[];
+}
+
+/** /metrics, /healthz and /readyz. A port that is taken is reported and tried again; it costs no device. */
+export class HttpServer {
+  /** Loaded with the first address. */
+  metrics?: Metrics;
+  private wanted?: string;
+  private serving?: { readonly address: string; readonly server: Server<undefined> };
+  private readonly queue: WorkQueue<"listen">;
+
+  constructor(private readonly options: HttpOptions) {
+    this.queue = new WorkQueue({
+      clock: options.clock,
+      backoff: { firstMs: 100, capMs: 10_000 },
+      handle: () => this.converge(),
+      onError: (_, error) => options.problems.set("http", undefined, [messageOf(error)]),
+    });
+  }
+
+  listenOn(address: string | undefined): void {
+    this.wanted = address;
+    this.queue.retryNow("listen");
+  }
+
+  async stop(): Promise<void> {
+    await this.queue.stop();
+    await this.serving?.server.stop(true);
+  }
+
+  private async converge(): Promise<Outcome> {
+    const address = this.wanted;
+    if (this.serving && this.serving.address !== address) {
+      await this.serving.server.stop(true);
+      this.serving = undefined;
+    }
+    if (address && !this.serving) {
+      this.metrics ??= new (await import("./metrics.ts")).Metrics();
+      this.serving = { address, server: this.serve(address, this.metrics) };
+    }
+    this.options.problems.set("http", undefined, []);
+    return undefined;
+  }
+
+  private serve(address: string, metrics: Metrics): Server<undefined> {
+    const { report, unready } = this.options;
+    try {
+      return Bun.serve({
+        ...parseListenAddress(address),
+        development: false,
+        // Sharing the port with another agent would answer scrapes from either.
+        reusePort: false,
+        maxRequestBodySize: 1024,
+        routes: {
+          "/metrics": async () =>
+            new Response(await metrics.render(await report()), { headers: { "content-type": metrics.contentType } }),
+          "/healthz": () => new Response("ok\n"),
+          "/readyz": () => {
+            const waiting = unready();
+            return waiting.length > 0
+              ? new Response(`not registered: ${waiting.join(", ")}\n`, { status: 503 })
+              : new Response("ok\n");
+          },
+        },
+        fetch: () => new Response("There are /metrics, /healthz and /readyz.\n", { status: 404 }),
+      });
+    } catch (error) {
+      throw cannot(`listen on ${address}`, error);
+    }
+  }
+}

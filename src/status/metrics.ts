@@ -1,0 +1,105 @@
+import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import { printable } from "../runtime/text.ts";
+import { type AgentReport, STATES } from "./report.ts";
+
+const RECOVERY_BUCKETS_SECONDS = [0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300];
+
+/** Events are counted as they happen; everything else is read from a report at each scrape. */
+export class Metrics {
+  private readonly events = new Registry();
+  private readonly allocations = new Counter({
+    name: "devplugd_allocations_total",
+    help: "Containers for which kubelet asked for devices.",
+    labelNames: ["resource", "result"],
+    registers: [this.events],
+  });
+  private readonly recoveries = new Histogram({
+    name: "devplugd_recovery_duration_seconds",
+    help: "Time from losing a registration to having it back, including any time that kubelet was down.",
+    labelNames: ["resource"],
+    buckets: RECOVERY_BUCKETS_SECONDS,
+    registers: [this.events],
+  });
+  private readonly seen = new Set<string>();
+
+  readonly contentType: string = this.events.contentType;
+
+  allocated(resource: string, succeeded: boolean): void {
+    this.startSeries(resource);
+    this.allocations.inc({ resource, result: succeeded ? "success" : "error" });
+  }
+
+  recovered(resource: string, outageMs: number): void {
+    this.startSeries(resource);
+    this.recoveries.observe({ resource }, outageMs / 1000);
+  }
+
+  render(report: AgentReport): Promise<string> {
+    for (const { name } of report.resources) this.startSeries(name);
+    return Registry.merge([this.events, gaugesOf(report)]).metrics();
+  }
+
+  /** `increase()` misses the first event of a series that did not exist before it. */
+  private startSeries(resource: string): void {
+    if (this.seen.has(resource)) return;
+    this.seen.add(resource);
+    for (const result of ["success", "error"]) this.allocations.inc({ resource, result }, 0);
+    this.recoveries.zero({ resource });
+  }
+}
+
+function gaugesOf({ version, kubelet, problems, resources }: AgentReport): Registry {
+  const registry = new Registry();
+  const gauge = (name: string, help: string, ...labelNames: string[]): Gauge =>
+    new Gauge({ name, help, labelNames, registers: [registry] });
+
+  gauge("devplugd_build_info", "The agent's version.", "version").set({ version }, 1);
+  gauge("devplugd_kubelet_connected", "1 while kubelet's socket is connected.").set(Number(kubelet.connected));
+  gauge("process_resident_memory_bytes", "The agent's resident memory.").set(process.memoryUsage.rss());
+  gauge("process_start_time_seconds", "When the agent started.").set(performance.timeOrigin / 1000);
+  const devices = gauge("devplugd_devices", "Devices by health.", "resource", "health");
+  const replicas = gauge(
+    "devplugd_replicas",
+    "Replicas by health; the healthy ones are allocatable.",
+    "resource",
+    "health",
+  );
+  const state = gauge("devplugd_registration_state", "1 for the state that a resource is in.", "resource", "state");
+  const backoff = gauge("devplugd_backoff_seconds", "The delay before the next try to register.", "resource");
+  const held = gauge(
+    "devplugd_held_replicas",
+    "Replicas that a container holds.",
+    "resource",
+    "device",
+    "namespace",
+    "pod",
+    "container",
+  );
+  const troubles = gauge(
+    "devplugd_problems",
+    "Current problems; `devplugd status` has their text.",
+    "resource",
+    "topic",
+  );
+
+  for (const { topic } of problems) troubles.inc({ resource: "", topic });
+  for (const report of resources) {
+    const resource = report.name;
+    for (const health of ["healthy", "unhealthy"]) {
+      const alike = report.devices.filter(({ healthy }) => healthy === (health === "healthy"));
+      devices.set({ resource, health }, alike.length);
+      replicas.set(
+        { resource, health },
+        alike.reduce((sum, { replicaIds }) => sum + replicaIds.length, 0),
+      );
+    }
+    for (const name of STATES) state.set({ resource, state: name }, Number(name === report.state));
+    backoff.set({ resource }, report.backoffSeconds);
+    for (const { topic } of report.problems) troubles.inc({ resource, topic });
+    for (const { id, holders } of report.devices) {
+      for (const { namespace, pod, container } of holders)
+        held.inc({ resource, device: printable(id), namespace, pod, container });
+    }
+  }
+  return registry;
+}

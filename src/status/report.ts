@@ -1,0 +1,76 @@
+import type { Holding } from "../kubelet/pod-resources.ts";
+import type { Device } from "../model/device.ts";
+import type { Resource, Route } from "../model/resource.ts";
+import type { Problem } from "../runtime/problems.ts";
+
+// What `status --json` prints, so keys may be added but never changed.
+
+export interface AgentReport {
+  readonly pid: number;
+  readonly version: string;
+  readonly kubelet: {
+    readonly connected: boolean;
+    readonly socket: string;
+    readonly podResourcesSocket: string;
+    /** Why the holders are unknown, if they are. */
+    readonly podResourcesError?: string;
+  };
+  readonly problems: readonly ProblemReport[];
+  readonly resources: readonly ResourceReport[];
+}
+
+export type ProblemReport = Omit<Problem, "resource">;
+
+/** `scanning` has no list yet; `idle` has no device, and is set not to register without one. */
+export const STATES = ["scanning", "idle", "unregistered", "registered"] as const;
+
+export interface ResourceReport {
+  readonly name: string;
+  readonly state: (typeof STATES)[number];
+  /** When it was registered, or else when it lost its registration. */
+  readonly since?: string;
+  readonly route: Route;
+  readonly socket?: string;
+  readonly backoffSeconds: number;
+  readonly problems: readonly ProblemReport[];
+  readonly devices: readonly DeviceReport[];
+}
+
+export interface DeviceReport {
+  readonly id: string;
+  readonly healthy: boolean;
+  readonly reason?: string;
+  /** What kubelet calls its replicas. */
+  readonly replicaIds: readonly string[];
+  readonly numaNodes: readonly number[];
+  readonly attributes: Readonly<Record<string, string>>;
+  readonly nodes: readonly { readonly hostPath: string; readonly containerPath: string }[];
+  readonly holders: readonly Omit<Holding, "resource">[];
+}
+
+export function reportDevices({ name, devices, slots }: Resource, holdings: readonly Holding[]): DeviceReport[] {
+  const replicas = Map.groupBy(slots.keys(), (id) => slots.get(id));
+  const holders = Map.groupBy(
+    holdings.filter(({ resource }) => resource === name),
+    ({ id }) => slots.get(id),
+  );
+  return devices.map((device: Device) => ({
+    id: device.id,
+    healthy: device.fault === undefined,
+    reason: device.fault,
+    replicaIds: replicas.get(device) ?? [],
+    numaNodes: device.numaNodes,
+    attributes: device.attributes,
+    nodes: device.nodes.map(({ hostPath, containerPath }) => ({ hostPath, containerPath })),
+    holders: (holders.get(device) ?? []).map(({ id, namespace, pod, container }) => ({
+      id,
+      namespace,
+      pod,
+      container,
+    })),
+  }));
+}
+
+export function isReady({ state }: Pick<ResourceReport, "state">): boolean {
+  return state === "registered" || state === "idle";
+}
