@@ -61,7 +61,7 @@ export async function startAgent(config: Config, services: Services): Promise<Ag
   });
 
   const reconciler = new Reconciler({ ...services, host });
-  const sources = new Sources(config.directories);
+  const sources = new Sources({ ...services, directories: config.directories });
   const inventory = new Inventory({
     ...services,
     held,

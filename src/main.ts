@@ -1,3 +1,12 @@
-import { main } from "./cli/program.ts";
+import { basename } from "node:path";
+import { VENDOR_NAMES } from "./vendors/names.ts";
 
-process.exit(await main(process.argv.slice(2)));
+const args = process.argv.slice(2);
+const calledAs = basename(process.argv0);
+
+if (args[0] === "nvml-worker") {
+  await (await import("./sources/nvidia/worker.ts")).runWorker(args.slice(1));
+  process.exit(0);
+}
+const { main } = await import("./cli/program.ts");
+process.exit(await main(VENDOR_NAMES.some((name) => name === calledAs) ? ["as", calledAs, ...args] : args));

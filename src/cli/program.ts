@@ -11,6 +11,11 @@ export type ExitStatus = number | undefined;
 export async function main(args: readonly string[]): Promise<number> {
   let status: ExitStatus;
   try {
+    // A vendor's arguments are not ours to parse.
+    const [verb, vendor, ...rest] = args;
+    if ((verb === "as" || verb === "import") && vendor && !vendor.startsWith("-")) {
+      return (await (await import("./vendor.ts")).vendorCommand(verb, vendor, rest)) ?? 0;
+    }
     await createProgram((result) => {
       status = result;
     }).parseAsync(args, { from: "user" });

@@ -1,4 +1,5 @@
 import { type Agent, type Services, startAgent } from "../agent.ts";
+import type { Config } from "../config/config.ts";
 import { loadConfig } from "../config/load.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { FileWatcher } from "../runtime/file-watcher.ts";
@@ -19,10 +20,17 @@ export interface RunOptions {
 }
 
 export async function run(options: RunOptions): Promise<ExitStatus> {
+  return serve(loadConfig(options.config), options);
+}
+
+export async function serve(
+  config: Config,
+  options: RunOptions,
+  warnings: readonly string[] = [],
+): Promise<ExitStatus> {
   const stopSignal = new Promise<string>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT", "SIGQUIT"]) process.on(signal, () => resolve(signal));
   });
-  const config = loadConfig(options.config);
   const log = createLog({
     level: options.logLevel ?? config.log.level,
     format: options.logFormat ?? config.log.format,
@@ -32,6 +40,7 @@ export async function run(options: RunOptions): Promise<ExitStatus> {
   const systemd = new ServiceManager(systemClock, problems);
 
   log("info", "starting", { version: VERSION, resources: config.resources.length });
+  problems.set("translation", undefined, warnings);
   const agent = await startAgent(config, services);
   systemd.feedWatchdog();
   void waitForDevices(agent, services, options.waitForDevices ?? 0).then(() => systemd.ready());

@@ -1,6 +1,7 @@
 import * as v from "valibot";
-import { resourceNameFault } from "../model/names.ts";
+import { REPLICA_ID_SCHEMES, resourceNameFault } from "../model/names.ts";
 import { ROUTES } from "../model/resource.ts";
+import { NvidiaSchema } from "./nvidia-schema.ts";
 import { AbsolutePath, about, EnvName, listOf, unless, wholeNumber } from "./values.ts";
 
 const PathPattern = v.pipe(
@@ -37,6 +38,7 @@ const SocketName = v.pipe(
 const SOURCES = {
   paths: about("Device nodes, as paths or globs. Each match is one device.", v.optional(listOf(PathPattern))),
   isolatedCpus: about("The CPUs that the kernel has isolated.", v.optional(v.boolean())),
+  nvidia: about("NVIDIA GPUs.", v.optional(NvidiaSchema)),
 };
 
 const SOURCE_KEYS = Object.keys(SOURCES) as (keyof typeof SOURCES)[];
@@ -47,6 +49,7 @@ export const ResourceSchema = v.pipe(
     ...SOURCES,
     group: about("Which matches make up one device.", v.optional(v.picklist(["none", "all"]), "none")),
     replicas: about("How many containers may share each device.", v.optional(wholeNumber(1, 1_000_000), 1)),
+    replicaIds: about("How replicas are named to kubelet.", v.optional(v.picklist(REPLICA_ID_SCHEMES), "plain")),
     placement: about(
       "Whether replicas are taken from the least or the most used device, or as kubelet likes.",
       v.optional(v.picklist(["spread", "pack", "none"])),

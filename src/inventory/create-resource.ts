@@ -4,11 +4,12 @@ import { type ContainerEdits, type Device, type DeviceNode, NO_EDITS } from "../
 import { placeReplicas } from "../model/placement.ts";
 import type { Resource } from "../model/resource.ts";
 import { createSlots } from "../model/slots.ts";
+import type { Source } from "../sources/source.ts";
 
 /** Throws where the list would be more than kubelet accepts. */
-export function createResource(spec: ResourceSpec, devices: readonly Device[]): Resource {
+export function createResource(spec: ResourceSpec, devices: readonly Device[], source?: Source): Resource {
   const { name, socket, registration: route, checkBeforeStart, placement } = spec;
-  const slots = createSlots(devices, spec.replicas);
+  const slots = createSlots(devices, spec.replicas, spec.replicaIds);
   return {
     name,
     socket,
@@ -16,19 +17,27 @@ export function createResource(spec: ResourceSpec, devices: readonly Device[]): 
     devices,
     slots,
     checkBeforeStart,
-    allocate: (granted) => editsFor(spec, [...new Set(granted)]),
-    prefer: placement === "none" ? undefined : (choice) => placeReplicas(slots, choice, placement),
+    allocate: (granted) => withExtras(spec, source?.edits?.(granted) ?? nodesOf(spec, granted)),
+    prefer:
+      placement === "none"
+        ? undefined
+        : (choice) => source?.prefer?.(slots, choice) ?? placeReplicas(slots, choice, placement),
   };
 }
 
-function editsFor(spec: ResourceSpec, devices: readonly Device[]): ContainerEdits {
-  const own = devices.flatMap(({ nodes }) => nodes).map((node) => ({ ...node, containerPath: placeOf(spec, node) }));
+function nodesOf(spec: ResourceSpec, granted: readonly Device[]): ContainerEdits {
+  const nodes = [...new Set(granted)].flatMap((device) => device.nodes);
+  return { ...NO_EDITS, nodes: apart(nodes.map((node) => ({ ...node, containerPath: placeOf(spec, node) }))) };
+}
+
+function withExtras(spec: ResourceSpec, edits: ContainerEdits): ContainerEdits {
   const extra = spec.extraDevices.map((path) => ({ hostPath: path, containerPath: path, permissions: "rw" }));
-  const nodes = apart([...own, ...extra]).map((node) => ({
-    ...node,
-    permissions: spec.permissions ?? node.permissions,
-  }));
-  return { ...NO_EDITS, nodes, mounts: spec.mounts, env: spec.env };
+  return {
+    ...edits,
+    nodes: [...edits.nodes, ...extra].map((node) => ({ ...node, permissions: spec.permissions ?? node.permissions })),
+    mounts: [...edits.mounts, ...spec.mounts],
+    env: { ...edits.env, ...spec.env },
+  };
 }
 
 function placeOf({ containerPath }: ResourceSpec, node: DeviceNode): string {

@@ -33,6 +33,8 @@ interface Entry {
   source?: Source;
   readonly watch: Watch;
   readonly vanished: Vanished;
+  method?: string;
+  derived?: readonly ResourceSpec[];
   /** The last good scan, and the spec that it was made for. */
   found?: { readonly spec: ResourceSpec; readonly devices: readonly Device[] };
   /** What was last passed on. */
@@ -42,6 +44,7 @@ interface Entry {
 /** Keeps each configured resource's devices up to date, whether or not kubelet is there. */
 export class Inventory {
   private readonly entries = new Map<string, Entry>();
+  private configured: readonly ResourceSpec[] = [];
   private readonly scans: WorkQueue<string>;
   private readonly holderChecks: WorkQueue<"check">;
 
@@ -63,9 +66,13 @@ export class Inventory {
 
   /** Touches only the resources whose spec differs. */
   configure(specs: readonly ResourceSpec[]): void {
-    const wanted = new Set(specs.map(({ name }) => name));
+    this.configured = specs;
+    const wanted = new Map(specs.map((spec) => [spec.name, spec]));
+    for (const spec of specs.flatMap(({ name }) => this.entries.get(name)?.derived ?? [])) {
+      if (!wanted.has(spec.name)) wanted.set(spec.name, spec);
+    }
     for (const name of this.entries.keys()) if (!wanted.has(name)) this.remove(name);
-    for (const spec of specs) {
+    for (const spec of wanted.values()) {
       const entry = this.entries.get(spec.name);
       if (entry && Bun.deepEquals(entry.spec, spec)) continue;
       if (entry) {
@@ -111,6 +118,11 @@ export class Inventory {
     const scan = entry.watch.track((notice) => survey(spec, source, notice));
     if (!scan) return undefined;
     problems.set("scan", name, scan.warnings);
+    entry.method = scan.method;
+    if (!Bun.deepEquals(entry.derived, scan.derived)) {
+      entry.derived = scan.derived;
+      this.configure(this.configured);
+    }
     if (entry.found?.spec === spec && Bun.deepEquals(entry.found.devices, scan.devices)) return undefined;
 
     if (spec.vanished === "remove") vanished.clear();
@@ -131,7 +143,7 @@ export class Inventory {
     for (const candidate of new Set([spec, entry.listed?.spec ?? spec])) {
       let resource: Resource;
       try {
-        resource = createResource(candidate, devices);
+        resource = createResource(candidate, devices, entry.source);
       } catch (error) {
         refusals.push(messageOf(error));
         continue;

@@ -30,5 +30,7 @@ export interface Device {
   readonly numaNodes: readonly number[];
   /** Facts for people and selectors. Hardware supplies them, so they are untrusted text. */
   readonly attributes: Readonly<Record<string, string>>;
+  /** Overrides the resource's own count. */
+  readonly replicas?: number;
   readonly nodes: readonly DeviceNode[];
 }

@@ -44,9 +44,16 @@ export function toDeviceId(text: string): string {
   return shorten(plain === text ? text : `${plain}-${shortHash(text)}`, MAX_DEVICE_ID_LENGTH);
 }
 
-/** The first replica has no suffix, so a pod keeps its ID when `replicas` is raised from 1. */
-export function replicaId(deviceId: string, replica: number): string {
-  return replica === 0 ? deviceId : `${deviceId}${REPLICA_SEPARATOR}${replica}`;
+export const REPLICA_ID_SCHEMES = ["plain", "numbered", "sha1"] as const;
+export type ReplicaIdScheme = (typeof REPLICA_ID_SCHEMES)[number];
+
+/**
+ * With `plain` the first replica has no suffix, so a pod keeps its ID when `replicas` is raised from 1.
+ * `numbered` is the scheme of NVIDIA's plugin, and `sha1` that of generic-device-plugin.
+ */
+export function replicaId(deviceId: string, replica: number, scheme: ReplicaIdScheme = "plain"): string {
+  if (scheme === "sha1") return Bun.CryptoHasher.hash("sha1", `${replica}${deviceId}`, "hex");
+  return replica === 0 && scheme === "plain" ? deviceId : `${deviceId}${REPLICA_SEPARATOR}${replica}`;
 }
 
 export function deviceIdOf(replicaId: string): string {

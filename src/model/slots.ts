@@ -1,27 +1,29 @@
 import type { Device } from "./device.ts";
-import { replicaId } from "./names.ts";
+import { type ReplicaIdScheme, replicaId } from "./names.ts";
 import type { Slots } from "./resource.ts";
 
 /** Kubelet drops the stream on a larger message. */
 export const MAX_LIST_BYTES = 4 * 1024 * 1024;
 
 /** Throws, before building anything, where kubelet could not receive the list. */
-export function createSlots(devices: readonly Device[], replicas: number): Slots {
-  if (listBytes(devices, replicas) > MAX_LIST_BYTES) throw new Error(describeExcess(devices, replicas));
+export function createSlots(devices: readonly Device[], replicas: number, scheme?: ReplicaIdScheme): Slots {
+  if (listBytes(devices, replicas, scheme) > MAX_LIST_BYTES) throw new Error(describeExcess(devices, replicas, scheme));
   const slots = new Map<string, Device>();
   for (const device of devices) {
-    for (let replica = 0; replica < replicas; replica++) slots.set(replicaId(device.id, replica), device);
+    const amount = device.replicas ?? replicas;
+    for (let replica = 0; replica < amount; replica++) slots.set(replicaId(device.id, replica, scheme), device);
   }
   return slots;
 }
 
 /** The size of the ListAndWatch message with every device Unhealthy, so that a fault can never make it too large. */
-export function listBytes(devices: readonly Device[], replicas: number): number {
+export function listBytes(devices: readonly Device[], replicas: number, scheme?: ReplicaIdScheme): number {
   let total = 0;
-  // Replicas whose numbers have as many digits have IDs of one length.
-  for (let first = 0; first < replicas; first = nextLength(first)) {
-    const alike = Math.min(nextLength(first), replicas) - first;
-    for (const device of devices) total += alike * entryBytes(replicaId(device.id, first), device.numaNodes);
+  for (const { id, numaNodes, replicas: amount = replicas } of devices) {
+    // Replicas whose numbers have as many digits have IDs of one length.
+    for (let first = 0; first < amount; first = nextLength(first)) {
+      total += (Math.min(nextLength(first), amount) - first) * entryBytes(replicaId(id, first, scheme), numaNodes);
+    }
   }
   return total;
 }
@@ -44,13 +46,15 @@ function varintBytes(value: number): number {
   return value < 128 ? 1 : 1 + varintBytes(Math.floor(value / 128));
 }
 
-function describeExcess(devices: readonly Device[], replicas: number): string {
-  const mostReplicas = largest(replicas, (tried) => listBytes(devices, tried) <= MAX_LIST_BYTES);
+function describeExcess(devices: readonly Device[], replicas: number, scheme?: ReplicaIdScheme): string {
+  const asked = devices.reduce((most, device) => Math.max(most, device.replicas ?? replicas), 1);
+  const alike = devices.map((device) => ({ ...device, replicas: undefined }));
+  const fits = (amount: number, each: number): boolean =>
+    listBytes(alike.slice(0, amount), each, scheme) <= MAX_LIST_BYTES;
+  const mostReplicas = largest(asked, (tried) => fits(devices.length, tried));
   const most =
-    mostReplicas > 0
-      ? `${mostReplicas} replicas`
-      : `${largest(devices.length, (tried) => listBytes(devices.slice(0, tried), 1) <= MAX_LIST_BYTES)} devices`;
-  return `${devices.length} x ${replicas} replicas would exceed kubelet's 4 MiB limit on a device list; at most ${most} fit`;
+    mostReplicas > 0 ? `${mostReplicas} replicas` : `${largest(devices.length, (tried) => fits(tried, 1))} devices`;
+  return `${devices.length} x ${asked} replicas would exceed kubelet's 4 MiB limit on a device list; at most ${most} fit`;
 }
 
 /** The largest number below `tooMany` that fits. */

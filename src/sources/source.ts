@@ -1,4 +1,6 @@
-import type { Device } from "../model/device.ts";
+import type { ResourceSpec } from "../config/config.ts";
+import type { ContainerEdits, Device } from "../model/device.ts";
+import type { Choice, Slots } from "../model/resource.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
 
 export interface Scan {
@@ -6,6 +8,10 @@ export interface Scan {
   readonly devices: readonly Device[];
   /** What matched but cannot be offered, and why. */
   readonly warnings: readonly string[];
+  /** How the devices were found, where there is more than one way. `status` shows it. */
+  readonly method?: string;
+  /** Further resources whose names only the hardware can tell. A configured resource of the same name wins. */
+  readonly derived?: readonly ResourceSpec[];
 }
 
 /** Describes hardware, and knows nothing of kubelet. */
@@ -15,5 +21,9 @@ export interface Source {
    * does that elsewhere, and answers undefined until it knows. Neither that nor a throw removes a device.
    */
   scan(notice: Notice): Scan | undefined;
+  /** In place of handing over the devices' nodes. It gets one entry per slot granted, and may throw to refuse. */
+  edits?(granted: readonly Device[]): ContainerEdits;
+  /** In place of the usual placement of replicas, unless it answers undefined. */
+  prefer?(slots: Slots, choice: Choice): string[] | undefined;
   close?(): void;
 }

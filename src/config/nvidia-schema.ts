@@ -1,0 +1,5 @@
+import * as v from "valibot";
+
+export const NvidiaSchema = v.strictObject({});
+
+export type NvidiaSettings = v.InferOutput<typeof NvidiaSchema>;

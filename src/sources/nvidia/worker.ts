@@ -1,0 +1,1 @@
+export async function runWorker(_args: readonly string[]): Promise<void> {}

@@ -1,0 +1,3 @@
+/** The executables that devplugd can stand in for. */
+export const VENDOR_NAMES = ["generic-device-plugin", "isolcpu_plugin", "nvidia-device-plugin"] as const;
+export type VendorName = (typeof VENDOR_NAMES)[number];

@@ -1,0 +1,3 @@
+import type { Translate } from "../vendor.ts";
+
+export const translate: Translate = () => ({ config: {}, warnings: [] });
