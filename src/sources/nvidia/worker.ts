@@ -1,1 +1,117 @@
-export async function runWorker(_args: readonly string[]): Promise<void> {}
+import { writeFileSync } from "node:fs";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Survey, Xid } from "./gpu.ts";
+import { CODES, canUseFfi, except, type Handle, Nvml, NvmlError, needsReset } from "./nvml.ts";
+import { type OpenGpu, openGpu, readLinks } from "./nvml-queries.ts";
+
+const STDOUT = 1;
+const XID_EVENT = 8n;
+const WHOLE_GPU = 0xffffffff;
+
+/** One line of JSON each. Surveys recur even when nothing has changed, as the sign of life. */
+export type WorkerMessage =
+  { readonly survey: Survey } | { readonly xid: Xid } | { readonly error: string } | { readonly ffiDenied: true };
+
+/** `devplugd nvml-worker LIBRARY INTERVAL_MS`: all use of NVML. It ends when a write finds the agent gone. */
+export async function runWorker([library, interval]: readonly string[]): Promise<void> {
+  const intervalMs = Number(interval);
+  if (!library || !(intervalMs > 0)) return send({ error: "nvml-worker is for the agent's own use" });
+  if (!canUseFfi()) return send({ ffiDenied: true });
+  try {
+    const session = new Session(new Nvml(library));
+    for (;;) {
+      send({ survey: session.survey() });
+      for (const xid of session.xids(intervalMs)) send({ xid });
+    }
+  } catch (error) {
+    send({ error: messageOf(error) });
+  }
+}
+
+function send(message: WorkerMessage): void {
+  try {
+    // The library may have left a line of its own unfinished.
+    writeFileSync(STDOUT, `\n${JSON.stringify(message)}\n`);
+  } catch {
+    process.exit(0);
+  }
+}
+
+class Session {
+  private readonly events: Handle;
+  private readonly registered = new Set<Handle>();
+  /** Never forgotten, since a GPU's last XID may arrive after it is lost. */
+  private readonly uuids = new Map<Handle, string>();
+  private topology = { of: "", links: {} as Survey["links"] };
+  private waitFailure?: string;
+
+  constructor(private readonly nvml: Nvml) {
+    this.events = nvml.handle("EventSetCreate");
+  }
+
+  survey(): Survey {
+    const open: OpenGpu[] = [];
+    const lost: Survey["lost"][number][] = [];
+    for (let index = 0, amount = this.nvml.number("DeviceGetCount_v2"); index < amount; index++) {
+      try {
+        open.push(openGpu(this.nvml, index));
+      } catch (error) {
+        lost.push({ index, cause: messageOf(error), needsReset: needsReset(error) });
+      }
+    }
+    const of = open.map(({ uuid }) => uuid).join();
+    if (of !== this.topology.of) this.topology = { of, links: readLinks(this.nvml, open) };
+    // A GPU that comes back has to be registered for events again.
+    for (const handle of this.registered)
+      if (!open.some((one) => one.handle === handle)) this.registered.delete(handle);
+    return {
+      driverVersion: this.nvml.text("SystemGetDriverVersion"),
+      gpus: open.map((one) => ({ ...one.gpu, fault: this.watch(one) })),
+      lost,
+      links: this.topology.links,
+      warnings: this.waitFailure ? [`XIDs may be missed: ${this.waitFailure}`] : [],
+    };
+  }
+
+  /** Those that arrive until the next survey is due. */
+  *xids(intervalMs: number): Generator<Xid> {
+    const event = Buffer.alloc(32);
+    let due = performance.now() + intervalMs;
+    this.waitFailure = undefined;
+    for (let leftMs = intervalMs; leftMs > 0; leftMs = due - performance.now()) {
+      try {
+        this.nvml.call("EventSetWait_v2", this.events, event, Math.ceil(leftMs));
+      } catch (error) {
+        if (error instanceof NvmlError && error.status === CODES.timeout) return;
+        // The survey finds out which GPU is to blame. A wait that fails at once must not spin.
+        this.waitFailure = messageOf(error);
+        return Bun.sleepSync(Math.min(leftMs, 1000));
+      }
+      if (event.readBigUInt64LE(8) !== XID_EVENT) continue;
+      const [gpuInstance, computeInstance] = [event.readUInt32LE(24), event.readUInt32LE(28)];
+      yield {
+        gpu: this.uuids.get(event.readBigUInt64LE(0)),
+        xid: Number(event.readBigUInt64LE(16)),
+        ...(gpuInstance !== WHOLE_GPU && computeInstance !== WHOLE_GPU && { gpuInstance, computeInstance }),
+      };
+      // An XID often means that the GPU's state has changed.
+      due = Math.min(due, performance.now() + 1000);
+    }
+  }
+
+  /** Registers a GPU for XIDs, or says why that failed. */
+  private watch({ handle, uuid }: OpenGpu): string | undefined {
+    this.uuids.set(handle, uuid);
+    if (this.registered.has(handle)) return undefined;
+    try {
+      except([CODES.notSupported], () => {
+        const supported = this.nvml.struct(8, "DeviceGetSupportedEventTypes", handle).readBigUInt64LE();
+        if (supported & XID_EVENT) this.nvml.call("DeviceRegisterEvents", handle, XID_EVENT, this.events);
+      });
+      this.registered.add(handle);
+      return undefined;
+    } catch (error) {
+      return `its errors cannot be watched: ${messageOf(error)}`;
+    }
+  }
+}

@@ -1,0 +1,135 @@
+import { dirname, join } from "node:path";
+import * as v from "valibot";
+import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import { cannot, messageOf } from "../../runtime/errors.ts";
+import type { Notice } from "../../runtime/file-watcher.ts";
+import { readText, stat, writeAtomically } from "../../runtime/files.ts";
+import { WorkQueue } from "../../runtime/work-queue.ts";
+import { CDI_VENDOR, devRootOf } from "./edits.ts";
+import type { Survey } from "./gpu.ts";
+import { findTool, runTool } from "./programs.ts";
+
+const BACKOFF = { firstMs: 500, capMs: 300_000 };
+const MODES = { gpu: "nvml", "imex-channel": "imex", gds: "gds", mofed: "mofed", gdrcopy: "gdrcopy" };
+const Spec = v.object({ kind: v.string(), devices: v.array(v.object({ name: v.string() })) });
+
+export type CdiClass = keyof typeof MODES;
+
+/** Everything that decides what is written, and where. Resources for which it is the same share a writer. */
+export interface CdiJob {
+  readonly kind: string;
+  readonly path: string;
+  readonly toolDirectory: string;
+  readonly args: readonly string[];
+  readonly driverRoot: string;
+  readonly timeoutSeconds: number;
+}
+
+export function cdiJob(cdiClass: CdiClass, settings: NvidiaSettings): CdiJob {
+  const { cdi, driverRoot, timeoutSeconds } = settings;
+  const args = [
+    "cdi",
+    "generate",
+    "--format=json",
+    `--mode=${MODES[cdiClass]}`,
+    `--vendor=${CDI_VENDOR}`,
+    `--class=${cdiClass}`,
+    // Both, so that a pod's names still resolve after the ID strategy is changed.
+    "--device-name-strategy=index",
+    "--device-name-strategy=uuid",
+    `--driver-root=${driverRoot}`,
+    `--dev-root=${devRootOf(settings)}`,
+    `--nvidia-ctk-path=${cdi.hookPath}`,
+    ...cdi.featureFlags.map((flag) => `--feature-flag=${flag}`),
+    ...cdi.disableHooks.map((hook) => `--disable-hook=${hook}`),
+    ...cdi.enableHooks.map((hook) => `--enable-hook=${hook}`),
+  ];
+  const path = join(cdi.directory, `${CDI_VENDOR}-${cdiClass}.json`);
+  const toolDirectory = dirname(cdi.hookPath);
+  return { kind: `${CDI_VENDOR}/${cdiClass}`, path, toolDirectory, args, driverRoot, timeoutSeconds };
+}
+
+/** Has nvidia-ctk make one CDI spec, again whenever the GPUs or the driver change or the file goes. */
+export class CdiSpec {
+  /** The devices in the file; undefined until the first attempt is over. */
+  names?: ReadonlySet<string>;
+  error?: string;
+  private readonly queue: WorkQueue<"write">;
+  private running?: AbortController;
+  private hardware?: { readonly fingerprint: string; readonly args: readonly string[] };
+
+  constructor(
+    private readonly job: CdiJob,
+    private readonly clock: Clock,
+    private readonly changed: () => void,
+  ) {
+    this.queue = new WorkQueue({
+      clock,
+      backoff: BACKOFF,
+      handle: async () => this.settle(await this.write()),
+      // A spec that cannot be renewed still serves the devices that it has.
+      onError: (_, error) => this.settle(this.namesOnDisk(), cannot(`write ${job.path}`, error).message),
+    });
+  }
+
+  keepFor({ gpus, lost, driverVersion }: Survey, notice: Notice): void {
+    notice.path(this.job.path);
+    const answering = gpus.filter(({ fault }) => fault === undefined);
+    const devices = answering.flatMap((gpu) => gpu.migDevices?.map(({ uuid }) => uuid) ?? gpu.uuid);
+    const fingerprint = JSON.stringify([driverVersion, devices, answering.map(({ index, minor }) => [index, minor])]);
+    if (fingerprint !== this.hardware?.fingerprint) {
+      // Left to itself, nvidia-ctk fails on the first GPU that does not answer.
+      const restricted = lost.length + gpus.length > answering.length && this.job.args.includes("--mode=nvml");
+      this.hardware = { fingerprint, args: restricted ? devices.map((uuid) => `--device-id=${uuid}`) : [] };
+      this.queue.retryNow("write");
+    } else if (this.names?.size && !stat(this.job.path)) {
+      this.settle(new Set());
+      this.queue.retryNow("write");
+    }
+  }
+
+  close(): void {
+    void this.queue.stop();
+    this.running?.abort();
+  }
+
+  private async write(): Promise<Set<string>> {
+    const { path, toolDirectory, args, driverRoot, timeoutSeconds } = this.job;
+    const tool = findTool("nvidia-ctk", toolDirectory);
+    if (!tool) throw new Error("nvidia-ctk is not installed");
+    const running = new AbortController();
+    this.running = running;
+    const cancel = this.clock.after(timeoutSeconds * 1000, () => running.abort());
+    const options = { driverRoot, signal: running.signal };
+    const { output, error } = await runTool(tool, [...args, ...(this.hardware?.args ?? [])], options).finally(cancel);
+    if (running.signal.aborted) throw new Error(`nvidia-ctk has not finished in ${timeoutSeconds} s`);
+    if (error) throw error;
+    const names = this.namesIn(output);
+    writeAtomically(path, output);
+    return names;
+  }
+
+  private namesIn(text: string): Set<string> {
+    try {
+      const { kind, devices } = v.parse(Spec, JSON.parse(text));
+      if (kind !== this.job.kind) throw new Error("it is of another kind");
+      return new Set(devices.map(({ name }) => name));
+    } catch (error) {
+      throw new Error(`nvidia-ctk gave no spec for ${this.job.kind}: ${messageOf(error).slice(0, 200)}`);
+    }
+  }
+
+  private namesOnDisk(): Set<string> {
+    try {
+      return this.namesIn(readText(this.job.path) ?? "");
+    } catch {
+      return new Set();
+    }
+  }
+
+  private settle(names: ReadonlySet<string>, error?: string): undefined {
+    Object.assign(this, { names, error });
+    this.changed();
+  }
+}

@@ -1,0 +1,25 @@
+import { mkdirSync, symlinkSync } from "node:fs";
+import { dirname, join, relative } from "node:path";
+import { cannot } from "../../runtime/errors.ts";
+import { lstat } from "../../runtime/files.ts";
+
+/**
+ * Makes the `/dev/char/MAJOR:MINOR` links that NVIDIA's driver leaves out, and says what failed. Without them,
+ * systemd drops a running container's access to the nodes at the next `daemon-reload`.
+ */
+export function makeCharLinks(devRoot: string, nodes: Iterable<string>): string[] {
+  try {
+    for (const node of nodes) {
+      const stats = lstat(node);
+      if (!stats?.isCharacterDevice()) continue;
+      const [major, minor] = [(stats.rdev >>> 8) & 0xfff, (stats.rdev & 0xff) | ((stats.rdev >>> 12) & 0xfff00)];
+      const link = join(devRoot, `dev/char/${major}:${minor}`);
+      if (lstat(link)) continue;
+      mkdirSync(dirname(link), { recursive: true, mode: 0o755 });
+      symlinkSync(relative(dirname(link), node), link);
+    }
+    return [];
+  } catch (error) {
+    return [cannot(`link the GPUs in ${join(devRoot, "dev/char")}`, error).message];
+  }
+}

@@ -1,0 +1,184 @@
+import { join } from "node:path";
+import type { ResourceSpec } from "../../config/config.ts";
+import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
+import type { ContainerEdits, Device } from "../../model/device.ts";
+import type { Choice, Slots } from "../../model/resource.ts";
+import type { Notice } from "../../runtime/file-watcher.ts";
+import { readText, stat } from "../../runtime/files.ts";
+import type { Scan, Source } from "../source.ts";
+import { chooseAligned } from "./aligned.ts";
+import type { CdiClass, CdiSpec } from "./cdi.ts";
+import { makeCharLinks } from "./char-links.ts";
+import type { Driver } from "./driver.ts";
+import * as edits from "./edits.ts";
+import type { Faults } from "./faults.ts";
+import { linkScore, type Survey } from "./gpu.ts";
+import { readMigNodes } from "./proc.ts";
+import { indexOf, matches, type Unit, uuidOf } from "./selection.ts";
+
+/** What a resource gets of the GPUs, once the other resources have had their say. */
+export interface Share {
+  readonly units: readonly Unit[];
+  readonly derived: readonly ResourceSpec[];
+  readonly warnings: readonly string[];
+}
+
+export interface GpuSourceOptions {
+  readonly spec: ResourceSpec;
+  readonly settings: NvidiaSettings;
+  readonly sysRoot: string;
+  readonly driver: Driver;
+  readonly faults: Faults;
+  readonly cdiSpecs: ReadonlyMap<CdiClass, CdiSpec>;
+  readonly shareOf: (survey: Survey) => Share;
+  readonly close: () => void;
+}
+
+/** One resource's GPUs. It answers from the driver's latest survey, and never waits for the driver. */
+export class GpuSource implements Source {
+  private hadControlNode?: boolean;
+
+  constructor(private readonly options: GpuSourceOptions) {}
+
+  scan(notice: Notice): Scan | undefined {
+    const { driver, faults, settings, cdiSpecs, shareOf } = this.options;
+    this.watchForDriver(notice);
+    const { survey, method } = driver;
+    const errors = [...driver.errors.values()];
+    if (!survey) {
+      if (errors.length === 0) return undefined;
+      return { devices: [], warnings: errors.map((error) => `waiting for NVIDIA's driver: ${error}`) };
+    }
+
+    notice.content(faults.path);
+    faults.refresh();
+    const specs = [...cdiSpecs.values()];
+    for (const spec of specs) spec.keepFor(survey, notice);
+    // After a reboot kubelet restarts pods as soon as it has the list, and they need the specs.
+    if (specs.some(({ names }) => !names)) return undefined;
+
+    const { units, derived, warnings } = shareOf(survey);
+    const missing = this.missingNeed(notice);
+    const migNodes = units.some(({ mig }) => mig) ? readMigNodes(settings.procDir) : undefined;
+    const devices = units.map((unit) => {
+      const capabilities = unit.mig ? migNodes?.(unit.gpu, unit.mig) : [];
+      const device = this.describe(unit, survey, capabilities ?? []);
+      const unopenable = !capabilities && edits.passesNodes(settings) ? "the driver lists no nodes for it" : undefined;
+      const fault = this.faultOf(unit, device) ?? missing ?? unopenable;
+      return fault === undefined ? device : { ...device, fault };
+    });
+    const nodes = [
+      ...edits.CONTROL_NODES.map((path) => edits.toNode(settings, path)),
+      ...devices.flatMap(({ nodes }) => nodes),
+    ];
+    const troubles = [
+      ...errors,
+      ...survey.warnings,
+      ...survey.lost.map(({ index, cause }) => `GPU ${index} does not answer: ${cause}`),
+      ...warnings,
+      ...[faults.problem, ...specs.map(({ error }) => error)].filter((problem) => problem !== undefined),
+      ...makeCharLinks(edits.devRootOf(settings), new Set(nodes.map(({ hostPath }) => hostPath))),
+    ];
+    return { devices, method, derived, warnings: troubles };
+  }
+
+  edits(granted: readonly Device[]): ContainerEdits {
+    const { spec, settings, cdiSpecs } = this.options;
+    const extras: [CdiClass, string][] = [
+      ...edits.presentImexChannels(settings).map((channel): [CdiClass, string] => ["imex-channel", String(channel)]),
+      ...settings.features.toSorted().map((feature): [CdiClass, string] => [feature, "all"]),
+    ];
+    const found = extras.filter(([cdiClass, name]) => cdiSpecs.get(cdiClass)?.names?.has(name));
+    return edits.gpuEdits(
+      spec.name,
+      settings,
+      granted,
+      found.map((extra) => extra.join("=")),
+    );
+  }
+
+  /** By topology, for whole GPUs that are not shared. */
+  prefer(slots: Slots, choice: Choice): string[] | undefined {
+    const { driver, spec } = this.options;
+    const shared = (device: Device): boolean =>
+      (device.replicas ?? spec.replicas) > 1 || "migProfile" in device.attributes;
+    if (slots.values().some(shared)) return undefined;
+    const available = choice.available.filter((id) => slots.has(id) && slots.get(id)?.fault === undefined);
+    return chooseAligned({ ...choice, available }, (oneId, otherId) => {
+      const [one, other] = [slots.get(oneId), slots.get(otherId)];
+      if (!one || !other) return 0;
+      const [first, second] = one.id < other.id ? [one, other] : [other, one];
+      const known = driver.survey?.links[first.id]?.[second.id];
+      return known || linkScore(0, one.numaNodes[0] === other.numaNodes[0] ? "NODE" : "SYS");
+    });
+  }
+
+  close(): void {
+    this.options.close();
+  }
+
+  private watchForDriver(notice: Notice): void {
+    const { hostPath } = edits.toNode(this.options.settings, "/dev/nvidiactl");
+    notice.path(hostPath);
+    const present = stat(hostPath) !== undefined;
+    if (present && this.hadControlNode === false) this.options.driver.retry();
+    this.hadControlNode = present;
+  }
+
+  private describe(unit: Unit, { driverVersion }: Survey, capabilities: readonly string[]): Device {
+    const { settings, sysRoot } = this.options;
+    const { gpu, mig } = unit;
+    return {
+      id: uuidOf(unit),
+      numaNodes: numaNodesOf(join(sysRoot, "bus/pci/devices", gpu.pciAddress)),
+      attributes: {
+        uuid: uuidOf(unit),
+        index: indexOf(unit),
+        model: gpu.model,
+        pciAddress: gpu.pciAddress,
+        driverVersion,
+        ...(mig ? { migProfile: mig.profile } : gpu.memoryMiB && { memoryMiB: String(gpu.memoryMiB) }),
+      },
+      replicas: settings.share.find(({ gpus }) => matches(gpus, unit))?.replicas,
+      nodes: [`/dev/nvidia${gpu.minor}`, ...capabilities].map((path) => edits.toNode(settings, path)),
+    };
+  }
+
+  private faultOf({ gpu, mig }: Unit, device: Device): string | undefined {
+    const { spec, settings, driver, faults, cdiSpecs } = this.options;
+    const failure = faults.reason(gpu, mig, settings.health) ?? gpu.fault ?? driver.outage;
+    if (failure !== undefined) return failure;
+    const cdi = cdiSpecs.get("gpu");
+    if (cdi && !cdi.names?.has(edits.runtimeId(device, settings))) return cdi.error ?? "it is not in the CDI spec";
+    const mostClients = (gpu.computeCapability ?? 7.5) < 7.5 ? 16 : 48;
+    const tooShared = settings.mpsRoot && (device.replicas ?? spec.replicas) > mostClients;
+    return tooShared ? `MPS serves at most ${mostClients} replicas of this GPU` : undefined;
+  }
+
+  /** What every GPU of this resource needs, and is not there. */
+  private missingNeed(notice: Notice): string | undefined {
+    const { spec, settings } = this.options;
+    const needs = new Map<string, string>();
+    for (const channel of settings.imex.required ? settings.imex.channels : []) {
+      needs.set(edits.imexNode(settings, channel).hostPath, "a required IMEX channel");
+    }
+    if (settings.mpsRoot) {
+      const [pipe, shm] = edits.mpsMounts(spec.name, settings.mpsRoot);
+      for (const path of [join(pipe.hostPath, "control"), shm.hostPath]) needs.set(path, "the MPS control daemon");
+    }
+    for (const [path, what] of needs) {
+      notice.path(path);
+      if (!stat(path)) return `waiting for ${what}: there is no ${path}`;
+    }
+    return undefined;
+  }
+}
+
+function numaNodesOf(pciDevice: string): number[] {
+  try {
+    const node = Number.parseInt(readText(join(pciDevice, "numa_node")) ?? "", 10);
+    return node >= 0 ? [node] : [];
+  } catch {
+    return []; // A GPU without a known place is still worth offering.
+  }
+}

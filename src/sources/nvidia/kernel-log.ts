@@ -1,0 +1,59 @@
+import { closeSync, constants, openSync, readSync } from "node:fs";
+import { errorCode } from "../../runtime/errors.ts";
+
+const RECORD = /^(\d+),(\d+),[^;]*;(.*)$/;
+/** A program can write to the log too, but never with a lower number. */
+const FIRST_USER_PRIORITY = 8;
+const XID = /^NVRM: Xid \((?:PCI:)?([\da-f]{4,8}:[\da-f]{2}:[\da-f]{2})[^)]*\): (\d{1,9})\b/i;
+
+export interface LoggedXid {
+  readonly sequence: number;
+  /** A PCI address without its function. */
+  readonly pciSlot: string;
+  readonly xid: number;
+}
+
+/** Reads XIDs from /dev/kmsg without ever blocking. */
+export class KernelLog {
+  /** Of the newest record read. */
+  sequence = -1;
+  private readonly descriptor: number;
+  private readonly buffer = Buffer.alloc(8192);
+  private unfinished = "";
+
+  constructor(path: string) {
+    this.descriptor = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  }
+
+  /** Those since the last call; at first, all that the kernel still has. */
+  read(): LoggedXid[] {
+    const xids: LoggedXid[] = [];
+    for (let text = this.next(); text; text = this.next()) {
+      const lines = (this.unfinished + text).split("\n");
+      this.unfinished = lines.pop()?.slice(0, this.buffer.length) ?? "";
+      for (const line of lines) {
+        const [, priority, sequence, message] = RECORD.exec(line) ?? [];
+        if (message === undefined) continue;
+        this.sequence = Number(sequence);
+        const [, pciSlot, xid] = (Number(priority) < FIRST_USER_PRIORITY && XID.exec(message)) || [];
+        if (pciSlot) xids.push({ sequence: this.sequence, pciSlot: pciSlot.toLowerCase(), xid: Number(xid) });
+      }
+    }
+    return xids;
+  }
+
+  close(): void {
+    closeSync(this.descriptor);
+  }
+
+  private next(): string {
+    try {
+      return this.buffer.toString("latin1", 0, readSync(this.descriptor, this.buffer));
+    } catch (error) {
+      // Records were overwritten before we got to them; the next read goes on from the oldest left.
+      if (errorCode(error) === "EPIPE") return this.next();
+      if (errorCode(error) === "EAGAIN") return "";
+      throw error;
+    }
+  }
+}

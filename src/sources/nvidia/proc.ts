@@ -1,0 +1,47 @@
+import { readdir, readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { cannot, isMissing } from "../../runtime/errors.ts";
+import { listDirectory, readText } from "../../runtime/files.ts";
+import { type Gpu, type MigDevice, type Survey, toPciAddress } from "./gpu.ts";
+
+/** Finds GPUs in the driver's own files. They are read off the event loop, since a read takes the GPU's lock. */
+export async function surveyProc(procDir: string): Promise<Survey> {
+  const root = join(procDir, "driver/nvidia");
+  const addresses = await readdir(join(root, "gpus")).catch((error: unknown) => {
+    throw isMissing(error)
+      ? new Error(`the driver is not loaded: there is no ${root}/gpus`)
+      : cannot(`read ${root}`, error);
+  });
+  const gpus: Gpu[] = [];
+  const lost: Survey["lost"][number][] = [];
+  // NVML numbers GPUs in the order of their PCI addresses, passing over the excluded ones.
+  for (const address of addresses.sort()) {
+    const index = gpus.length + lost.length;
+    const path = join(root, "gpus", address, "information");
+    const text = await readFile(path, "latin1").catch(() => "");
+    const field = (name: string): string => new RegExp(`^${name}:(.*)$`, "m").exec(text)?.[1]?.trim() ?? "";
+    if (field("GPU Excluded") === "Yes") continue;
+    const [uuid, minor] = [field("GPU UUID"), Number.parseInt(field("Device Minor"), 10)];
+    if (!uuid || Number.isNaN(minor)) lost.push({ index, cause: `${path} gives no UUID or no device minor` });
+    else if (uuid.includes("?")) lost.push({ index, cause: "it is not initialised; run nvidia-persistenced" });
+    else {
+      const partitioned = listDirectory(join(root, `capabilities/gpu${minor}/mig`)).some((name) => /^gi\d/.test(name));
+      const migDevices = partitioned ? [] : undefined;
+      gpus.push({ uuid, index, minor, model: field("Model"), pciAddress: toPciAddress(address), migDevices });
+    }
+  }
+  const version = await readFile(join(root, "version"), "latin1").catch(() => "");
+  return { driverVersion: /\s(\d+\.\d+(\.\d+)?)\s/.exec(version)?.[1] ?? "", gpus, lost, links: {}, warnings: [] };
+}
+
+/** Gives a function that names the two nodes which open a MIG device, unless the driver has none for it. */
+export function readMigNodes(procDir: string): (gpu: Gpu, mig: MigDevice) => string[] | undefined {
+  const table = readText(join(procDir, "driver/nvidia-caps/mig-minors")) ?? "";
+  return ({ minor }, { gpuInstance, computeInstance }) => {
+    const instance = `gpu${minor}/gi${gpuInstance}`;
+    const minors = [instance, `${instance}/ci${computeInstance}`].map(
+      (name) => new RegExp(`^${name}/access (\\d+)$`, "m").exec(table)?.[1],
+    );
+    return minors.every(Boolean) ? minors.map((number) => `/dev/nvidia-caps/nvidia-cap${number}`) : undefined;
+  };
+}
