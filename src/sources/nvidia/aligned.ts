@@ -1,8 +1,9 @@
 import type { Choice } from "../../model/resource.ts";
 
 /** Trying every split of more GPUs than this takes too long for an agent that runs without the JIT. */
-const MOST_FOR_EXACT = 10;
-const SEARCH_STEPS = 60;
+const MOST_FOR_EXACT = 9;
+const SEARCHES = 12;
+const SEARCH_STEPS = 12;
 
 /** GPUs are numbered by their place in `scores`. The first `pinned` must end up in one full group. */
 export interface Puzzle {
@@ -35,7 +36,11 @@ export function chooseAligned(
 
 /** Groups of `size`, and one shorter group for the remainder. */
 export function bestSplit(puzzle: Puzzle): Group[] {
-  return puzzle.scores.length <= MOST_FOR_EXACT ? exactSplit(puzzle) : searchSplit(puzzle);
+  const { scores } = puzzle;
+  if (scores.length <= MOST_FOR_EXACT) return exactSplit(puzzle);
+  const splits = Array.from({ length: SEARCHES }, (_, start) => searchSplit(puzzle, greedyHomes(puzzle, start)));
+  const totals = splits.map((groups) => groups.reduce((sum, group) => sum + groupScore(scores, group), 0));
+  return splits[totals.indexOf(Math.max(...totals))] ?? [];
 }
 
 export function groupScore(scores: Puzzle["scores"], group: Group): number {
@@ -76,10 +81,9 @@ export function exactSplit({ scores, size, pinned }: Puzzle): Group[] {
 }
 
 /** A tabu search: the best swap is made even where it loses, and a GPU may not go straight back. */
-function searchSplit({ scores, size, pinned }: Puzzle): Group[] {
+function searchSplit({ scores, pinned }: Puzzle, home: number[]): Group[] {
   const amount = scores.length;
-  const groups = Math.ceil(amount / size);
-  const home = greedyHomes({ scores, size, pinned });
+  const groups = Math.max(...home) + 1;
   /** Each GPU's score with each group, and the step until which it is barred from that group. */
   const pull = scores.map((row) => {
     const sums = new Array<number>(groups).fill(0);
@@ -105,7 +109,8 @@ function searchSplit({ scores, size, pinned }: Puzzle): Group[] {
           (otherPull[from] ?? 0) -
           (otherPull[to] ?? 0) -
           2 * (row[other] ?? 0);
-        if (gain <= swapGain) continue;
+        // Most swaps are of two GPUs that are placed alike, and those lead nowhere.
+        if (gain === 0 || gain <= swapGain) continue;
         const allowed = (barred[one]?.[to] ?? 0) < step && (barred[other]?.[from] ?? 0) < step;
         if (allowed || gained + gain > best.gain) [swapGain, first, second] = [gain, one, other];
       }
@@ -133,16 +138,21 @@ function searchSplit({ scores, size, pinned }: Puzzle): Group[] {
   return [...Map.groupBy(scores.keys(), (gpu) => best.home[gpu]).values()];
 }
 
-/** Each GPU's group, where each group in turn takes the GPUs best connected to it. */
-function greedyHomes({ scores, size, pinned }: Puzzle): number[] {
+/** Each GPU's group, where each group in turn takes the GPUs best connected to it. Each `start` leads elsewhere. */
+function greedyHomes({ scores, size, pinned }: Puzzle, start: number): number[] {
   const home = scores.map(() => -1);
-  let attraction = scores.map(() => 0);
-  for (let placed = 0; placed < scores.length; placed++) {
-    if (placed % size === 0) attraction = scores.map(() => 0);
-    const offers = attraction.map((score, gpu) => (home[gpu] === -1 ? score : -1));
-    const next = placed < pinned ? placed : offers.indexOf(Math.max(...offers));
-    home[next] = Math.floor(placed / size);
-    attraction = attraction.map((score, gpu) => score + (scores[next]?.[gpu] ?? 0));
+  const lengths = Array.from({ length: Math.floor(scores.length / size) }, () => size);
+  // No swap moves the short group as a whole, so it is tried early as well as last.
+  lengths.splice(start % 2 === 0 ? lengths.length : Math.min(pinned, 1), 0, scores.length % size);
+  for (const [group, length] of lengths.entries()) {
+    // The fractions only break ties.
+    const attraction = scores.map((_, gpu) => (((gpu + 1) * (start * 7 + group * start + 1)) % 17) / 17);
+    for (let placed = 0; placed < length; placed++) {
+      const offers = attraction.map((score, gpu) => (home[gpu] === -1 ? score : -1));
+      const next = group === 0 && placed < pinned ? placed : offers.indexOf(Math.max(...offers));
+      home[next] = group;
+      for (let gpu = 0; gpu < home.length; gpu++) attraction[gpu] = (attraction[gpu] ?? 0) + (scores[next]?.[gpu] ?? 0);
+    }
   }
   return home;
 }

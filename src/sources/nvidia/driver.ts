@@ -44,7 +44,8 @@ export class Driver {
   private readonly smi = new SmiSurveyor();
   private attempt = new AbortController();
   private cancelWatchdog?: Cancel;
-  private ffiDenied = false;
+  /** Unknown until a worker has been tried. */
+  private hasFfi?: boolean;
   private log?: KernelLog;
   private closed = false;
 
@@ -78,7 +79,8 @@ export class Driver {
     const tools = { driverRoot, signal: this.attempt.signal };
     try {
       this.expectAnswer();
-      if (discovery === "nvml" || (discovery === "auto" && !this.ffiDenied)) await this.followWorker(intervalMs, tools);
+      if (discovery === "nvml" || (discovery === "auto" && this.hasFfi !== false))
+        await this.followWorker(intervalMs, tools);
       await this.surveyWithoutFfi(tools);
       return { againInMs: intervalMs };
     } catch (error) {
@@ -90,16 +92,21 @@ export class Driver {
 
   /** Returns only where FFI is denied and another way may be tried. */
   private async followWorker(intervalMs: number, tools: ToolOptions): Promise<void> {
-    for await (const message of workerMessages(Math.min(intervalMs, WORKER_INTERVAL_MS), tools)) {
-      tools.signal.throwIfAborted();
-      this.expectAnswer();
-      if ("survey" in message) this.accept(message.survey, "NVML");
-      else if ("xid" in message) this.record(message.xid);
-      else if ("error" in message) throw new Error(message.error);
-      else break;
+    try {
+      for await (const message of workerMessages(Math.min(intervalMs, WORKER_INTERVAL_MS), tools)) {
+        tools.signal.throwIfAborted();
+        this.expectAnswer();
+        if ("survey" in message) this.accept(message.survey, "NVML");
+        else if ("xid" in message) this.record(message.xid);
+        else if ("error" in message) throw new Error(message.error);
+        else this.hasFfi = message.hasFfi;
+      }
+    } catch (error) {
+      // A host may deny FFI by killing the worker before it can say so.
+      if (this.hasFfi || tools.signal.aborted) throw error;
     }
     if (this.options.settings.discovery === "nvml") throw new Error("NVML needs FFI, which this host denies");
-    this.ffiDenied = true;
+    this.hasFfi = false;
   }
 
   private async surveyWithoutFfi(tools: ToolOptions): Promise<void> {
@@ -117,7 +124,7 @@ export class Driver {
     const way = tool ? "nvidia-smi" : "/proc/driver/nvidia";
     // First in the queue, so that XIDs logged while the agent was down are known before any GPU is listed.
     this.queue.add("kernel log");
-    this.accept(survey, `${way} and the kernel log${this.ffiDenied ? ", since FFI is denied" : ""}`);
+    this.accept(survey, `${way} and the kernel log${this.hasFfi === false ? ", since FFI is denied" : ""}`);
   }
 
   private expectAnswer(): void {

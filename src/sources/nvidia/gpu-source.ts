@@ -103,7 +103,9 @@ export class GpuSource implements Source {
     const shared = (device: Device): boolean =>
       (device.replicas ?? spec.replicas) > 1 || "migProfile" in device.attributes;
     if (slots.values().some(shared)) return undefined;
-    const available = choice.available.filter((id) => slots.has(id) && slots.get(id)?.fault === undefined);
+    // In our own order: kubelet's is random, and the same request should get the same answer.
+    const offered = new Set(choice.available);
+    const available = [...slots].filter(([id, { fault }]) => offered.has(id) && fault === undefined).map(([id]) => id);
     return chooseAligned({ ...choice, available }, (oneId, otherId) => {
       const [one, other] = [slots.get(oneId), slots.get(otherId)];
       if (!one || !other) return 0;

@@ -82,10 +82,12 @@ export function cString(bytes: Buffer): string {
 /** libnvidia-ml. Function names are given without `nvml`. Every call blocks, and may crash the process. */
 export class Nvml {
   private readonly functions = new Map<string, NativeFunction | undefined>();
+  /** Kept from the garbage collector, for as long as their functions are called. */
+  private readonly opened: object[] = [];
 
   constructor(private readonly library: string) {
     try {
-      dlopen(library, { nvmlInit_v2: { returns: "i32" } });
+      this.opened.push(dlopen(library, { nvmlInit_v2: { returns: "i32" } }));
     } catch (cause) {
       throw new Error(`cannot load ${library}; is NVIDIA's driver installed?`, { cause });
     }
@@ -133,7 +135,9 @@ export class Nvml {
       (arg): FFITypeOrString => (typeof arg === "bigint" ? "u64" : typeof arg === "number" ? "u32" : "ptr"),
     );
     try {
-      return dlopen(this.library, { [symbol]: { args: types, returns: "i32" } }).symbols[symbol] as NativeFunction;
+      const opened = dlopen(this.library, { [symbol]: { args: types, returns: "i32" } });
+      this.opened.push(opened);
+      return opened.symbols[symbol] as NativeFunction;
     } catch {
       return undefined;
     }

@@ -8,15 +8,17 @@ const STDOUT = 1;
 const XID_EVENT = 8n;
 const WHOLE_GPU = 0xffffffff;
 
-/** One line of JSON each. Surveys recur even when nothing has changed, as the sign of life. */
+/** One line of JSON each, `hasFfi` first. Surveys recur even when nothing has changed, as the sign of life. */
 export type WorkerMessage =
-  { readonly survey: Survey } | { readonly xid: Xid } | { readonly error: string } | { readonly ffiDenied: true };
+  { readonly survey: Survey } | { readonly xid: Xid } | { readonly error: string } | { readonly hasFfi: boolean };
 
 /** `devplugd nvml-worker LIBRARY INTERVAL_MS`: all use of NVML. It ends when a write finds the agent gone. */
 export async function runWorker([library, interval]: readonly string[]): Promise<void> {
   const intervalMs = Number(interval);
   if (!library || !(intervalMs > 0)) return send({ error: "nvml-worker is for the agent's own use" });
-  if (!canUseFfi()) return send({ ffiDenied: true });
+  const hasFfi = canUseFfi();
+  send({ hasFfi });
+  if (!hasFfi) return;
   try {
     const session = new Session(new Nvml(library));
     for (;;) {

@@ -1,0 +1,143 @@
+import { appendFileSync, chmodSync, readFileSync, renameSync } from "node:fs";
+import { join } from "node:path";
+import { write } from "../fixtures.ts";
+
+export const GPU = "nvidia.com/gpu";
+
+/** The same UUIDs as the mock library's. */
+export const uuid = (gpu) => `GPU-0000000${gpu}-0000-4000-8000-000000000000`;
+export const migUuid = (gpu, index) => `MIG-0000000${gpu}-0000-4000-8000-00000000000${index + 1}`;
+export const uuids = (...gpus) => gpus.map(uuid);
+export const replicasOf = (ids, amount) =>
+  ids.flatMap((id) => Array.from({ length: amount }, (_, replica) => `${id}::${replica}`));
+
+/** An Allocate reply, with only what it says. */
+export function plainReply({ envs, mounts, devices, annotations, cdiDevices }) {
+  const parts = {
+    envs,
+    annotations,
+    mounts: mounts.map(
+      ({ hostPath, containerPath, readOnly }) => `${hostPath}:${containerPath}:${readOnly ? "ro" : "rw"}`,
+    ),
+    devices: devices.map(({ hostPath, containerPath, permissions }) => `${hostPath}:${containerPath}:${permissions}`),
+    cdiDevices: cdiDevices.map(({ name }) => name),
+  };
+  return Object.fromEntries(Object.entries(parts).filter(([, part]) => Object.keys(part).length > 0));
+}
+
+/** What NVIDIA's driver and tools show of some GPUs, as files and scripts under one directory. */
+export class GpuHost {
+  private sequence = 0;
+
+  /** `seenAs` is the root as the agent names it. */
+  constructor(
+    readonly root,
+    readonly seenAs = root,
+  ) {
+    write(this.path("kmsg"));
+    this.boot("first");
+  }
+
+  path(...parts) {
+    return join(this.root, ...parts);
+  }
+
+  /** The `nvidia:` keys that point an agent here. */
+  get settings() {
+    return { driverRoot: this.seenAs, procDir: join(this.seenAs, "proc"), kernelLog: join(this.seenAs, "kmsg") };
+  }
+
+  boot(id) {
+    write(this.path("proc/sys/kernel/random/boot_id"), `${id}\n`);
+  }
+
+  log(message, priority = 4) {
+    appendFileSync(this.path("kmsg"), `${priority},${++this.sequence},1000,-;${message}\n SUBSYSTEM=pci\n`);
+  }
+
+  logXid(gpu, xid, priority) {
+    this.log(`NVRM: Xid (PCI:0000:a${gpu}:00): ${xid}, pid='<unknown>', name=<unknown>`, priority);
+  }
+
+  addToProc(gpu, fields = {}) {
+    const all = { Model: "NVIDIA A100", "GPU UUID": uuid(gpu), "Device Minor": gpu, "GPU Excluded": "No", ...fields };
+    const lines = Object.entries(all).map(([name, value]) => `${name}: \t ${value}\n`);
+    write(this.path("proc/driver/nvidia/version"), "NVRM version: NVIDIA UNIX x86_64 Kernel Module  570.86.15  Thu\n");
+    write(this.path(`proc/driver/nvidia/gpus/0000:a${gpu}:00.0/information`), lines.join(""));
+  }
+
+  /** MIG device N of GPU G has the capability minors G0N and G1N. */
+  listMigNodes(...gpus) {
+    const lines = gpus.flatMap((gpu) =>
+      [0, 1, 2].map(
+        (index) =>
+          `gpu${gpu}/gi${index + 1}/access ${gpu}0${index}\ngpu${gpu}/gi${index + 1}/ci0/access ${gpu}1${index}\n`,
+      ),
+    );
+    write(this.path("proc/driver/nvidia-caps/mig-minors"), `config 1\nmonitor 2\n${lines.join("")}`);
+  }
+
+  /** An nvidia-smi that shows these GPUs, each `{ model, migs }`, with NVLink between GPU N and GPU N^2. */
+  installSmi(gpus) {
+    const answer = (args, text) => write(this.path(`smi/${args}`), text);
+    const listing = gpus.map(({ model = "NVIDIA A100", migs }, gpu) => {
+      answer(`-q -x --id=${uuid(gpu)}`, smiXml(gpu, migs));
+      const lines = (migs ?? []).map(
+        (profile, index) => `  MIG ${profile}     Device  ${index}: (UUID: ${migUuid(gpu, index)})\n`,
+      );
+      return `GPU ${gpu}: ${model} (UUID: ${uuid(gpu)})\n${lines.join("")}`;
+    });
+    const pcie = (one, other) => (one === other ? " X " : one >> 1 === other >> 1 ? "PIX" : "SYS");
+    const matrix = (cell) =>
+      `\t\x1b[4m${gpus.map((_, gpu) => `GPU${gpu}\t`).join("")}CPU Affinity\x1b[0m\n` +
+      gpus.map((_, one) => `GPU${one}\t${gpus.map((_, other) => cell(one, other)).join("\t")}\t0-23\n`).join("");
+    answer("topo -mp", matrix(pcie));
+    answer(
+      "topo -m",
+      matrix((one, other) => ((one ^ other) === 2 ? "NV12" : pcie(one, other))),
+    );
+    answer("-L", listing.join(""));
+    this.installTool("nvidia-smi", `exec /bin/cat "${this.seenAs}/smi/$*"`);
+  }
+
+  /** An nvidia-ctk that knows these devices: `{ CLASS: { NAME: containerEdits } }`. */
+  installCtk(classes) {
+    for (const [name, devices] of Object.entries(classes)) {
+      const spec = {
+        cdiVersion: "0.5.0",
+        kind: `k8s.device-plugin.nvidia.com/${name}`,
+        devices: Object.entries(devices).map(([name, containerEdits]) => ({ name, containerEdits })),
+      };
+      write(this.path(`ctk/--class=${name}`), JSON.stringify(spec));
+    }
+    const script = [
+      `cd ${this.seenAs}/ctk && echo "$*" >>calls`,
+      'for arg; do [ -f "./$arg" ] && exec /bin/cat "./$arg"; done',
+      "echo 'level=error msg=\"empty device edits\"' >&2; exit 1",
+    ];
+    this.installTool("nvidia-ctk", script.join("\n"));
+    return join(this.seenAs, "usr/bin/nvidia-ctk");
+  }
+
+  ctkCalls() {
+    return readFileSync(this.path("ctk/calls"), "utf8").trim().split("\n");
+  }
+
+  installTool(name, script) {
+    const path = this.path("usr/bin", name);
+    chmodSync(write(`${path}.new`, `#!/bin/sh\n${script}\n`), 0o755);
+    renameSync(`${path}.new`, path);
+  }
+}
+
+function smiXml(gpu, migs) {
+  const memory = (mib) => `<fb_memory_usage>\n<total>${mib} MiB</total>\n</fb_memory_usage>`;
+  const devices = (migs ?? []).map(
+    (_, index) => `<mig_device><index>${index}</index><gpu_instance_id>${index + 1}</gpu_instance_id>
+      <compute_instance_id>0</compute_instance_id>${memory(4864)}</mig_device>`,
+  );
+  return `<?xml version="1.0" ?><nvidia_smi_log><driver_version>570.86.15</driver_version>
+    <gpu id="00000000:A${gpu}:00.0"><mig_mode><current_mig>${migs ? "Enabled" : "Disabled"}</current_mig></mig_mode>
+    <mig_devices>${devices.join("") || "None"}</mig_devices><minor_number>${gpu}</minor_number>
+    <pci><pci_bus_id>00000000:A${gpu}:00.0</pci_bus_id></pci>${memory(40960)}</gpu></nvidia_smi_log>`;
+}
