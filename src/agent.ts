@@ -192,6 +192,7 @@ export class Agent {
       state: this.stateOf(listing),
       since: since === undefined ? undefined : wallTime(this.services.clock.now() - since),
       route,
+      method: listing.method,
       socket,
       backoffSeconds: backoffMs / 1000,
       problems: this.problemsOf(name),

@@ -58,10 +58,15 @@ function register(): void {
     const attempt = (triesLeft: number): void =>
       void kubelet.register(request).catch(() => triesLeft > 0 && setTimeout(attempt, 2, triesLeft - 1));
     rmSync(join(plugins, endpoint), { force: true });
-    servers.push(createServer(handler).listen(join(plugins, endpoint), () => attempt(3)));
+    servers.push(createServer(handler).listen(join(plugins, endpoint), () => attempt(10)));
   }
 }
 
 watch(devices, wakeStreams);
-watch(plugins, (_, name) => name === "kubelet.sock" && register());
+watch(plugins, (_, name) => {
+  if (name !== "kubelet.sock") return;
+  register();
+  // Bun drops the creation's event when it follows the deletion's closely.
+  for (const delayMs of [1, 3]) setTimeout(register, delayMs);
+});
 register();

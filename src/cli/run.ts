@@ -1,9 +1,9 @@
 import { Agent, type Services } from "../agent.ts";
 import { type Config, parseConfig } from "../config/config.ts";
-import { readConfigTexts } from "../config/load.ts";
-import { Reloader } from "../config/reloader.ts";
+import { DEFAULT_CONFIG_PATH, readConfigTexts } from "../config/load.ts";
+import { type ConfigOrigin, Reloader } from "../config/reloader.ts";
 import { systemClock } from "../runtime/clock.ts";
-import { FileWatcher } from "../runtime/file-watcher.ts";
+import { FileWatcher, noticeNothing } from "../runtime/file-watcher.ts";
 import { createLog, type Log, type LogFormat, type LogLevel } from "../runtime/log.ts";
 import { Problems } from "../runtime/problems.ts";
 import { ServiceManager } from "../runtime/systemd.ts";
@@ -20,13 +20,19 @@ export interface RunOptions {
   readonly waitForDevices?: number;
 }
 
-export async function run(options: RunOptions): Promise<ExitStatus> {
+export function run(options: RunOptions): Promise<ExitStatus> {
+  const mainFile = options.config ?? DEFAULT_CONFIG_PATH;
+  return serve({ mainFile, read: (notice) => readConfigTexts(options.config, notice) }, options);
+}
+
+/** Runs the agent until it is told to stop. */
+export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<ExitStatus> {
   const stopSignal = new Promise<string>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT", "SIGQUIT"]) process.on(signal, () => resolve(signal));
   });
   // Until there is something to reload, the signal must at least not end the process.
   process.on("SIGHUP", () => {});
-  const texts = readConfigTexts(options.config);
+  const texts = origin.read(noticeNothing);
   const config = parseConfig(texts);
   const logFor = ({ log }: Config): Log =>
     createLog({ level: options.logLevel ?? log.level, format: options.logFormat ?? log.format });
@@ -40,7 +46,7 @@ export async function run(options: RunOptions): Promise<ExitStatus> {
   const agent = await Agent.start(config, services);
   const reloader = new Reloader(texts, {
     ...services,
-    path: options.config,
+    origin,
     onConfig(next) {
       currentLog = logFor(next);
       log("info", "reloaded the config", { resources: next.resources.length });

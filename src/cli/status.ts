@@ -54,6 +54,7 @@ function describeAgent({ pid, version, kubelet, problems, resources }: AgentRepo
     ...(resources.length > 0
       ? table(["RESOURCE", "STATE", "AGE", "HEALTHY", "IN USE"], resources.map(describeResource))
       : ["No resource is configured."]),
+    ...resources.flatMap(({ name, method }) => (method ? `${name} is found through ${method}` : [])),
     ...(devices.length > 0 ? ["", ...table(["RESOURCE", "DEVICE", "NODES", "HEALTH", "HELD BY"], devices)] : []),
     ...(troubles.length > 0 ? ["", ...troubles.map((text) => [styled("yellow", "! "), text])] : []),
   ];

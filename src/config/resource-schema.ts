@@ -1,8 +1,9 @@
 import * as v from "valibot";
 import { ATTRIBUTES } from "../model/device.ts";
-import { resourceNameFault } from "../model/names.ts";
+import { REPLICA_ID_SCHEMES, resourceNameFault } from "../model/names.ts";
 import { ROUTES } from "../model/resource.ts";
 import { UdevRule, UsbSelector } from "./hardware-schema.ts";
+import { NvidiaSchema } from "./nvidia-schema.ts";
 import { AbsolutePath, about, EnvName, listOf, unless, wholeNumber } from "./values.ts";
 
 const PathPattern = v.pipe(
@@ -41,6 +42,7 @@ const SOURCES = {
   udev: about("Udev match rules. A device that matches any of them is selected.", v.optional(listOf(UdevRule))),
   usb: about("USB devices. One that matches any of these is selected.", v.optional(listOf(UsbSelector))),
   isolatedCpus: about("The CPUs that the kernel has isolated.", v.optional(v.boolean())),
+  nvidia: about("NVIDIA GPUs.", v.optional(NvidiaSchema)),
 };
 
 const SOURCE_KEYS = Object.keys(SOURCES) as (keyof typeof SOURCES)[];
@@ -52,6 +54,7 @@ export const ResourceSchema = v.pipe(
     group: about("Which matches make up one device.", v.optional(v.picklist(["none", "hardware", "all"]), "none")),
     ids: about("What a physical device's ID comes from.", v.optional(v.picklist(["serial", "port", "path"]), "serial")),
     replicas: about("How many containers may share each device.", v.optional(wholeNumber(1, 1_000_000), 1)),
+    replicaIds: about("How replicas are named to kubelet.", v.optional(v.picklist(REPLICA_ID_SCHEMES), "plain")),
     placement: about(
       "Whether replicas are taken from the least or the most used device, or as kubelet likes.",
       v.optional(v.picklist(["spread", "pack", "none"])),
@@ -95,6 +98,9 @@ export const ResourceSchema = v.pipe(
     if (given.length > 1) return `has ${given.join(" and ")}, but a resource takes one source`;
     if (resource.isolatedCpus && (resource.replicas > 1 || resource.group !== "none")) {
       return "isolatedCpus takes no replicas or group: StarlingX's kubelet panics on an ID that is not a CPU number";
+    }
+    if (resource.nvidia && (resource.containerPath || resource.group !== "none" || resource.ids !== "serial")) {
+      return "nvidia takes no containerPath, group or ids: NVIDIA's software expects its own paths and UUIDs";
     }
     return undefined;
   }),

@@ -31,7 +31,7 @@ export interface Preview {
 /** What a config would offer, by the agent's own sources. It registers nothing and writes nothing. */
 export async function preview({ resources: specs, directories }: Config): Promise<Preview[]> {
   const files = new FileWatcher(systemClock, new Problems(() => {}));
-  const sources = new Sources({ directories, clock: systemClock, files, dryRun: true });
+  const sources = new Sources({ directories, clock: systemClock, log() {}, files, dryRun: true });
   const tree = new DeviceTree(directories);
   const results = await Promise.all(
     specs.map(async (spec): Promise<{ name: string; resource?: Resource; notes: string[] }> => {

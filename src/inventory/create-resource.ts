@@ -5,12 +5,18 @@ import { placeReplicas } from "../model/placement.ts";
 import type { Resource } from "../model/resource.ts";
 import { createSlots } from "../model/slots.ts";
 import { printable } from "../runtime/text.ts";
+import type { Source } from "../sources/source.ts";
 import type { Links } from "./links.ts";
 
 /** Throws where the list would be more than kubelet accepts. */
-export function createResource(spec: ResourceSpec, devices: readonly Device[], links: Links): Resource {
+export function createResource(
+  spec: ResourceSpec,
+  devices: readonly Device[],
+  links: Links,
+  source?: Source,
+): Resource {
   const { name, socket, registration: route, checkBeforeStart, placement } = spec;
-  const slots = createSlots(devices, spec.replicas);
+  const slots = createSlots(devices, spec.replicas, spec.replicaIds);
   return {
     name,
     socket,
@@ -18,25 +24,33 @@ export function createResource(spec: ResourceSpec, devices: readonly Device[], l
     devices,
     slots,
     checkBeforeStart,
-    allocate: (granted) => editsFor(spec, [...new Set(granted)], links),
-    prefer: placement === "none" ? undefined : (choice) => placeReplicas(slots, choice, placement),
+    allocate: (granted) => withExtras(spec, granted, source?.edits?.(granted) ?? nodesOf(spec, granted, links)),
+    prefer:
+      placement === "none"
+        ? undefined
+        : (choice) => source?.prefer?.(slots, choice) ?? placeReplicas(slots, choice, placement),
   };
 }
 
-function editsFor(spec: ResourceSpec, devices: readonly Device[], links: Links): ContainerEdits {
-  const own = devices
-    .flatMap(({ nodes }) => nodes)
+function nodesOf(spec: ResourceSpec, granted: readonly Device[], links: Links): ContainerEdits {
+  const nodes = [...new Set(granted)]
+    .flatMap((device) => device.nodes)
     .map((node) => ({ ...node, hostPath: links.hostPathOf(node), containerPath: placeOf(spec, node) }));
+  return { ...NO_EDITS, nodes: apart(nodes) };
+}
+
+function withExtras(spec: ResourceSpec, granted: readonly Device[], edits: ContainerEdits): ContainerEdits {
   const extra = spec.extraDevices.map((path) => ({ hostPath: path, containerPath: path, permissions: "rw" }));
-  const nodes = apart([...own, ...extra]).map((node) => ({
-    ...node,
-    permissions: spec.permissions ?? node.permissions,
-  }));
   const facts = Object.entries(spec.envFromAttributes).map(([variable, attribute]) => [
     variable,
-    devices.map(({ attributes }) => printable(attributes[attribute] ?? "")).join(),
+    [...new Set(granted)].map(({ attributes }) => printable(attributes[attribute] ?? "")).join(),
   ]);
-  return { ...NO_EDITS, nodes, mounts: spec.mounts, env: { ...Object.fromEntries(facts), ...spec.env } };
+  return {
+    ...edits,
+    nodes: [...edits.nodes, ...extra].map((node) => ({ ...node, permissions: spec.permissions ?? node.permissions })),
+    mounts: [...edits.mounts, ...spec.mounts],
+    env: { ...edits.env, ...Object.fromEntries(facts), ...spec.env },
+  };
 }
 
 function placeOf({ containerPath }: ResourceSpec, node: DeviceNode): string {

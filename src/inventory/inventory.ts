@@ -19,6 +19,7 @@ export interface Listing {
   readonly spec: ResourceSpec;
   /** Absent until it has been scanned and accepted. */
   readonly resource?: Resource;
+  readonly method?: string;
 }
 
 /** Keeps each configured resource's devices up to date, whether or not kubelet is there. */
@@ -27,6 +28,7 @@ export class Inventory {
   private readonly scans: WorkQueue<string>;
   private readonly holderChecks: WorkQueue<"check">;
   private readonly context: StockContext;
+  private configured: readonly ResourceSpec[] = [];
   private cancelOverlapCheck?: Cancel;
 
   constructor(private readonly options: InventoryOptions) {
@@ -54,13 +56,17 @@ export class Inventory {
 
   /** Touches only the resources whose spec differs. */
   configure(specs: readonly ResourceSpec[]): void {
-    const wanted = new Set(specs.map(({ name }) => name));
+    this.configured = specs;
+    const wanted = new Map(specs.map((spec) => [spec.name, spec]));
+    for (const spec of specs.flatMap(({ name }) => this.stocks.get(name)?.derived ?? [])) {
+      if (!wanted.has(spec.name)) wanted.set(spec.name, spec);
+    }
     for (const [name, stock] of this.stocks) {
       if (wanted.has(name)) continue;
       this.stocks.delete(name);
       stock.discard();
     }
-    for (const spec of specs) {
+    for (const spec of wanted.values()) {
       const stock = this.stocks.get(spec.name);
       if (stock && Bun.deepEquals(stock.spec, spec)) continue;
       if (stock) stock.edit(spec);
@@ -70,7 +76,7 @@ export class Inventory {
   }
 
   list(): Listing[] {
-    return [...this.stocks.values()].map(({ spec, listed }) => listed ?? { spec });
+    return [...this.stocks.values()].map(({ spec, listed, method }) => ({ spec, method, ...listed }));
   }
 
   /** A scan in progress is not waited for: a driver may be holding it, and it changes nothing once it ends. */
@@ -82,7 +88,9 @@ export class Inventory {
 
   private async scan(name: string): Promise<Outcome> {
     const stock = this.stocks.get(name);
+    const derived = stock?.derived;
     await stock?.refresh();
+    if (!Bun.deepEquals(derived, stock?.derived)) this.configure(this.configured);
     if (stock?.vanished.ids.length) this.holderChecks.add("check");
     return undefined;
   }

@@ -31,6 +31,8 @@ export interface StockContext {
 export class Stock {
   /** What was last passed on, and the spec that it was made from. */
   listed?: { readonly spec: ResourceSpec; readonly resource: Resource };
+  method?: string;
+  derived: readonly ResourceSpec[] = [];
   readonly vanished = new Vanished();
   private found?: { readonly spec: ResourceSpec; readonly devices: readonly Device[] };
   private source?: Source;
@@ -65,6 +67,8 @@ export class Stock {
     const scan = await this.watch.track((notice) => survey(spec, source, notice));
     if (!scan || this.closed || this.spec !== spec) return;
     problems.set("scan", spec.name, scan.warnings);
+    this.method = scan.method;
+    this.derived = scan.derived ?? [];
     const devices = this.links.update(scan.devices);
     if (this.found?.spec === spec && Bun.deepEquals(this.found.devices, devices)) return;
 
@@ -105,7 +109,7 @@ export class Stock {
     for (const spec of new Set([this.found.spec, this.listed?.spec ?? this.found.spec])) {
       let resource: Resource;
       try {
-        resource = createResource(spec, devices, this.links);
+        resource = createResource(spec, devices, this.links, this.source);
       } catch (error) {
         refusals.push(messageOf(error));
         continue;

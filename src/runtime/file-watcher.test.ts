@@ -59,6 +59,18 @@ test("follows a file's content through a link that is swapped, as in a ConfigMap
   await sees("three");
 });
 
+test("sees a file come back a moment after it went, though Bun reports only the first", async () => {
+  const root = scratchDirectory();
+  const events = [];
+  const { sees } = follow(listing(root), (directory, listener) => {
+    if (directory === root) events.push(() => listener("rename", "socket"));
+    return { on() {}, close() {} };
+  });
+  events[0]();
+  write(join(root, "socket"));
+  await sees(["socket"]);
+});
+
 test("a loop of links is a dead end, not a hang", () => {
   const root = scratchDirectory();
   plug(join(root, "a"), "b");

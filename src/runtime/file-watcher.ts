@@ -7,6 +7,7 @@ import type { Problems } from "./problems.ts";
 
 const POLL_MS = 10_000;
 const POLL_WITHOUT_EVENTS_MS = 500;
+const BUN_DEDUPLICATION_MS = 3;
 const MAX_LINK_DEPTH = 40;
 
 /** How a reader says what it is about to read. Saying so first is what keeps a change from slipping by. */
@@ -53,6 +54,7 @@ interface Subscriber {
 export class FileWatcher {
   private readonly subscribers = new Set<Subscriber>();
   private readonly directories = new Map<string, { readonly identity: string; readonly watcher?: FSWatcher }>();
+  private readonly secondLooks = new Set<string>();
   private cancelPoll?: Cancel;
   private blind = false;
 
@@ -144,9 +146,13 @@ export class FileWatcher {
     const replaced = event === "rename" && name !== null && this.directories.has(path);
     if (replaced) this.unsubscribe(path);
 
-    for (const { interests, onChange } of [...this.subscribers]) {
-      const interest = interests.get(directory);
+    for (const subscriber of [...this.subscribers]) {
+      const interest = subscriber.interests.get(directory);
       if (!interest) continue;
+      const onChange = (change: Change): void => {
+        if (name !== null) this.lookAgain(directory, name);
+        subscriber.onChange(change);
+      };
       if (name === null || interest.contents.has(path)) onChange(undefined);
       else if (event !== "rename") continue;
       else if (interest.steps.has(name)) onChange(undefined);
@@ -155,6 +161,18 @@ export class FileWatcher {
         if (listing) onChange({ directory: listing.directory, name });
       }
     }
+  }
+
+  /** Bun drops an event that repeats the last within a moment, such as a file's creation right after its deletion. */
+  private lookAgain(directory: string, name: string): void {
+    const path = join(directory, name);
+    if (this.secondLooks.has(path)) return;
+    this.secondLooks.add(path);
+    const before = versionOf(path);
+    setTimeout(() => {
+      this.secondLooks.delete(path);
+      if (versionOf(path) !== before) this.dispatch(directory, "rename", name);
+    }, BUN_DEDUPLICATION_MS);
   }
 
   private goBlind(error: Error): void {
@@ -177,6 +195,11 @@ export class FileWatcher {
       for (const { onChange } of [...this.subscribers]) onChange(undefined, true);
     });
   }
+}
+
+function versionOf(path: string): string {
+  const stats = peek(path);
+  return `${stats?.ino}:${stats?.isDirectory() ? stats.birthtimeMs : stats?.ctimeMs}:${stats?.size}`;
 }
 
 /** Like realpath, but reports each directory entry before it looks at it. Gives undefined for a dead end. */

@@ -1,13 +1,19 @@
-import type { Directories } from "../config/config.ts";
-import type { Device } from "../model/device.ts";
+import type { Directories, ResourceSpec } from "../config/config.ts";
+import type { ContainerEdits, Device } from "../model/device.ts";
+import type { Choice, Slots } from "../model/resource.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { FileWatcher, Notice } from "../runtime/file-watcher.ts";
+import type { Log } from "../runtime/log.ts";
 
 export interface Scan {
   /** Everything there is. */
   readonly devices: readonly Device[];
   /** What matched but cannot be offered, and why. */
   readonly warnings: readonly string[];
+  /** How the devices were found, where there is more than one way. `status` shows it. */
+  readonly method?: string;
+  /** Further resources whose names only the hardware can tell. A configured resource of the same name wins. */
+  readonly derived?: readonly ResourceSpec[];
 }
 
 /** Describes hardware, and knows nothing of kubelet. */
@@ -17,12 +23,17 @@ export interface Source {
    * until it knows. Neither that nor a throw removes a device.
    */
   scan(notice: Notice): Scan | undefined | Promise<Scan | undefined>;
+  /** In place of handing over the devices' nodes. It gets one entry per slot granted, and may throw to refuse. */
+  edits?(granted: readonly Device[]): ContainerEdits;
+  /** In place of the usual placement of replicas, unless it answers undefined. */
+  prefer?(slots: Slots, choice: Choice): string[] | undefined;
   close?(): void;
 }
 
 export interface SourceContext {
   readonly directories: Directories;
   readonly clock: Clock;
+  readonly log: Log;
   readonly files: FileWatcher;
   /** Only looking: nothing is to be written. */
   readonly dryRun?: boolean;

@@ -75,7 +75,9 @@ async function ask<T>(path: string, command: string): Promise<Reply<T> | undefin
   if (!socket) return undefined;
   try {
     const chunks: Buffer[] = [];
-    const closed = new Promise((resolve) => socket.on("data", (chunk: Buffer) => chunks.push(chunk)).on("close", resolve));
+    const closed = new Promise((resolve) =>
+      socket.on("data", (chunk: Buffer) => chunks.push(chunk)).on("close", resolve),
+    );
     socket.write(`${command}\n`);
     await within(systemClock, LIMIT_MS, closed, () => {
       throw new Error(`the agent with pid ${processIdOf(path)} does not answer; it may be hung`);

@@ -1,0 +1,47 @@
+import { stringify } from "yaml";
+import { type ConfigText, parseConfig } from "../config/config.ts";
+import { loadSettings } from "../config/load.ts";
+import { InputError } from "../runtime/errors.ts";
+import { printable } from "../runtime/text.ts";
+import { type VendorName, vendorNamed } from "../vendors/names.ts";
+import type { NativeConfig, Translate } from "../vendors/vendor.ts";
+import { print } from "./output.ts";
+import type { ExitStatus } from "./program.ts";
+import { serve } from "./run.ts";
+
+const TRANSLATORS: Record<VendorName, () => Promise<{ translate: Translate }>> = {
+  "generic-device-plugin": () => import("../vendors/generic/translate.ts"),
+  isolcpu_plugin: () => import("../vendors/isolcpus.ts"),
+  "nvidia-device-plugin": () => import("../vendors/nvidia/translate.ts"),
+};
+
+/** `import` prints the very text that `as` serves, so the two cannot differ. */
+export async function vendorCommand(verb: "as" | "import", name: string, args: readonly string[]): Promise<ExitStatus> {
+  const vendor = vendorNamed(name);
+  const { translate } = await TRANSLATORS[vendor]();
+  const first = translate(args, process.env);
+  if ("print" in first) return void print(...first.print.split("\n"));
+  const asText = (config: NativeConfig): ConfigText => ({
+    file: `(the settings of ${vendor}, translated)`,
+    text: stringify({ version: 1, ...config }, { lineWidth: 0 }),
+  });
+
+  if (verb === "import") {
+    parseConfig([asText(first.config)]);
+    for (const warning of first.warnings) process.stderr.write(`warning: ${printable(warning)}\n`);
+    return void print(...asText(first.config).text.trimEnd().split("\n"));
+  }
+
+  // Where the agent keeps its own files is the node's business, and no vendor has a flag for it.
+  const { kubelet, directories } = loadSettings(process.env.DEVPLUGD_CONFIG);
+  const origin = {
+    warnings: first.warnings,
+    read(): ConfigText[] {
+      const translation = translate(args, process.env);
+      if ("print" in translation) throw new InputError("the settings now ask only for the version");
+      origin.warnings = translation.warnings;
+      return [asText({ kubelet, directories }), asText(translation.config)];
+    },
+  };
+  return serve(origin, { waitForDevices: Number(process.env.DEVPLUGD_WAIT_FOR_DEVICES) || 0 });
+}

@@ -1,0 +1,1 @@
+export { translate } from "../isolcpus.ts";
