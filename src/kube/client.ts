@@ -1,0 +1,182 @@
+import type { Clock } from "../runtime/clock.ts";
+import { Semaphore } from "../runtime/semaphore.ts";
+import type { Credentials } from "./credentials.ts";
+import { ApiError, isNotFound, type Status } from "./errors.ts";
+import { type Draft, type Kind, type KubeObject, keyOf, type Ref } from "./objects.ts";
+import { type Call, type Fetch, type Request, Transport } from "./transport.ts";
+
+/** Each request in flight takes a connection of its own. */
+const MAX_IN_FLIGHT = 8;
+const PAGE_SIZE = 250;
+/** How long past its own time limit the server may take to end a watch. */
+const WATCH_GRACE_MS = 10_000;
+
+export interface Selection {
+  /** Absent for all namespaces. */
+  readonly namespace?: string;
+  readonly labelSelector?: string;
+  readonly fieldSelector?: string;
+}
+
+export interface Page<T> {
+  readonly items: readonly T[];
+  /** The same on every page of one list. A watch starts from here. */
+  readonly resourceVersion: string;
+}
+
+export interface WatchEvent<T> {
+  /** A bookmark's object has only a `resourceVersion`. */
+  readonly type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK";
+  readonly object: T;
+}
+
+export interface WatchOptions<T> extends Selection {
+  readonly resourceVersion: string;
+  /** When the server is to end the watch. If it does not, the connection is taken for dead. */
+  readonly seconds: number;
+  readonly signal: AbortSignal;
+  readonly onOpen: () => void;
+  readonly onEvent: (event: WatchEvent<T>) => void;
+}
+
+/** The server refuses with 409 unless the object still has these. */
+export interface Preconditions {
+  readonly uid?: string;
+  readonly resourceVersion?: string;
+}
+
+/** Nothing is retried here: that is the work queue's job. */
+export class KubeClient {
+  private readonly transport: Transport;
+  private readonly inFlight = new Semaphore(MAX_IN_FLIGHT);
+
+  constructor(credentials: Credentials, clock: Clock, send: Fetch = fetch) {
+    this.transport = new Transport(credentials, clock, send);
+  }
+
+  async get<T extends KubeObject>(kind: Kind<T>, ref: Ref, call?: Call): Promise<T | undefined> {
+    return this.send<T>({ ...call, ...about("get", kind, ref), method: "GET" }).catch(unlessNotFound);
+  }
+
+  /** One consistent list, a page at a time. */
+  async *list<T extends KubeObject>(
+    kind: Kind<T>,
+    { namespace, labelSelector, fieldSelector, limit = PAGE_SIZE }: Selection & { readonly limit?: number } = {},
+    call?: Call,
+  ): AsyncGenerator<Page<T>> {
+    let next: string | undefined;
+    do {
+      const { items, metadata } = await this.send<{
+        items: T[];
+        metadata: { resourceVersion: string; continue?: string };
+      }>({
+        ...call,
+        action: `list ${kind.plural}`,
+        method: "GET",
+        path: pathOf(kind, namespace),
+        query: { labelSelector, fieldSelector, limit, continue: next },
+      });
+      yield { items, resourceVersion: metadata.resourceVersion };
+      next = metadata.continue;
+    } while (next);
+  }
+
+  create<T extends KubeObject>(kind: Kind<T>, object: Draft<T>, call?: Call): Promise<T> {
+    const { action } = about("create", kind, object.metadata);
+    const path = pathOf(kind, object.metadata.namespace);
+    return this.send({ ...call, action, path, method: "POST", body: typed(kind, object) });
+  }
+
+  /** Replaces the whole object, provided that it still has the `resourceVersion` given. */
+  update<T extends KubeObject>(kind: Kind<T>, object: T, call?: Call): Promise<T> {
+    return this.send({ ...call, ...about("update", kind, object.metadata), method: "PUT", body: typed(kind, object) });
+  }
+
+  /** RFC 7386: null removes a field, and a list is replaced whole. `metadata.resourceVersion` is a precondition. */
+  mergePatch<T extends KubeObject>(kind: Kind<T>, ref: Ref, patch: object, call?: Call): Promise<T> {
+    const contentType = "application/merge-patch+json";
+    return this.send({ ...call, ...about("patch", kind, ref), method: "PATCH", contentType, body: patch });
+  }
+
+  /**
+   * Server-side apply, never forced: a field that another manager owns with another value is a conflict.
+   * It creates a missing object, unless `metadata.uid` is given.
+   */
+  apply<T extends KubeObject>(kind: Kind<T>, object: Draft<T>, fieldManager: string, call?: Call): Promise<T> {
+    return this.send({
+      ...call,
+      ...about("apply", kind, object.metadata),
+      method: "PATCH",
+      query: { fieldManager },
+      contentType: "application/apply-patch+yaml",
+      body: typed(kind, object),
+    });
+  }
+
+  /** An object that is already gone is no error. Its dependents go too, in the background. */
+  async delete(kind: Kind, ref: Ref, { uid, resourceVersion }: Preconditions, call?: Call): Promise<void> {
+    const body = { preconditions: { uid, resourceVersion }, propagationPolicy: "Background" };
+    await this.send({ ...call, ...about("delete", kind, ref), method: "DELETE", body }).catch(unlessNotFound);
+  }
+
+  /** Returns when the server ends the watch. Throws a 410 if `resourceVersion` is too old to start from. */
+  watch<T extends KubeObject>(kind: Kind<T>, options: WatchOptions<T>): Promise<void> {
+    const { namespace, labelSelector, fieldSelector, resourceVersion, seconds, signal } = options;
+    const selectors = { labelSelector, fieldSelector };
+    const request: Request = {
+      action: `watch ${kind.plural}`,
+      method: "GET",
+      path: pathOf(kind, namespace),
+      query: { ...selectors, watch: true, allowWatchBookmarks: true, resourceVersion, timeoutSeconds: seconds },
+      timeoutMs: seconds * 1000 + WATCH_GRACE_MS,
+      signal,
+    };
+    return this.transport.exchange(request, async (response) => {
+      options.onOpen();
+      for await (const line of linesOf(response)) {
+        const event: WatchEvent<T> | { type: "ERROR"; object: Status } = JSON.parse(line);
+        if (event.type === "ERROR") {
+          const { message = "the watch failed", code = 500, reason = "" } = event.object;
+          throw new ApiError(message, code, reason);
+        }
+        options.onEvent(event);
+      }
+    });
+  }
+
+  private send<T>(request: Request): Promise<T> {
+    const exchange = (): Promise<T> => this.transport.exchange(request, (response) => response.json() as Promise<T>);
+    return this.inFlight.run(exchange, request.signal);
+  }
+}
+
+function pathOf({ apiVersion, plural }: Kind, namespace: string | undefined): string {
+  const scope = namespace ? `/namespaces/${encodeURIComponent(namespace)}` : "";
+  return `/${apiVersion.includes("/") ? "apis" : "api"}/${apiVersion}${scope}/${plural}`;
+}
+
+function about(verb: string, kind: Kind, ref: Ref): Pick<Request, "action" | "path"> {
+  // As a path, these would name the whole collection or its namespace.
+  if (/^\.{0,2}$/.test(ref.name)) throw new Error(`cannot ${verb} a ${kind.kind} named "${ref.name}"`);
+  const path = `${pathOf(kind, ref.namespace)}/${encodeURIComponent(ref.name)}`;
+  return { action: `${verb} ${kind.kind} ${keyOf(ref)}`, path };
+}
+
+function typed({ apiVersion, kind }: Kind, object: object): object {
+  return { apiVersion, kind, ...object };
+}
+
+function unlessNotFound(error: unknown): undefined {
+  if (!isNotFound(error)) throw error;
+}
+
+/** A last line that was cut short is dropped: the next watch starts before it. */
+async function* linesOf({ body }: Response): AsyncGenerator<string> {
+  const decoder = new TextDecoder();
+  let rest = "";
+  for await (const chunk of body ?? []) {
+    const lines = (rest + decoder.decode(chunk, { stream: true })).split("\n");
+    rest = lines.pop() ?? "";
+    yield* lines.filter(Boolean);
+  }
+}

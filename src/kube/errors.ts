@@ -1,0 +1,32 @@
+/** The server answered, and refused. Any other error from a write leaves open whether that write has landed. */
+export class ApiError extends Error {
+  constructor(
+    message: string,
+    readonly status: number,
+    /** Such as NotFound, AlreadyExists, Conflict, Invalid or Forbidden. */
+    readonly reason: string,
+  ) {
+    super(message);
+  }
+}
+
+/** The body of a refusal, and of a watch's ERROR event. */
+export interface Status {
+  readonly code?: number;
+  readonly reason?: string;
+  readonly message?: string;
+}
+
+export function isNotFound(error: unknown): error is ApiError {
+  return error instanceof ApiError && error.status === 404;
+}
+
+/** The name is taken, a precondition failed, or another field manager owns a field. */
+export function isConflict(error: unknown): error is ApiError {
+  return error instanceof ApiError && error.status === 409;
+}
+
+/** True where a write certainly did not land. A 5xx may come from a proxy, or from a server that gave up waiting. */
+export function wasRefused(error: unknown): error is ApiError {
+  return error instanceof ApiError && error.status >= 400 && error.status < 500;
+}

@@ -1,0 +1,105 @@
+import { shortHash } from "../model/names.ts";
+import type { Clock } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import type { Log } from "../runtime/log.ts";
+import { printable } from "../runtime/text.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import type { KubeClient } from "./client.ts";
+import { isConflict, wasRefused } from "./errors.ts";
+import type { Draft, Kind, KubeObject } from "./objects.ts";
+
+/** The server drops an Event after an hour, so a warning that is still being given is renewed before that. */
+const QUIET_MS = 30 * 60_000;
+const MAX_MESSAGE_LENGTH = 1024;
+const MAX_NAME_PREFIX_LENGTH = 200;
+
+interface Event extends KubeObject {
+  readonly type: "Warning";
+  readonly reason: string;
+  readonly message: string;
+  readonly involvedObject: object;
+  readonly source: EventSource;
+  readonly firstTimestamp: string;
+  readonly lastTimestamp: string;
+  readonly count: number;
+}
+
+const EVENT: Kind<Event> = { apiVersion: "v1", kind: "Event", plural: "events" };
+
+export interface EventSource {
+  readonly component: string;
+  /** The node, where each has its own reporter. */
+  readonly host?: string;
+}
+
+export interface EventRecorderOptions {
+  readonly client: KubeClient;
+  readonly clock: Clock;
+  readonly log: Log;
+  readonly source: EventSource;
+}
+
+/** Shows warnings in `kubectl describe`. The same warning is one Event, however often and by whichever process given. */
+export class EventRecorder {
+  private readonly recent = new Map<string, { readonly event: Draft<Event>; readonly at: number }>();
+  private readonly stopping = new AbortController();
+  private readonly queue: WorkQueue<string>;
+
+  constructor(private readonly options: EventRecorderOptions) {
+    this.queue = new WorkQueue({
+      clock: options.clock,
+      backoff: { firstMs: 1000, capMs: 60_000 },
+      handle: (id) => this.deliver(id),
+      onError: (_, error) => options.log("debug", messageOf(error)),
+    });
+  }
+
+  /** Returns at once; the Event is delivered when the server can be reached. `reason` is one word in CamelCase. */
+  warn({ apiVersion, kind }: Kind, { metadata }: KubeObject, reason: string, message: string): void {
+    const { clock, source } = this.options;
+    const { namespace, name, uid } = metadata;
+    for (const [id, { at }] of this.recent) {
+      if (clock.now() - at < QUIET_MS) break;
+      this.recent.delete(id);
+    }
+    const id = shortHash(JSON.stringify([uid, source, reason, message]));
+    if (this.recent.has(id)) return;
+
+    const prefix = name.slice(0, MAX_NAME_PREFIX_LENGTH).replace(/[.-]+$/, "");
+    const now = new Date().toISOString();
+    const event: Draft<Event> = {
+      metadata: { namespace: namespace ?? "default", name: `${prefix}.${id}` },
+      type: "Warning",
+      reason,
+      message: printable(message).slice(0, MAX_MESSAGE_LENGTH),
+      involvedObject: { apiVersion, kind, namespace, name, uid },
+      source,
+      firstTimestamp: now,
+      lastTimestamp: now,
+      count: 1,
+    };
+    this.recent.set(id, { event, at: clock.now() });
+    this.queue.add(id);
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    await this.queue.stop();
+  }
+
+  private async deliver(id: string): Promise<Outcome> {
+    const { client, log } = this.options;
+    const event = this.recent.get(id)?.event;
+    if (!event) return;
+    const call = { signal: this.stopping.signal };
+    try {
+      await client.create(EVENT, event, call).catch((error: unknown) => {
+        if (!isConflict(error)) throw error;
+        return client.mergePatch(EVENT, event.metadata, { lastTimestamp: event.lastTimestamp }, call);
+      });
+    } catch (error) {
+      if (!wasRefused(error) || error.status === 429) throw error;
+      log("warn", error.message);
+    }
+  }
+}

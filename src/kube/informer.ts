@@ -1,0 +1,141 @@
+import type { Clock } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import { Latest } from "../runtime/latest.ts";
+import type { Problems } from "../runtime/problems.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import type { KubeClient, Selection, WatchEvent } from "./client.ts";
+import { ApiError } from "./errors.ts";
+import { type Kind, type KubeObject, keyOf, type Ref } from "./objects.ts";
+
+/** A silent watch looks like a dead one until the server is due to end it, so watches are short. */
+const WATCH_SECONDS = 60;
+/** A server or proxy that ends every watch at once must not be asked in a tight loop. */
+const MIN_ROUND_MS = 1000;
+
+export interface InformerOptions<T extends KubeObject, Kept extends KubeObject> extends Selection {
+  readonly client: KubeClient;
+  readonly clock: Clock;
+  readonly problems: Problems;
+  readonly kind: Kind<T>;
+  /** What to keep of each object; `withoutManagedFields` keeps all that most readers need. */
+  readonly keep: (object: T) => Kept;
+  /** Called once the copy has changed. After a gap, `previous` may be another object of the same name. */
+  readonly onChange: (key: string, current: Kept | undefined, previous: Kept | undefined) => void;
+  /** Called after each complete list, and its changes. */
+  readonly onListed?: () => void;
+  /** Called when a watch opens after a failure: the moment to retry what failed with it. */
+  readonly onReconnected?: () => void;
+}
+
+/** A copy of the server's objects of one kind. While the server is away it keeps what it last knew. */
+export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
+  /** False until the first complete list. Until then, an object's absence means nothing. */
+  readonly synced = new Latest(false);
+  private objects = new Map<string, Kept>();
+  /** Where the next watch starts; absent when a list is needed. */
+  private resourceVersion?: string;
+  private failing = false;
+  private readonly stopping = new AbortController();
+  private readonly queue: WorkQueue<"follow">;
+
+  constructor(private readonly options: InformerOptions<T, Kept>) {
+    this.queue = new WorkQueue({
+      clock: options.clock,
+      backoff: { firstMs: 250, capMs: 10_000 },
+      handle: () => this.follow(),
+      onError: (_, error) => {
+        this.failing = true;
+        if (!this.stopping.signal.aborted) this.report([messageOf(error)]);
+      },
+    });
+    this.queue.add("follow");
+  }
+
+  get(ref: Ref | string): Kept | undefined {
+    return this.objects.get(typeof ref === "string" ? ref : keyOf(ref));
+  }
+
+  values(): MapIterator<Kept> {
+    return this.objects.values();
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    await this.queue.stop();
+    this.report([]);
+  }
+
+  private async follow(): Promise<Outcome> {
+    const { client, clock, kind, namespace, labelSelector, fieldSelector } = this.options;
+    const selection = { namespace, labelSelector, fieldSelector };
+    const startedAt = clock.now();
+    this.resourceVersion ??= await this.list(selection);
+    try {
+      await client.watch(kind, {
+        ...selection,
+        resourceVersion: this.resourceVersion,
+        // Spread out, so that a cluster's nodes do not all return together.
+        seconds: Math.round(WATCH_SECONDS * (1 + Math.random() / 2)),
+        signal: this.stopping.signal,
+        onOpen: () => this.opened(),
+        onEvent: (event) => this.take(event),
+      });
+    } catch (error) {
+      if (!needsList(error)) throw error;
+      this.resourceVersion = undefined;
+    }
+    const earlyMs = startedAt + MIN_ROUND_MS - clock.now();
+    if (earlyMs > 0) return { againInMs: earlyMs };
+    this.queue.add("follow");
+    return undefined;
+  }
+
+  /** The copy changes only once the last page is in, so a list that breaks off removes nothing. */
+  private async list(selection: Selection): Promise<string> {
+    const { client, kind, keep, onChange, onListed } = this.options;
+    const [before, after] = [this.objects, new Map<string, Kept>()];
+    let resourceVersion = "";
+    for await (const page of client.list(kind, selection, { signal: this.stopping.signal })) {
+      resourceVersion = page.resourceVersion;
+      for (const item of page.items) {
+        const key = keyOf(item.metadata);
+        const known = before.get(key);
+        after.set(key, known?.metadata.resourceVersion === item.metadata.resourceVersion ? known : keep(item));
+      }
+    }
+    this.objects = after;
+    this.synced.set(true);
+    for (const [key, previous] of before) if (!after.has(key)) onChange(key, undefined, previous);
+    for (const [key, current] of after) if (current !== before.get(key)) onChange(key, current, before.get(key));
+    onListed?.();
+    return resourceVersion;
+  }
+
+  private opened(): void {
+    if (!this.failing) return;
+    this.failing = false;
+    this.report([]);
+    this.options.onReconnected?.();
+  }
+
+  private take({ type, object }: WatchEvent<T>): void {
+    this.resourceVersion = object.metadata.resourceVersion;
+    if (type === "BOOKMARK") return;
+    const key = keyOf(object.metadata);
+    const previous = this.objects.get(key);
+    const current = type === "DELETED" ? undefined : this.options.keep(object);
+    if (current) this.objects.set(key, current);
+    else this.objects.delete(key);
+    this.options.onChange(key, current, previous);
+  }
+
+  private report(messages: readonly string[]): void {
+    const { problems, kind, namespace } = this.options;
+    problems.set(`watch ${keyOf({ namespace, name: kind.plural })}`, undefined, messages);
+  }
+}
+
+/** The server has forgotten that version or, after etcd was restored from a backup, has not reached it. */
+function needsList(error: unknown): boolean {
+  return error instanceof ApiError && (error.status === 410 || /too large resource version/i.test(error.message));
+}
