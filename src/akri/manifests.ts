@@ -1,0 +1,124 @@
+import type { Kind } from "../kube/objects.ts";
+import { allow, type Rights, roleManifests } from "../kube/rbac.ts";
+import { AKRI_GROUP, CONFIGURATION, INSTANCE } from "./objects.ts";
+
+export const CONTROLLER_LEASE = "devplugd-akri-controller";
+
+const REPORT = allow("", ["events"], ["create", "patch"]);
+
+const AGENT_RIGHTS: Rights = {
+  cluster: [
+    allow(AKRI_GROUP, ["configurations"], ["get", "list", "watch", "patch"]),
+    allow(AKRI_GROUP, ["instances"], ["get", "list", "watch", "create", "update", "patch", "delete"]),
+    REPORT,
+  ],
+};
+
+const CONTROLLER_RIGHTS: Rights = {
+  cluster: [
+    allow(AKRI_GROUP, ["configurations"], ["list", "watch", "patch"]),
+    allow(AKRI_GROUP, ["instances"], ["list", "watch", "patch", "delete"]),
+    // Some clusters demand this of whoever sets blockOwnerDeletion.
+    allow(AKRI_GROUP, ["configurations/finalizers", "instances/finalizers"], ["update"]),
+    allow("", ["pods", "services"], ["list", "watch", "create", "patch", "delete"]),
+    allow("batch", ["jobs"], ["list", "watch", "create", "patch", "delete"]),
+    allow("", ["nodes"], ["list", "watch"]),
+    REPORT,
+  ],
+  local: [
+    // RBAC cannot limit a create by name.
+    allow("coordination.k8s.io", ["leases"], ["create"]),
+    { ...allow("coordination.k8s.io", ["leases"], ["get", "update"]), resourceNames: [CONTROLLER_LEASE] },
+  ],
+};
+
+const string = { type: "string" };
+const stringMap = { type: "object", additionalProperties: string };
+const embeddedSpec = { type: "object", nullable: true, "x-kubernetes-preserve-unknown-fields": true };
+
+const object = (properties: object, more: object = {}): object => ({ type: "object", ...more, properties });
+const exactlyOneOf = (...fields: string[]): object => ({ oneOf: fields.map((field) => ({ required: [field] })) });
+
+const keyRef = object(
+  { name: string, key: string, namespace: string, optional: { type: "boolean" } },
+  { required: ["name"] },
+);
+
+const discoveryProperty = object(
+  {
+    name: { ...string, pattern: "^[_A-Za-z][_A-Za-z0-9]*$" },
+    value: { ...string, nullable: true },
+    valueFrom: object(
+      { secretKeyRef: keyRef, configMapKeyRef: keyRef },
+      { nullable: true, ...exactlyOneOf("secretKeyRef", "configMapKeyRef") },
+    ),
+  },
+  { required: ["name"], ...exactlyOneOf("value", "valueFrom") },
+);
+
+const configurationSpec = object({
+  discoveryHandler: object({
+    name: string,
+    discoveryDetails: string,
+    discoveryProperties: { type: "array", nullable: true, items: discoveryProperty },
+  }),
+  capacity: { type: "integer" },
+  brokerSpec: object({ brokerPodSpec: embeddedSpec, brokerJobSpec: embeddedSpec }),
+  instanceServiceSpec: embeddedSpec,
+  configurationServiceSpec: embeddedSpec,
+  brokerProperties: stringMap,
+});
+
+// The list and map types let each node's field manager own its entries alone, which is what makes a claim a lock.
+const instanceSpec = object(
+  {
+    configurationName: string,
+    cdiName: string,
+    capacity: { type: "integer", minimum: 0 },
+    brokerProperties: { ...stringMap, default: {} },
+    shared: { type: "boolean", default: false },
+    nodes: { type: "array", items: string, default: [], "x-kubernetes-list-type": "set" },
+    deviceUsage: { ...stringMap, default: {}, "x-kubernetes-map-type": "granular" },
+  },
+  { required: ["configurationName", "cdiName", "capacity"] },
+);
+
+function column(name: string, type: string, jsonPath: string): object {
+  return { name, type, jsonPath };
+}
+
+function definition({ kind, plural }: Kind, shortName: string, spec: object, columns: readonly object[]): object {
+  return {
+    apiVersion: "apiextensions.k8s.io/v1",
+    kind: "CustomResourceDefinition",
+    metadata: { name: `${plural}.${AKRI_GROUP}` },
+    spec: {
+      group: AKRI_GROUP,
+      scope: "Namespaced",
+      names: { kind, plural, singular: kind.toLowerCase(), shortNames: [shortName], categories: ["all"] },
+      versions: [
+        {
+          name: "v0",
+          served: true,
+          storage: true,
+          schema: { openAPIV3Schema: object({ spec }) },
+          additionalPrinterColumns: [...columns, column("Age", "date", ".metadata.creationTimestamp")],
+        },
+      ],
+    },
+  };
+}
+
+/** Everything that a cluster needs before an agent or the controller can run. The accounts go in `namespace`. */
+export function akriManifests(namespace: string): object[] {
+  return [
+    definition(CONFIGURATION, "akric", configurationSpec, [column("Capacity", "string", ".spec.capacity")]),
+    definition(INSTANCE, "akrii", instanceSpec, [
+      column("Config", "string", ".spec.configurationName"),
+      column("Shared", "boolean", ".spec.shared"),
+      column("Nodes", "string", ".spec.nodes"),
+    ]),
+    ...roleManifests("akri-agent", namespace, AGENT_RIGHTS),
+    ...roleManifests("akri-controller", namespace, CONTROLLER_RIGHTS),
+  ];
+}

@@ -1,0 +1,45 @@
+const apiVersion = "rbac.authorization.k8s.io/v1";
+
+export interface Rule {
+  readonly apiGroups: readonly string[];
+  readonly resources: readonly string[];
+  readonly resourceNames?: readonly string[];
+  readonly verbs: readonly string[];
+}
+
+export interface Rights {
+  readonly cluster: readonly Rule[];
+  /** Those that it has in its own namespace only. */
+  readonly local?: readonly Rule[];
+}
+
+export function allow(apiGroup: string, resources: readonly string[], verbs: readonly string[]): Rule {
+  return { apiGroups: [apiGroup], resources, verbs };
+}
+
+/**
+ * The ServiceAccount `devplugd-ROLE` and its rights. The group `devplugd:ROLE` has them too, for a node that is known
+ * by a client certificate.
+ */
+export function roleManifests(role: string, namespace: string, { cluster, local }: Rights): object[] {
+  const name = `devplugd-${role}`;
+  const subjects = [
+    { kind: "ServiceAccount", name, namespace },
+    { kind: "Group", name: `devplugd:${role}`, apiGroup: "rbac.authorization.k8s.io" },
+  ];
+  const grant = (kind: string, metadata: object, rules: readonly Rule[]): object[] => [
+    { apiVersion, kind, metadata, rules },
+    {
+      apiVersion,
+      kind: `${kind}Binding`,
+      metadata,
+      roleRef: { apiGroup: "rbac.authorization.k8s.io", kind, name },
+      subjects,
+    },
+  ];
+  return [
+    { apiVersion: "v1", kind: "ServiceAccount", metadata: { name, namespace } },
+    ...grant("ClusterRole", { name }, cluster),
+    ...(local ? grant("Role", { name, namespace }, local) : []),
+  ];
+}
