@@ -1,6 +1,7 @@
 import { akriManifests } from "../../src/akri/manifests.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import type { Kind, KubeObject } from "../../src/kube/objects.ts";
+import type { Fetch } from "../../src/kube/transport.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import type { Cluster } from "../rig/cluster.ts";
@@ -58,8 +59,8 @@ export async function writeKubeconfig(cluster: Cluster, path: string, user: obje
   cluster.write(path, JSON.stringify(kubeconfig));
 }
 
-/** The rig has a network of its own, so the way in is a socket file. */
-async function adminClient(cluster: Cluster): Promise<KubeClient> {
+/** The rig has a network of its own, so the way in is a socket file. `through` can watch or spoil each request. */
+export async function adminClient(cluster: Cluster, through: Fetch = fetch): Promise<KubeClient> {
   if ((await cluster.attempt("systemctl", "is-active", "admin-proxy")).status !== 0) {
     const kubectl = await cluster.run("which", "kubectl");
     const proxy = [kubectl, "proxy", "--unix-socket", PROXY_SOCKET];
@@ -68,5 +69,5 @@ async function adminClient(cluster: Cluster): Promise<KubeClient> {
   const unix = cluster.path(PROXY_SOCKET);
   await eventually(() => fetch("http://localhost/version", { unix }));
   const credentials = { access: async () => ({ server: "http://localhost" }) };
-  return new KubeClient(credentials, systemClock, (url, init) => fetch(url, { ...init, unix, tls: undefined }));
+  return new KubeClient(credentials, systemClock, (url, init) => through(url, { ...init, unix, tls: undefined }));
 }

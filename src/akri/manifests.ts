@@ -20,8 +20,9 @@ const CONTROLLER_RIGHTS: Rights = {
     allow(AKRI_GROUP, ["instances"], ["list", "watch", "patch", "delete"]),
     // Some clusters demand this of whoever sets blockOwnerDeletion.
     allow(AKRI_GROUP, ["configurations/finalizers", "instances/finalizers"], ["update"]),
-    allow("", ["pods", "services"], ["list", "watch", "create", "patch", "delete"]),
-    allow("batch", ["jobs"], ["list", "watch", "create", "patch", "delete"]),
+    allow("", ["pods"], ["get", "list", "watch", "create", "patch", "delete"]),
+    allow("", ["services"], ["get", "list", "watch", "create", "update", "patch", "delete"]),
+    allow("batch", ["jobs"], ["get", "list", "watch", "create", "patch", "delete"]),
     allow("", ["nodes"], ["list", "watch"]),
     REPORT,
   ],

@@ -1,4 +1,5 @@
-import { Command, CommanderError, InvalidArgumentError, Option } from "commander";
+import { Argument, Command, CommanderError, InvalidArgumentError, Option } from "commander";
+import { type ListenAddress, parseListenAddress } from "../model/listen-address.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { printable } from "../runtime/text.ts";
@@ -147,6 +148,32 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .addOption(configOption())
     .option("--timeout <seconds>", "how long to wait", seconds, 10);
 
+  program
+    .command("manifests")
+    .description("Print the cluster objects that a feature needs: its CRDs, accounts and roles")
+    .addArgument(new Argument("<feature>").choices(["akri"]))
+    .addOption(namespaceOption("where the accounts go"))
+    .addHelpText("after", examplesText(["manifests akri | kubectl apply -f -"]))
+    .action(async (feature, options) => onStatus(await (await import("./manifests.ts")).manifests(options, feature)));
+
+  command(
+    "akri-controller",
+    "Run the brokers and Services of Akri Instances; of several copies, one leads",
+    ["akri-controller --kubeconfig ./controller.kubeconfig", "akri-controller --listen :8080"],
+    async () => (await import("./akri-controller.ts")).akriController,
+  )
+    .option("--kubeconfig <file>", "how to reach the API server (default: this pod's account)")
+    .addOption(namespaceOption("where the leader's Lease is, as given to manifests"))
+    .option(
+      "--node-grace-period <seconds>",
+      "how long a node may be unready before it is cleaned up after",
+      seconds,
+      300,
+    )
+    .option("--listen <host:port>", "serve /metrics and /healthz", listenAddress)
+    .addOption(new Option("--log-level <level>", "the least that is logged").choices(LOG_LEVELS).default("info"))
+    .addOption(new Option("--log-format <format>", "how it is logged").choices(LOG_FORMATS).default("text"));
+
   return program;
 }
 
@@ -169,6 +196,21 @@ function rootOption(): Option {
 
 function prefixOption(): Option {
   return new Option("--prefix <directory>", "the executable goes in its bin/").default("/usr/local");
+}
+
+function namespaceOption(description: string): Option {
+  return new Option("-n, --namespace <name>", description).default("kube-system").argParser((text) => {
+    if (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text)) return text;
+    throw new InvalidArgumentError('Expected at most 63 lower-case letters, digits and "-".');
+  });
+}
+
+function listenAddress(text: string): ListenAddress {
+  try {
+    return parseListenAddress(text);
+  } catch (error) {
+    throw new InvalidArgumentError(`It ${messageOf(error)}.`);
+  }
 }
 
 function seconds(text: string): number {

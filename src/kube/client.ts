@@ -6,7 +6,7 @@ import { type Draft, type Kind, type KubeObject, keyOf, type Ref } from "./objec
 import { type Call, type Fetch, type Request, Transport } from "./transport.ts";
 
 /** Each request in flight takes a connection of its own. */
-const MAX_IN_FLIGHT = 8;
+export const MAX_IN_FLIGHT = 8;
 const PAGE_SIZE = 250;
 /** How long past its own time limit the server may take to end a watch. */
 const WATCH_GRACE_MS = 10_000;
@@ -81,10 +81,16 @@ export class KubeClient {
     } while (next);
   }
 
-  create<T extends KubeObject>(kind: Kind<T>, object: Draft<T>, call?: Call): Promise<T> {
+  /** A dry run goes through admission and validation, and stores nothing. */
+  create<T extends KubeObject>(
+    kind: Kind<T>,
+    object: Draft<T>,
+    call?: Call & { readonly dryRun?: boolean },
+  ): Promise<T> {
     const { action } = about("create", kind, object.metadata);
     const path = pathOf(kind, object.metadata.namespace);
-    return this.send({ ...call, action, path, method: "POST", body: typed(kind, object) });
+    const query = { dryRun: call?.dryRun ? "All" : undefined };
+    return this.send({ ...call, action, path, query, method: "POST", body: typed(kind, object) });
   }
 
   /** Replaces the whole object, provided that it still has the `resourceVersion` given. */

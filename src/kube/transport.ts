@@ -11,6 +11,8 @@ export interface Call {
   readonly signal?: AbortSignal;
   /** For the whole exchange, the reply's body included. */
   readonly timeoutMs?: number;
+  /** Given what the server accepted but warns of, such as a field that it does not know. */
+  readonly onWarning?: (message: string) => void;
 }
 
 export interface Request extends Call {
@@ -75,6 +77,7 @@ export class Transport {
       redirect: "error",
       signal,
     });
+    for (const warning of warningsOf(response)) request.onWarning?.(warning);
     if (response.ok) return response;
     if (response.status === 401) this.credentials.rejected?.();
     throw refusal(response.status, await response.text());
@@ -85,6 +88,11 @@ function urlOf({ server }: Access, { path, query = {} }: Request): string {
   const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== "");
   const search = new URLSearchParams(given.map(([name, value]): [string, string] => [name, String(value)]));
   return `${server}${path}${search.size > 0 ? `?${search}` : ""}`;
+}
+
+function warningsOf({ headers }: Response): string[] {
+  const quoted = headers.get("warning")?.matchAll(/299 \S+ "((?:[^"\\]|\\.)*)"/g) ?? [];
+  return [...quoted].map(([, text = ""]) => text.replace(/\\(.)/g, "$1"));
 }
 
 function refusal(status: number, body: string): ApiError {

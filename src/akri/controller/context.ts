@@ -1,0 +1,49 @@
+import type { KubeClient } from "../../kube/client.ts";
+import { isConflict, isNotFound } from "../../kube/errors.ts";
+import type { EventRecorder } from "../../kube/events.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Log } from "../../runtime/log.ts";
+import type { Problems } from "../../runtime/problems.ts";
+import type { Semaphore } from "../../runtime/semaphore.ts";
+import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
+import type { OwnerKey } from "./objects.ts";
+
+/** What the parts of the controller share for one term as leader. */
+export interface Context {
+  readonly client: KubeClient;
+  readonly clock: Clock;
+  readonly log: Log;
+  readonly problems: Problems;
+  readonly events: EventRecorder;
+  /** A pass waits for its turn before it reads, so that it never writes what it decided long before. */
+  readonly turns: Semaphore;
+  /** Aborts when the term ends. */
+  readonly signal: AbortSignal;
+}
+
+export function ownerQueue(
+  { clock, log, problems, turns, signal }: Context,
+  topic: string,
+  pass: (owner: OwnerKey) => Promise<Outcome>,
+): WorkQueue<OwnerKey> {
+  return new WorkQueue<OwnerKey>({
+    clock,
+    backoff: { firstMs: 100, capMs: 120_000 },
+    async handle(owner) {
+      const outcome = await turns.run(() => pass(owner), signal);
+      problems.set(topic, owner, []);
+      return outcome;
+    },
+    onError(owner, error) {
+      if (signal.aborted) return;
+      if (wasOvertaken(error)) log("debug", messageOf(error), { resource: owner });
+      else problems.set(topic, owner, [messageOf(error)]);
+    },
+  });
+}
+
+/** The object changed after it was read. That is routine: the next pass sees the change. */
+export function wasOvertaken(error: unknown): boolean {
+  return isConflict(error) || isNotFound(error);
+}

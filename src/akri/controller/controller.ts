@@ -1,0 +1,176 @@
+import { type KubeClient, MAX_IN_FLIGHT } from "../../kube/client.ts";
+import { EventRecorder } from "../../kube/events.ts";
+import { Grouping } from "../../kube/grouping.ts";
+import { Informer } from "../../kube/informer.ts";
+import { controllerOf, type KubeObject, keyOf, type Ref, refOf } from "../../kube/objects.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import type { Log } from "../../runtime/log.ts";
+import { Problems } from "../../runtime/problems.ts";
+import { Semaphore } from "../../runtime/semaphore.ts";
+import { CONFIGURATION, type Configuration, INSTANCE, type Instance } from "../objects.ts";
+import { type Blueprint, brokerJobs, brokerPods, configurationServices, instanceServices } from "./blueprints.ts";
+import type { Context } from "./context.ts";
+import { Dependents, type Wanted } from "./dependents.ts";
+import { LostNodes, type Served, withAgents } from "./lost-nodes.ts";
+import { type Dependent, JOB, type OwnerKey, ownerKey, ownerKeyOf, POD, SERVICE, splitOwnerKey } from "./objects.ts";
+
+export interface ControllerOptions {
+  readonly client: KubeClient;
+  readonly clock: Clock;
+  readonly log: Log;
+  /** How long a node may be unready or unknown before it counts as lost. */
+  readonly nodeGraceMs: number;
+}
+
+type ForInstance = (configuration: Configuration, instance: Instance) => Blueprint[];
+
+const NOTHING: Wanted = { blueprints: [] };
+
+/** One term as leader: watches Configurations and Instances, and says what each of them wants. */
+export class Controller {
+  private readonly context: Context;
+  private readonly stopping = new AbortController();
+  private readonly configurations: Informer<Configuration, Served<Configuration>>;
+  private readonly instances: Informer<Instance, Served<Instance>>;
+  private readonly byConfiguration = new Grouping<Instance>((instance) => [keyOf(parentOf(instance))]);
+  private readonly pods: Dependents;
+  private readonly dependents: readonly Dependents[];
+  private readonly lostNodes: LostNodes;
+  /** Nothing is decided before every kind has been listed: until then, absence means nothing. */
+  private synced = false;
+
+  constructor({ client, clock, log, nodeGraceMs }: ControllerOptions) {
+    const events = new EventRecorder({ client, clock, log, source: { component: "devplugd-akri-controller" } });
+    const [problems, turns] = [new Problems(log), new Semaphore(MAX_IN_FLIGHT)];
+    const context = { client, clock, log, problems, events, turns, signal: this.stopping.signal };
+    this.context = context;
+    this.pods = new Dependents(context, POD, (owner) => this.wanted(owner, brokerPods));
+    this.dependents = [
+      this.pods,
+      new Dependents(context, JOB, (owner) => this.wanted(owner, brokerJobs)),
+      new Dependents(context, SERVICE, (owner) => this.wanted(owner, instanceServices, configurationServices)),
+    ];
+    this.lostNodes = new LostNodes(context, nodeGraceMs, (owner) => {
+      const { isInstance, key } = splitOwnerKey(owner);
+      return this.synced ? (isInstance ? this.instances : this.configurations).get(key) : undefined;
+    });
+    this.configurations = new Informer({
+      ...context,
+      kind: CONFIGURATION,
+      keep: withAgents,
+      onChange: (...change) => this.configurationChanged(...change),
+    });
+    this.instances = new Informer({
+      ...context,
+      kind: INSTANCE,
+      keep: withAgents,
+      onChange: (...change) => this.instanceChanged(...change),
+    });
+    void this.begin();
+  }
+
+  brokerPods(): Dependent[] {
+    return [...this.pods.informer.values()].filter(ownerKeyOf);
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    const parts = [this.configurations, this.instances, this.lostNodes, ...this.dependents, this.context.events];
+    await Promise.all(parts.map((part) => part.stop()));
+  }
+
+  private async begin(): Promise<void> {
+    const { log, signal } = this.context;
+    const dependents = this.dependents.map(({ informer }) => informer);
+    for (const { synced } of [this.configurations, this.instances, this.lostNodes.informer, ...dependents]) {
+      for await (const isSynced of synced.values(signal)) if (isSynced) break;
+    }
+    if (signal.aborted) return;
+    this.synced = true;
+    const owners = new Set([
+      ...this.configurations.values().map(({ metadata }) => ownerKey("Configuration", metadata)),
+      ...this.instances.values().map(({ metadata }) => ownerKey("Instance", metadata)),
+      ...dependents.flatMap((informer) => [...informer.values()].flatMap((object) => ownerKeyOf(object) ?? [])),
+    ]);
+    log("info", "in step with the cluster", { instances: [...this.instances.values()].length });
+    for (const owner of owners) {
+      this.reconsider(owner);
+      this.lostNodes.reconsider(owner);
+    }
+  }
+
+  private configurationChanged(key: string, current?: Served<Configuration>, previous?: Served<Configuration>): void {
+    const owner = ownerKey("Configuration", refOf(key));
+    this.lostNodes.changed(owner, current, previous);
+    if (isSameFor(current, previous, ({ metadata }) => metadata.generation)) return;
+    this.reconsider(owner);
+    for (const { metadata } of this.byConfiguration.members(key)) this.reconsider(ownerKey("Instance", metadata));
+  }
+
+  private instanceChanged(key: string, current?: Served<Instance>, previous?: Served<Instance>): void {
+    const owner = ownerKey("Instance", refOf(key));
+    this.lostNodes.changed(owner, current, previous);
+    const parents = this.byConfiguration.update(key, current, previous);
+    if (isSameFor(current, previous, ({ spec }) => [spec.configurationName, spec.shared, spec.nodes])) return;
+    this.reconsider(owner);
+    for (const parent of parents) this.reconsider(ownerKey("Configuration", refOf(parent)));
+  }
+
+  private reconsider(owner: OwnerKey): void {
+    if (this.synced) for (const dependents of this.dependents) dependents.reconsider(owner);
+  }
+
+  private wanted(
+    owner: OwnerKey,
+    forInstance: ForInstance,
+    forConfiguration?: (configuration: Configuration) => Blueprint[],
+  ): Wanted | undefined {
+    if (!this.synced) return undefined;
+    const { isInstance, key } = splitOwnerKey(owner);
+    if (isInstance) return this.wantedByInstance(key, forInstance);
+    const configuration = this.configurations.get(key);
+    if (!configuration || configuration.metadata.deletionTimestamp) return afterDeletion(configuration);
+    const isInUse = this.byConfiguration.members(key).length > 0;
+    return { configuration, blueprints: (isInUse && forConfiguration?.(configuration)) || [] };
+  }
+
+  private wantedByInstance(key: string, blueprintsOf: ForInstance): Wanted | undefined {
+    const instance = this.instances.get(key);
+    if (!instance || instance.metadata.deletionTimestamp) return afterDeletion(instance);
+    const configuration = this.configurations.get(parentOf(instance));
+    // The two watches are not in step. Either the Configuration is about to be seen, or the Instance is about to go.
+    if (!configuration || configuration.metadata.deletionTimestamp) return undefined;
+    const { uid } = configuration.metadata;
+    if ((controllerOf(instance)?.uid ?? uid) !== uid) return undefined;
+
+    const { brokerPodSpec, brokerJobSpec } = configuration.spec?.brokerSpec ?? {};
+    if (brokerPodSpec && brokerJobSpec) {
+      const message = "brokerSpec has both brokerPodSpec and brokerJobSpec; give one";
+      this.context.events.warn(CONFIGURATION, configuration, "InvalidBrokerSpec", message);
+      return undefined;
+    }
+    return { configuration, blueprints: blueprintsOf(configuration, instance) };
+  }
+}
+
+function parentOf({ metadata, spec }: Instance): Ref {
+  return { namespace: metadata.namespace, name: spec.configurationName };
+}
+
+/** The garbage collector would get there too, but at 20 objects a second. `--cascade=orphan` is honoured. */
+function afterDeletion(owner: KubeObject | undefined): Wanted | undefined {
+  return owner?.metadata.finalizers?.includes("orphan") ? undefined : NOTHING;
+}
+
+/** Claims, labels and annotations change all the time, and are no reason to cut a backoff short. */
+function isSameFor<T extends KubeObject>(
+  one: T | undefined,
+  other: T | undefined,
+  own: (object: T) => unknown,
+): boolean {
+  const essence = (object: T): unknown => {
+    const { uid, deletionTimestamp, ownerReferences } = object.metadata;
+    return [uid, deletionTimestamp, ownerReferences, own(object)];
+  };
+  return Bun.deepEquals(one && essence(one), other && essence(other));
+}

@@ -1,0 +1,124 @@
+import { Grouping } from "../../kube/grouping.ts";
+import { Informer } from "../../kube/informer.ts";
+import type { KubeObject } from "../../kube/objects.ts";
+import { some } from "../../runtime/text.ts";
+import type { Outcome, WorkQueue } from "../../runtime/work-queue.ts";
+import { fieldManagers } from "../names.ts";
+import { CONFIGURATION, type Configuration, decodeUsage, INSTANCE, type Instance } from "../objects.ts";
+import { type Context, ownerQueue } from "./context.ts";
+import { NODE, type Node, type OwnerKey } from "./objects.ts";
+
+/** An Instance or a Configuration, with the nodes whose agents have left something in it. */
+export type Served<T extends Instance | Configuration = Instance | Configuration> = T & {
+  readonly agents: readonly string[];
+};
+
+interface Readiness extends KubeObject {
+  readonly ready: boolean;
+}
+
+/** Trades the field managers for what they tell: which finalizers are the names of nodes. */
+export function withAgents<T extends Instance | Configuration>(object: T): Served<T> {
+  const { managedFields = [], finalizers = [], annotations: _, ...metadata } = object.metadata;
+  const managers = new Set(managedFields.map(({ manager }) => manager));
+  const agents = new Set(finalizers.filter((name) => managers.has(fieldManagers(name).finalizer)));
+  if (isInstance(object)) {
+    const { nodes = [], deviceUsage = {} } = object.spec;
+    const holders = Object.values(deviceUsage).flatMap((value) => decodeUsage(value)?.node ?? []);
+    for (const node of [...nodes, ...holders]) agents.add(node);
+  }
+  const slim: T = { ...object, metadata: { ...metadata, finalizers } };
+  return { ...slim, agents: [...agents] };
+}
+
+/** Clears away what a node's agent would have, had the node not been deleted or stayed unready. */
+export class LostNodes {
+  readonly informer: Informer<Node, Readiness>;
+  private readonly byNode = new Grouping<{ readonly owner: OwnerKey; readonly agents: readonly string[] }>(
+    ({ agents }) => agents,
+  );
+  /** Kept for each object, so that an agent which comes back before its node does gets a grace period anew. */
+  private readonly lostAt = new Map<OwnerKey, Map<string, number>>();
+  private readonly queue: WorkQueue<OwnerKey>;
+
+  constructor(
+    private readonly context: Context,
+    private readonly graceMs: number,
+    private readonly find: (owner: OwnerKey) => Served | undefined,
+  ) {
+    this.queue = ownerQueue(context, "lost nodes", (owner) => this.pass(owner));
+    this.informer = new Informer({
+      ...context,
+      kind: NODE,
+      keep: ({ metadata: { name, uid, resourceVersion }, status }) => ({
+        metadata: { name, uid, resourceVersion },
+        ready: status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false,
+      }),
+      onChange: (node, current, previous) => {
+        if (current?.ready === previous?.ready) return;
+        for (const { owner } of this.byNode.members(node)) {
+          if (!current) this.lostAt.set(owner, new Map(this.lostAt.get(owner)).set(node, context.clock.now()));
+          else if (current.ready || !previous) this.lostAt.get(owner)?.delete(node);
+          this.queue.retryNow(owner);
+        }
+      },
+    });
+  }
+
+  changed(owner: OwnerKey, current: Served | undefined, previous: Served | undefined): void {
+    const entry = (object: Served | undefined) => object && { owner, agents: object.agents };
+    this.byNode.update(owner, entry(current), entry(previous));
+    const lostAt = this.lostAt.get(owner);
+    for (const node of lostAt?.keys() ?? []) if (!current?.agents.includes(node)) lostAt?.delete(node);
+    this.queue.add(owner);
+  }
+
+  reconsider(owner: OwnerKey): void {
+    this.queue.retryNow(owner);
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all([this.queue.stop(), this.informer.stop()]);
+  }
+
+  private async pass(owner: OwnerKey): Promise<Outcome> {
+    const { client, clock, log, signal } = this.context;
+    const object = this.find(owner);
+    const now = clock.now();
+    const unready = object?.agents.filter((node) => !this.informer.get(node)?.ready) ?? [];
+    const lostAt = new Map(unready.map((node) => [node, this.lostAt.get(owner)?.get(node) ?? now + this.graceMs]));
+    if (lostAt.size > 0) this.lostAt.set(owner, lostAt);
+    else this.lostAt.delete(owner);
+    if (!object) return;
+
+    const { metadata } = object;
+    const lost = [...lostAt].filter(([, time]) => time <= now).map(([node]) => node);
+    if (lost.length > 0) {
+      await client.mergePatch(isInstance(object) ? INSTANCE : CONFIGURATION, metadata, without(lost, object), {
+        signal,
+      });
+      log("info", "cleaned up after lost nodes", { resource: owner, nodes: some(lost) });
+    } else if (isInstance(object) && object.agents.length === 0 && !metadata.deletionTimestamp) {
+      await client.delete(INSTANCE, metadata, metadata, { signal });
+      log("info", "deleted, since no node has its device", { resource: owner });
+    } else if (lostAt.size > 0) {
+      return { againInMs: Math.min(...lostAt.values()) - now };
+    }
+  }
+}
+
+/** A slot is removed, not emptied: an empty value would belong to us, and every later claim would conflict with it. */
+function without(lost: readonly string[], object: Served): object {
+  const remains = (node: string): boolean => !lost.includes(node);
+  const { resourceVersion, finalizers } = object.metadata;
+  const metadata = { resourceVersion, finalizers: finalizers?.filter(remains) };
+  if (!isInstance(object)) return { metadata };
+  const { nodes, deviceUsage = {} } = object.spec;
+  const freed = Object.entries(deviceUsage).filter(([, value]) => !remains(decodeUsage(value)?.node ?? ""));
+  const slots = Object.fromEntries(freed.map(([slot]) => [slot, null]));
+  return { metadata, spec: { nodes: nodes?.filter(remains), deviceUsage: slots } };
+}
+
+function isInstance(object: Instance | Configuration): object is Instance {
+  return object.spec !== undefined && "configurationName" in object.spec;
+}

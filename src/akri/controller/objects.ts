@@ -1,0 +1,54 @@
+import { controllerOf, type Kind, type KubeObject, keyOf, type Ref } from "../../kube/objects.ts";
+import { AKRI_GROUP, type EmbeddedSpec } from "../objects.ts";
+
+export const CONTROLLER_LABEL = "controller";
+export const CONFIGURATION_LABEL = `${AKRI_GROUP}/configuration`;
+export const INSTANCE_LABEL = `${AKRI_GROUP}/instance`;
+export const NODE_LABEL = `${AKRI_GROUP}/target-node`;
+/** Which spec an object was made from. Its own spec cannot tell, once defaults and admission have been at it. */
+export const SPEC_HASH_ANNOTATION = "devplugd/spec-hash";
+
+/** A Pod, Job or Service that is made for an Instance or a Configuration. */
+export interface Dependent extends KubeObject {
+  readonly spec?: EmbeddedSpec;
+  readonly status?: { readonly phase?: string; readonly startTime?: string };
+}
+
+export interface Node extends KubeObject {
+  readonly status?: { readonly conditions?: readonly { readonly type: string; readonly status: string }[] };
+}
+
+export const POD: Kind<Dependent> = { apiVersion: "v1", kind: "Pod", plural: "pods" };
+export const JOB: Kind<Dependent> = { apiVersion: "batch/v1", kind: "Job", plural: "jobs" };
+export const SERVICE: Kind<Dependent> = { apiVersion: "v1", kind: "Service", plural: "services" };
+export const NODE: Kind<Node> = { apiVersion: "v1", kind: "Node", plural: "nodes" };
+
+/** An Instance or a Configuration, whichever object has that name at the time. */
+export type OwnerKey = `${"Instance" | "Configuration"} ${string}`;
+
+export function ownerKey(kind: "Instance" | "Configuration", ref: Ref): OwnerKey {
+  return `${kind} ${keyOf(ref)}`;
+}
+
+export function splitOwnerKey(owner: OwnerKey): { readonly isInstance: boolean; readonly key: string } {
+  return { isInstance: owner.startsWith("Instance "), key: owner.slice(owner.indexOf(" ") + 1) };
+}
+
+/** Undefined for an object that is someone else's. Labels speak for one that has lost its owner, as in a restore. */
+export function ownerKeyOf(dependent: Dependent): OwnerKey | undefined {
+  const { namespace, labels = {} } = dependent.metadata;
+  if (labels[CONTROLLER_LABEL] !== AKRI_GROUP) return undefined;
+  const owner = controllerOf(dependent);
+  if (owner) {
+    const { apiVersion, kind, name } = owner;
+    const isAkris = apiVersion.startsWith(`${AKRI_GROUP}/`) && (kind === "Instance" || kind === "Configuration");
+    return isAkris ? ownerKey(kind, { namespace, name }) : undefined;
+  }
+  const [instance, configuration] = [labels[INSTANCE_LABEL], labels[CONFIGURATION_LABEL]];
+  if (instance) return ownerKey("Instance", { namespace, name: instance });
+  return configuration ? ownerKey("Configuration", { namespace, name: configuration }) : undefined;
+}
+
+export function hasEnded({ status }: Dependent): boolean {
+  return status?.phase === "Succeeded" || status?.phase === "Failed";
+}

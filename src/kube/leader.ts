@@ -1,0 +1,137 @@
+import type { Cancel, Clock } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import type { Log } from "../runtime/log.ts";
+import type { Problems } from "../runtime/problems.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import type { KubeClient } from "./client.ts";
+import { isConflict } from "./errors.ts";
+import type { Kind, KubeObject, Ref } from "./objects.ts";
+
+const LEASE_SECONDS = 15;
+/** The leader gives up well before anyone else may begin, which allows for clocks that run at different rates. */
+const TERM_MS = 10_000;
+const ROUND_MS = 2000;
+const CALL_TIMEOUT_MS = 3000;
+
+export interface Lease extends KubeObject {
+  readonly spec?: {
+    readonly holderIdentity?: string;
+    readonly leaseDurationSeconds?: number;
+    readonly acquireTime?: string;
+    readonly renewTime?: string;
+    readonly leaseTransitions?: number;
+  };
+}
+
+export const LEASE: Kind<Lease> = { apiVersion: "coordination.k8s.io/v1", kind: "Lease", plural: "leases" };
+
+export interface Work {
+  /** Must stop writing at once, before it returns its promise. */
+  stop(): Promise<void>;
+}
+
+export interface ElectionOptions<W extends Work> {
+  /** Not the work's own client, or a renewal would queue behind its requests. */
+  readonly client: KubeClient;
+  readonly clock: Clock;
+  readonly log: Log;
+  readonly problems: Problems;
+  readonly lease: Ref;
+  /** Unique to this process. */
+  readonly identity: string;
+  /** Called afresh for each term, so that nothing believed in one carries over to the next. */
+  readonly lead: () => W;
+}
+
+/** Runs the work in one process at a time. The Lease's times are never compared with this machine's. */
+export class Election<W extends Work> {
+  /** Present while this process leads. */
+  work?: W;
+  /** The Lease expires once it has not changed for its duration. */
+  private observed?: { readonly lease: Lease; readonly at: number };
+  private cancelExpiry?: Cancel;
+  private resigned: Promise<unknown> = Promise.resolve();
+  private readonly stopping = new AbortController();
+  private readonly queue: WorkQueue<"lease">;
+
+  constructor(private readonly options: ElectionOptions<W>) {
+    this.queue = new WorkQueue({
+      clock: options.clock,
+      backoff: { firstMs: 250, capMs: ROUND_MS },
+      handle: () => this.round(),
+      onError: (_, error) => {
+        if (isConflict(error) || this.stopping.signal.aborted) return;
+        options.problems.set("lease", undefined, [messageOf(error)]);
+      },
+    });
+    this.queue.add("lease");
+  }
+
+  /** Hands the Lease back, so that a successor need not wait for it to expire. */
+  async stop(): Promise<void> {
+    const { client, lease, identity, log } = this.options;
+    this.stopping.abort();
+    await this.queue.stop();
+    this.resign();
+    await this.resigned;
+    try {
+      const call = { timeoutMs: CALL_TIMEOUT_MS / 2 };
+      const current = await client.get(LEASE, lease, call);
+      if (current?.spec?.holderIdentity !== identity) return;
+      await client.update(LEASE, { ...current, spec: { ...current.spec, holderIdentity: "" } }, call);
+    } catch (error) {
+      log("debug", messageOf(error));
+    }
+  }
+
+  private async round(): Promise<Outcome> {
+    const { client, clock, problems, lease, identity } = this.options;
+    const call = { signal: this.stopping.signal, timeoutMs: CALL_TIMEOUT_MS };
+    const current = await client.get(LEASE, lease, call);
+    if (current && this.isHeldByAnother(current)) {
+      this.resign("another process holds the Lease");
+    } else {
+      // The server takes only times with microseconds.
+      const now = new Date().toISOString().replace("Z", "000Z");
+      const { holderIdentity, leaseTransitions = -1 } = current?.spec ?? {};
+      const takeOver = holderIdentity !== identity && { acquireTime: now, leaseTransitions: leaseTransitions + 1 };
+      const renewal = { holderIdentity: identity, leaseDurationSeconds: LEASE_SECONDS, renewTime: now };
+      const spec = { ...current?.spec, ...takeOver, ...renewal };
+      // Counted from before the write, since others may see it long before its answer arrives.
+      const termEndsAt = clock.now() + TERM_MS;
+      await (current
+        ? client.update(LEASE, { ...current, spec }, call)
+        : client.create(LEASE, { metadata: lease, spec }, call));
+      this.leadUntil(termEndsAt);
+    }
+    problems.set("lease", undefined, []);
+    return { againInMs: ROUND_MS };
+  }
+
+  private isHeldByAnother(lease: Lease): boolean {
+    const { clock, identity, log } = this.options;
+    const { holderIdentity: holder, leaseDurationSeconds = LEASE_SECONDS } = lease.spec ?? {};
+    const before = this.observed?.lease;
+    if (!this.observed || !Bun.deepEquals(before?.spec, lease.spec)) this.observed = { lease, at: clock.now() };
+    if (!holder || holder === identity) return false;
+    if (holder !== before?.spec?.holderIdentity) log("info", "standing by", { leader: holder });
+    return clock.now() - this.observed.at < leaseDurationSeconds * 1000;
+  }
+
+  private leadUntil(time: number): void {
+    const { clock, log, identity, lead } = this.options;
+    this.cancelExpiry?.();
+    this.cancelExpiry = clock.after(time - clock.now(), () => this.resign("the Lease could not be renewed"));
+    if (this.work) return;
+    log("info", "leading", { identity });
+    this.work = lead();
+  }
+
+  private resign(cause?: string): void {
+    this.cancelExpiry?.();
+    if (!this.work) return;
+    if (cause) this.options.log("warn", "no longer leading", { cause });
+    this.resigned = this.work.stop();
+    this.work = undefined;
+  }
+}
