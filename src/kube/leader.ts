@@ -112,7 +112,8 @@ export class Election<W extends Work> {
     const { clock, identity, log } = this.options;
     const { holderIdentity: holder, leaseDurationSeconds = LEASE_SECONDS } = lease.spec ?? {};
     const before = this.observed?.lease;
-    if (!this.observed || !Bun.deepEquals(before?.spec, lease.spec)) this.observed = { lease, at: clock.now() };
+    if (!this.observed || before?.metadata.resourceVersion !== lease.metadata.resourceVersion)
+      this.observed = { lease, at: clock.now() };
     if (!holder || holder === identity) return false;
     if (holder !== before?.spec?.holderIdentity) log("info", "standing by", { leader: holder });
     return clock.now() - this.observed.at < leaseDurationSeconds * 1000;
