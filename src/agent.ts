@@ -1,4 +1,5 @@
 import type { Config } from "./config/config.ts";
+import { sourceOf } from "./config/resource-schema.ts";
 import { Claims } from "./deviceplugin/claims.ts";
 import { NodeHost } from "./deviceplugin/node-host.ts";
 import { Reconciler } from "./deviceplugin/reconciler.ts";
@@ -6,6 +7,8 @@ import { Inventory, type Listing } from "./inventory/inventory.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
 import { HeldDevices } from "./kubelet/held-devices.ts";
 import { type Holding, PodResources } from "./kubelet/pod-resources.ts";
+import { deviceIdOf } from "./model/names.ts";
+import { healthySlotIds } from "./model/resource.ts";
 import type { Clock } from "./runtime/clock.ts";
 import { cannot, messageOf } from "./runtime/errors.ts";
 import type { FileWatcher, Watch } from "./runtime/file-watcher.ts";
@@ -115,7 +118,7 @@ export class Agent {
   awaited(): string[] {
     return this.inventory.list().flatMap(({ spec: { name }, resource }) => {
       if (!resource) return [name];
-      const healthy = new Set(resource.devices.filter(({ fault }) => fault === undefined).map(({ id }) => id));
+      const healthy = new Set(healthySlotIds(resource).map(deviceIdOf));
       return [...this.held.atLastCheckpoint(name).difference(healthy)].map((id) => `${name} ${id}`);
     });
   }
@@ -192,6 +195,7 @@ export class Agent {
       state: this.stateOf(listing),
       since: since === undefined ? undefined : wallTime(this.services.clock.now() - since),
       route,
+      source: sourceOf(listing.spec),
       method: listing.method,
       socket,
       backoffSeconds: backoffMs / 1000,

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import type { KubeletSettings } from "../kubelet/directories.ts";
-import { defaultSocketName } from "../model/names.ts";
+import { defaultSocketName, type ReplicaIdScheme } from "../model/names.ts";
 import type { Placement } from "../model/placement.ts";
 import type { Route } from "../model/resource.ts";
 import type { LogFormat, LogLevel } from "../runtime/log.ts";
@@ -10,6 +10,8 @@ import { inputErrors, type Located, readYaml } from "./yaml-reader.ts";
 
 export interface ResourceSpec extends WrittenResource {
   readonly placement: Placement | "none";
+  readonly replicaIds: ReplicaIdScheme;
+  readonly vanished: NonNullable<WrittenResource["vanished"]>;
   readonly registerEmpty: boolean;
   readonly socket: string;
   readonly registration: Route;
@@ -89,9 +91,12 @@ function collectResources(documents: readonly Located<ConfigFile>[], route: Rout
 }
 
 function withDefaults(written: WrittenResource, route: Route): ResourceSpec {
+  const replicaIds = written.replicaIds ?? (written.generic ? "sha1" : "plain");
   return {
     // A preference would override the pairing of sibling threads in StarlingX's kubelet.
     placement: written.isolatedCpus ? "none" : "spread",
+    replicaIds,
+    vanished: replicaIds === "sha1" ? "remove" : "unhealthy-while-held",
     registerEmpty: !written.isolatedCpus,
     socket: defaultSocketName(written.name),
     registration: route,

@@ -9,7 +9,7 @@ export const UdevRule = v.pipe(
 );
 
 /** Read from the text as typed, so `0403`, `2838` and `1e10` are all hexadecimal. */
-function hexadecimal(digits: number, example: string): v.GenericSchema<string> {
+export function hexadecimal(digits: number, example: string): v.GenericSchema<string> {
   return v.pipe(
     v.string(),
     v.trim(),

@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { ATTRIBUTES } from "../model/device.ts";
 import { REPLICA_ID_SCHEMES, resourceNameFault } from "../model/names.ts";
 import { ROUTES } from "../model/resource.ts";
+import { GenericGroup } from "./generic-schema.ts";
 import { UdevRule, UsbSelector } from "./hardware-schema.ts";
 import { NvidiaSchema } from "./nvidia-schema.ts";
 import { AbsolutePath, about, EnvName, listOf, unless, wholeNumber } from "./values.ts";
@@ -43,6 +44,7 @@ const SOURCES = {
   usb: about("USB devices. One that matches any of these is selected.", v.optional(listOf(UsbSelector))),
   isolatedCpus: about("The CPUs that the kernel has isolated.", v.optional(v.boolean())),
   nvidia: about("NVIDIA GPUs.", v.optional(NvidiaSchema)),
+  generic: about("Groups, as generic-device-plugin has them, with its IDs.", v.optional(v.array(GenericGroup))),
 };
 
 const SOURCE_KEYS = Object.keys(SOURCES) as (keyof typeof SOURCES)[];
@@ -54,7 +56,7 @@ export const ResourceSchema = v.pipe(
     group: about("Which matches make up one device.", v.optional(v.picklist(["none", "hardware", "all"]), "none")),
     ids: about("What a physical device's ID comes from.", v.optional(v.picklist(["serial", "port", "path"]), "serial")),
     replicas: about("How many containers may share each device.", v.optional(wholeNumber(1, 1_000_000), 1)),
-    replicaIds: about("How replicas are named to kubelet.", v.optional(v.picklist(REPLICA_ID_SCHEMES), "plain")),
+    replicaIds: about("How replicas are named to kubelet.", v.optional(v.picklist(REPLICA_ID_SCHEMES))),
     placement: about(
       "Whether replicas are taken from the least or the most used device, or as kubelet likes.",
       v.optional(v.picklist(["spread", "pack", "none"])),
@@ -85,7 +87,7 @@ export const ResourceSchema = v.pipe(
     ),
     vanished: about(
       "What becomes of a device that is no longer found.",
-      v.optional(v.picklist(["unhealthy-while-held", "unhealthy", "remove"]), "unhealthy-while-held"),
+      v.optional(v.picklist(["unhealthy-while-held", "unhealthy", "remove"])),
     ),
     registerEmpty: about("Register, with a count of 0, while there is no device.", v.optional(v.boolean())),
     checkBeforeStart: about("Keep a container from starting on an unhealthy device.", v.optional(v.boolean(), false)),
@@ -102,8 +104,20 @@ export const ResourceSchema = v.pipe(
     if (resource.nvidia && (resource.containerPath || resource.group !== "none" || resource.ids !== "serial")) {
       return "nvidia takes no containerPath, group or ids: NVIDIA's software expects its own paths and UUIDs";
     }
+    if (resource.generic && (resource.containerPath || resource.group !== "none" || resource.ids !== "serial")) {
+      return "generic takes no containerPath, group or ids: its groups say all of that";
+    }
+    if (resource.generic && resource.replicas > 1) return "generic takes no replicas: give each group a count";
+    const hashed = (resource.replicaIds ?? (resource.generic && "sha1")) === "sha1";
+    if (hashed && (resource.vanished ?? "remove") !== "remove") {
+      return "sha1 IDs go only with vanished: remove, since a hash cannot be traced back to a device that is gone";
+    }
     return undefined;
   }),
 );
 
 export type WrittenResource = v.InferOutput<typeof ResourceSchema>;
+
+export function sourceOf(resource: WrittenResource): string | undefined {
+  return SOURCE_KEYS.find((key) => resource[key]);
+}

@@ -24,8 +24,15 @@ export function nearest(typed: string, candidates: readonly string[]): string | 
   return best && best.edits <= Math.max(2, best.candidate.length / 2) ? best.candidate : undefined;
 }
 
+/** What was probably meant by a key that is none of the `valid` ones at its place in `root`. */
+export function adviceOn(key: string, valid: readonly string[], root: Shape): string | undefined {
+  const [homes, guess] = [homesOf(key, root), nearest(key, valid)];
+  if (guess && (homes.length === 0 || distance(key, guess) === 1)) return `did you mean "${guess}"?`;
+  return homes.length > 0 ? `it belongs in ${homes.join(" or ")}` : undefined;
+}
+
 /** Every place in the schema where `key` is valid, such as `resources[]`. */
-export function homesOf(key: string, shape: Shape, place = ""): string[] {
+function homesOf(key: string, shape: Shape, place = ""): string[] {
   switch (shape.type) {
     case "optional":
       return homesOf(key, shape.wrapped, place);

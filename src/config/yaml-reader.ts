@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { type Document, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseAllDocuments } from "yaml";
 import { InputError } from "../runtime/errors.ts";
 import { printable } from "../runtime/text.ts";
-import { homesOf, nearest, type Shape, shapeOf } from "./shape.ts";
+import { adviceOn, type Shape, shapeOf } from "./shape.ts";
 
 /** Aliases can multiply a small file. */
 const MAX_VALUES = 200_000;
@@ -15,6 +15,23 @@ export interface Located<T> {
   readonly value: T;
   /** `file:line:column` of the value at a path, or of the nearest one around it. */
   where(path: KeyPath): string;
+  /** Whether the value at a path was written without quotes. */
+  isPlain(path: KeyPath): boolean;
+}
+
+export interface IgnoredKey {
+  readonly where: string;
+  /** As in `flags.plugin.colour`. */
+  readonly name: string;
+  readonly advice?: string;
+}
+
+export interface ReadOptions {
+  /**
+   * Reads as Go's decoders do, for the vendors' files: the first document alone, keys in any case, the last of a
+   * repeated key, and an empty value as none. An unknown key is then no error, and is reported here.
+   */
+  readonly likeGo?: (ignored: IgnoredKey) => void;
 }
 
 /**
@@ -25,6 +42,7 @@ export function readYaml<Schema extends v.GenericSchema>(
   file: string,
   text: string,
   schema: Schema,
+  { likeGo }: ReadOptions = {},
 ): Located<v.InferOutput<Schema>>[] {
   const lines = new LineCounter();
   const at = (offset: number): string => `${file}:${lines.linePos(offset).line}:${lines.linePos(offset).col}`;
@@ -35,16 +53,18 @@ export function readYaml<Schema extends v.GenericSchema>(
     options,
   );
 
-  return documents.map((document) => {
+  return documents.slice(0, likeGo && 1).map((document) => {
     // Later syntax errors are mostly echoes of the first.
     const [broken] = [...document.errors, ...document.warnings.filter(({ code }) => code === "BAD_ALIAS")];
     if (broken) throw inputErrors([`${at(broken.pos[0])}: ${broken.message}`]);
 
-    const reader = new Reader(document, shapeOf(schema), at);
+    const reader = new Reader(document, shapeOf(schema), at, likeGo);
     const plain = reader.read(document.contents, shapeOf(schema), []);
     if (reader.errors.length > 0) throw inputErrors(reader.errors);
     const result = v.safeParse(schema, plain, { abortPipeEarly: true });
-    if (result.success) return { value: result.output, where: (path) => reader.where(path) };
+    if (result.success) {
+      return { value: result.output, where: (path) => reader.where(path), isPlain: (path) => reader.isPlain(path) };
+    }
     throw inputErrors(
       result.issues.map(({ path = [], message }) => {
         const keys = path.map(({ key }) => key as string | number);
@@ -60,21 +80,30 @@ export function inputErrors(errors: readonly string[]): InputError {
 }
 
 function describe(where: string, path: KeyPath, message: string): string {
-  const name = path.map((key, index) => (typeof key === "number" ? `[${key}]` : `${index ? "." : ""}${key}`)).join("");
-  return `${where}: ${name ? `${name}: ` : ""}${message}`;
+  return `${where}: ${path.length > 0 ? `${nameOf(path)}: ` : ""}${message}`;
+}
+
+function nameOf(path: KeyPath): string {
+  return path.map((key, index) => (typeof key === "number" ? `[${key}]` : `${index ? "." : ""}${key}`)).join("");
 }
 
 class Reader {
   readonly errors: string[] = [];
   private readonly offsets = new Map<string, number>();
   private readonly aliases = new Map<Node, Node | undefined>();
+  private readonly plain = new Set<string>();
   private values = 0;
 
   constructor(
     private readonly document: Document,
     private readonly root: Shape,
     private readonly at: (offset: number) => string,
+    private readonly likeGo: ReadOptions["likeGo"],
   ) {}
+
+  isPlain(path: KeyPath): boolean {
+    return this.plain.has(JSON.stringify(path));
+  }
 
   where(path: KeyPath): string {
     const offset = this.offsets.get(JSON.stringify(path));
@@ -84,7 +113,8 @@ class Reader {
   read(written: unknown, shape: Shape, path: KeyPath): unknown {
     const node = this.resolve(written, path);
     if (node?.range) this.offsets.set(JSON.stringify(path), node.range[0]);
-    const empty = !node || (isScalar(node) && node.type === "PLAIN" && /^(|~|null)$/.test(String(node.value)));
+    if (isScalar(node) && node.type === "PLAIN") this.plain.add(JSON.stringify(path));
+    const empty = isEmpty(node);
 
     switch (shape.type) {
       case "optional":
@@ -127,14 +157,12 @@ class Reader {
   private readMap(node: Node | undefined, shape: Shape & { type: "strict_object" | "record" }, path: KeyPath): unknown {
     const entries: [string, unknown][] = [];
     const errorsBefore = this.errors.length;
-    for (const [key, { offset, value }] of this.pairsOf(node, path)) {
+    for (const [typed, { offset, value }] of this.pairsOf(node, path)) {
+      const [key, entry] = shape.type === "record" ? [typed, shape.value] : this.entryFor(typed, shape.entries);
       this.offsets.set(JSON.stringify([...path, key]), offset);
-      if (shape.type === "record") entries.push([key, this.read(value, shape.value, [...path, key])]);
-      else {
-        const entry = Object.hasOwn(shape.entries, key) ? shape.entries[key] : undefined;
-        if (entry) entries.push([key, this.read(value, entry, [...path, key])]);
-        else this.errors.push(describe(this.at(offset), path, this.unknownKey(key, Object.keys(shape.entries))));
-      }
+      if (!entry) this.unknownKey(key, shape.type === "record" ? [] : Object.keys(shape.entries), path, offset);
+      else if (!(this.likeGo && isEmpty(this.resolve(value, path))))
+        entries.push([key, this.read(value, entry, [...path, key])]);
     }
     const result = Object.fromEntries(entries);
     // After a misspelt key, that the right one is missing is no news.
@@ -144,6 +172,11 @@ class Reader {
       }
     }
     return result;
+  }
+
+  private entryFor(typed: string, entries: Readonly<Record<string, Shape>>): [string, Shape | undefined] {
+    const fold = (key: string): string => (this.likeGo ? key.toLowerCase() : key);
+    return Object.entries(entries).find(([key]) => fold(key) === fold(typed)) ?? [typed.slice(0, 80), undefined];
   }
 
   /** A map's own keys, and those it merges in with `<<`. */
@@ -156,7 +189,8 @@ class Reader {
       const name = String(isScalar(keyNode) ? keyNode.value : keyNode);
       const offset = keyNode?.range?.[0] ?? 0;
       if (name === "<<") merged.push(...(isSeq(value) ? value.items : [value]));
-      else if (pairs.has(name)) this.errors.push(describe(this.at(offset), path, `"${name}" is given twice`));
+      else if (pairs.has(name) && !this.likeGo)
+        this.errors.push(describe(this.at(offset), path, `"${name}" is given twice`));
       else pairs.set(name, { offset, value });
     }
     for (const source of merged) {
@@ -177,18 +211,23 @@ class Reader {
     return target;
   }
 
-  private unknownKey(key: string, valid: readonly string[]): string {
-    const unknown = `unknown key ${JSON.stringify(key.slice(0, 80))}`;
-    const homes = homesOf(key, this.root);
-    if (homes.length > 0) return `${unknown}; it belongs in ${homes.join(" or ")}`;
-    const guess = nearest(key, valid);
-    return guess ? `${unknown}; did you mean "${guess}"?` : `${unknown}; the keys here are ${valid.join(", ")}`;
+  private unknownKey(key: string, valid: readonly string[], path: KeyPath, offset: number): void {
+    const [where, advice] = [this.at(offset), adviceOn(key, valid, this.root)];
+    if (this.likeGo) this.likeGo({ where, name: nameOf([...path, key]), advice });
+    else {
+      const message = `unknown key ${JSON.stringify(key)}; ${advice ?? `the keys here are ${valid.join(", ")}`}`;
+      this.errors.push(describe(where, path, message));
+    }
   }
 
   private reject(path: KeyPath, message: string): undefined {
     this.errors.push(describe(this.where(path), path, message));
     return undefined;
   }
+}
+
+function isEmpty(node: Node | undefined): boolean {
+  return !node || (isScalar(node) && node.type === "PLAIN" && /^(|~|null)$/.test(String(node.value)));
 }
 
 function kindOf(node: Node | undefined): string {

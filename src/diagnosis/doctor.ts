@@ -1,14 +1,14 @@
 import { dirname } from "node:path";
 import type { Config } from "../config/config.ts";
 import { loadConfig, loadSettings } from "../config/load.ts";
-import { readCheckpoint } from "../kubelet/checkpoint.ts";
+import { readCheckpoint, resourcesInCheckpoint } from "../kubelet/checkpoint.ts";
 import { KNOWN_ROOTS, KubeletDirectories } from "../kubelet/directories.ts";
 import { PodResources } from "../kubelet/pod-resources.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { askAgents } from "../status/control.ts";
 import type { AgentReport, ProblemReport, ResourceReport } from "../status/report.ts";
-import { type Finding, problem } from "./finding.ts";
-import { checkKubeletSocket, compareWithKubelet, unreadableBooks } from "./kubelet-checks.ts";
+import { type Finding, note, problem } from "./finding.ts";
+import { checkKubeletSocket, checkOtherDomain, compareWithKubelet, unreadableBooks } from "./kubelet-checks.ts";
 import { checkContainers, checkNodeModes } from "./pod-checks.ts";
 import { type Preview, preview } from "./preview.ts";
 import { containerProcesses, runningKubeletRoot } from "./processes.ts";
@@ -25,6 +25,7 @@ const FIXES: Record<string, string | undefined> = {
   registration: "the agent keeps trying; remove the cause, or read kubelet's log for its side",
   allocate: "look for another plugin on this name, or a pod that asks for more than it may",
   inotify: "raise the limit with sysctl",
+  translation: "correct or remove that setting, unless it is meant",
   http: "free the port, or change `listen`",
 };
 
@@ -82,6 +83,8 @@ async function examine(
     if (socketFindings.length === 0) findings.push(unreadableBooks(messageOf(error), runningRoot));
   });
   const [checkpoint, processes] = [readCheckpoint(directories.checkpoint), containerProcesses()];
+  const known = new Set([...(view?.keys() ?? []), ...resourcesInCheckpoint(directories.checkpoint)]);
+  for (const { name } of resources) known.delete(name);
 
   for (const resource of resources) {
     findings.push(
@@ -95,6 +98,7 @@ async function examine(
       ),
       ...(kubelet.connected ? checkRegistered(resource) : []),
       ...(view ? compareWithKubelet(resource, view) : []),
+      ...checkOtherDomain(resource, known),
       ...checkContainers(resource, checkpoint, processes),
       ...checkNodeModes(resource),
     );
@@ -105,7 +109,9 @@ async function examine(
 function relay(problems: readonly ProblemReport[], resource?: string): Finding[] {
   return problems.flatMap(({ topic, message }) => {
     const fix = Object.hasOwn(FIXES, topic) ? FIXES[topic] : "see journalctl -u devplugd";
-    return fix ? problem(topic, message, fix, resource) : [];
+    if (!fix) return [];
+    // The vendor's plugin served the same devices with these settings.
+    return (topic === "translation" ? note : problem)(topic, message, fix, resource);
   });
 }
 
@@ -116,7 +122,7 @@ function checkRegistered({ name, state, problems }: ResourceReport): Finding[] {
 
 function checkDevices({ name, state, devices, problems }: ResourceReport, previewed: Preview | undefined): Finding[] {
   if (devices.length === 0 && state !== "scanning") {
-    const notes = previewed?.notes.filter((note) => !problems.some(({ message }) => message === note)) ?? [];
+    const notes = previewed?.notes.filter((text) => !problems.some(({ message }) => message === text)) ?? [];
     const fix = "plug the device in, or correct the selection; devplugd discover --all lists what is here";
     return [problem("no-devices", ["it has no devices", ...notes].join("; "), fix, name)];
   }

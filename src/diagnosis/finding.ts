@@ -12,3 +12,7 @@ export interface Finding {
 export function problem(code: string, cause: string, fix: string, resource?: string): Finding {
   return { severity: "problem", code, resource, cause, fix };
 }
+
+export function note(code: string, cause: string, fix: string, resource?: string): Finding {
+  return { ...problem(code, cause, fix, resource), severity: "note" };
+}

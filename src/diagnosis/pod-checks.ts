@@ -4,7 +4,7 @@ import type { CheckpointEntry } from "../kubelet/checkpoint.ts";
 import { ContainerAllocateResponseSchema, type DeviceSpec } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { stat } from "../runtime/files.ts";
 import type { ResourceReport } from "../status/report.ts";
-import { type Finding, problem } from "./finding.ts";
+import { type Finding, note, problem } from "./finding.ts";
 import type { ContainerProcess } from "./processes.ts";
 
 const RUNTIME_SETTING = "turn on device_ownership_from_security_context in the container runtime";
@@ -46,7 +46,7 @@ export function checkNodeModes({ name, devices }: ResourceReport): Finding[] {
     const stats = stat(hostPath);
     if (!stats || (stats.mode & 0o006) === 0o006) continue;
     const cause = `a pod that does not run as root cannot open ${hostPath} (${ownership(stats)})`;
-    return [{ severity: "note", code: "permissions", resource: name, cause, fix: permissionFix(stats) }];
+    return [note("permissions", cause, permissionFix(stats), name)];
   }
   return [];
 }

@@ -15,6 +15,7 @@ const Checkpoint = v.object({
       ),
       [],
     ),
+    RegisteredDevices: v.nullish(v.record(v.string(), v.unknown()), {}),
   }),
 });
 
@@ -27,20 +28,28 @@ export interface CheckpointEntry {
   readonly reply: string;
 }
 
-/**
- * What kubelet had granted when it last wrote its checkpoint, which may include pods deleted since. The format is
- * kubelet's private one, so a file that cannot be read counts as empty, as it does for kubelet.
- */
+/** What kubelet had granted when it last wrote its checkpoint, which may include pods deleted since. */
 export function readCheckpoint(path: string): CheckpointEntry[] {
+  return read(path).PodDeviceEntries.map((entry) => ({
+    podUid: entry.PodUID,
+    container: entry.ContainerName,
+    resource: entry.ResourceName,
+    ids: Object.values(entry.DeviceIDs).flat(),
+    reply: entry.AllocResp,
+  }));
+}
+
+/** Every resource that kubelet knows of, also one whose plugin has gone. */
+export function resourcesInCheckpoint(path: string): string[] {
+  const { RegisteredDevices, PodDeviceEntries } = read(path);
+  return [...Object.keys(RegisteredDevices), ...PodDeviceEntries.map(({ ResourceName }) => ResourceName)];
+}
+
+/** The format is kubelet's private one, so a file that cannot be read counts as empty, as it does for kubelet. */
+function read(path: string): v.InferOutput<typeof Checkpoint>["Data"] {
   try {
-    return v.parse(Checkpoint, JSON.parse(readText(path) ?? "")).Data.PodDeviceEntries.map((entry) => ({
-      podUid: entry.PodUID,
-      container: entry.ContainerName,
-      resource: entry.ResourceName,
-      ids: Object.values(entry.DeviceIDs).flat(),
-      reply: entry.AllocResp,
-    }));
+    return v.parse(Checkpoint, JSON.parse(readText(path) ?? "")).Data;
   } catch {
-    return [];
+    return { PodDeviceEntries: [], RegisteredDevices: {} };
   }
 }

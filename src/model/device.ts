@@ -48,6 +48,7 @@ export interface Device {
   /** Overrides the resource's own count. */
   readonly replicas?: number;
   readonly nodes: readonly DeviceNode[];
+  readonly mounts?: readonly Mount[];
   /** Paths that name the same hardware alike in every resource: devpaths where sysfs has them. */
   readonly hardware?: readonly string[];
 }

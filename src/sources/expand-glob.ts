@@ -10,15 +10,14 @@ export function isGlob(pattern: string): boolean {
  * The paths that a pattern stands for, with links left as they are. Each directory read is noticed, so that a match
  * appearing at any level is seen. A literal segment is kept whether or not it exists.
  */
-export function expandGlob(pattern: string, notice: Notice): string[] {
+export function expandGlob(pattern: string, notice: Notice, compile = compileSegment): string[] {
   let paths = ["/"];
   for (const segment of pattern.split("/").filter(Boolean)) {
     if (!isGlob(segment)) {
       paths = paths.map((directory) => join(directory, segment));
       continue;
     }
-    const glob = new Bun.Glob(segment.replace(/^!/, "\\!"));
-    const matches = (name: string): boolean => (!name.startsWith(".") || segment.startsWith(".")) && glob.match(name);
+    const matches = compile(segment);
     paths = paths.flatMap((directory) => {
       notice.entries(directory, matches);
       return listDirectory(directory)
@@ -28,4 +27,10 @@ export function expandGlob(pattern: string, notice: Notice): string[] {
     });
   }
   return paths;
+}
+
+/** As a shell matches. */
+function compileSegment(segment: string): (name: string) => boolean {
+  const glob = new Bun.Glob(segment.replace(/^!/, "\\!"));
+  return (name) => (!name.startsWith(".") || segment.startsWith(".")) && glob.match(name);
 }

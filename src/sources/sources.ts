@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { type ResourceSpec, stateDirectoryOf } from "../config/config.ts";
+import { genericGroups } from "./generic-groups.ts";
 import { HardwareSources } from "./hardware/hardware.ts";
 import { Memory } from "./hardware/memory.ts";
 import { isolatedCpus } from "./isolated-cpus.ts";
@@ -20,6 +21,7 @@ export class Sources {
   open(spec: ResourceSpec, changed: () => void): Source {
     const { directories, dryRun } = this.context;
     if (spec.isolatedCpus) return isolatedCpus(directories.sys);
+    if (spec.generic) return genericGroups(spec.generic, this.context, changed);
     if (spec.nvidia) {
       const { NvidiaSources } = require("./nvidia/nvidia.ts") as typeof import("./nvidia/nvidia.ts");
       this.nvidia ??= new NvidiaSources(this.context);

@@ -69,6 +69,8 @@ export class HttpServer {
           "/metrics": async () =>
             new Response(await metrics.render(await report()), { headers: { "content-type": metrics.contentType } }),
           "/healthz": () => new Response("ok\n"),
+          // As generic-device-plugin answers, for the probes written against it.
+          "/health": () => new Response(),
           "/readyz": () => {
             const waiting = unready();
             return waiting.length > 0

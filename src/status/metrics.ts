@@ -1,6 +1,6 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { printable } from "../runtime/text.ts";
-import { type AgentReport, STATES } from "./report.ts";
+import { type AgentReport, type DeviceReport, STATES } from "./report.ts";
 
 const RECOVERY_BUCKETS_SECONDS = [0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300];
 
@@ -34,9 +34,38 @@ export class Metrics {
     this.recoveries.observe({ resource }, outageMs / 1000);
   }
 
-  render(report: AgentReport): Promise<string> {
+  async render(report: AgentReport): Promise<string> {
     for (const { name } of report.resources) this.startSeries(name);
-    return Registry.merge([this.events, gaugesOf(report)]).metrics();
+    return Registry.merge([this.events, gaugesOf(report), await this.genericMetrics(report)]).metrics();
+  }
+
+  /** Generic-device-plugin's names for the same figures, so that its dashboards go on working. */
+  private async genericMetrics({ resources }: AgentReport): Promise<Registry> {
+    const registry = new Registry();
+    const generic = resources.filter(({ source }) => source === "generic");
+    if (generic.length === 0) return registry;
+    const options = (name: string, help: string) => ({
+      name: `generic_device_plugin_${name}`,
+      help,
+      labelNames: ["resource"],
+      registers: [registry],
+    });
+    const devices = new Gauge(options("devices", "Replicas offered to kubelet."));
+    const allocations = new Counter(options("allocations_total", "Containers that were given devices."));
+    const restarts = new Counter(options("restarts_total", "Registrations that were lost and made again."));
+    const [allocated, recovered] = await Promise.all([this.allocations.get(), this.recoveries.get()]);
+    for (const { name: resource, devices: listed } of generic) {
+      const successes = allocated.values.find(
+        ({ labels }) => labels.resource === resource && labels.result === "success",
+      );
+      const recoveries = recovered.values.find(
+        ({ labels, metricName }) => labels.resource === resource && metricName?.endsWith("_count"),
+      );
+      devices.set({ resource }, countReplicas(listed));
+      allocations.inc({ resource }, successes?.value ?? 0);
+      restarts.inc({ resource }, recoveries?.value ?? 0);
+    }
+    return registry;
   }
 
   /** `increase()` misses the first event of a series that did not exist before it. */
@@ -48,6 +77,10 @@ export class Metrics {
   }
 }
 
+function countReplicas(devices: readonly DeviceReport[]): number {
+  return devices.reduce((sum, { replicaIds }) => sum + replicaIds.length, 0);
+}
+
 function gaugesOf({ version, kubelet, problems, resources }: AgentReport): Registry {
   const registry = new Registry();
   const gauge = (name: string, help: string, ...labelNames: string[]): Gauge =>
@@ -57,6 +90,10 @@ function gaugesOf({ version, kubelet, problems, resources }: AgentReport): Regis
   gauge("devplugd_kubelet_connected", "1 while kubelet's socket is connected.").set(Number(kubelet.connected));
   gauge("process_resident_memory_bytes", "The agent's resident memory.").set(process.memoryUsage.rss());
   gauge("process_start_time_seconds", "When the agent started.").set(performance.timeOrigin / 1000);
+  const { user, system } = process.cpuUsage();
+  new Counter({ name: "process_cpu_seconds_total", help: "The agent's CPU time.", registers: [registry] }).inc(
+    (user + system) / 1e6,
+  );
   const devices = gauge("devplugd_devices", "Devices by health.", "resource", "health");
   const replicas = gauge(
     "devplugd_replicas",
@@ -88,10 +125,7 @@ function gaugesOf({ version, kubelet, problems, resources }: AgentReport): Regis
     for (const health of ["healthy", "unhealthy"]) {
       const alike = report.devices.filter(({ healthy }) => healthy === (health === "healthy"));
       devices.set({ resource, health }, alike.length);
-      replicas.set(
-        { resource, health },
-        alike.reduce((sum, { replicaIds }) => sum + replicaIds.length, 0),
-      );
+      replicas.set({ resource, health }, countReplicas(alike));
     }
     for (const name of STATES) state.set({ resource, state: name }, Number(name === report.state));
     backoff.set({ resource }, report.backoffSeconds);

@@ -30,6 +30,8 @@ export interface ResourceReport {
   /** When it was registered, or else when it lost its registration. */
   readonly since?: string;
   readonly route: Route;
+  /** The config key that its devices come from, such as `paths`. */
+  readonly source?: string;
   /** How the devices were found, where there is more than one way. */
   readonly method?: string;
   readonly socket?: string;

@@ -17,3 +17,14 @@ export type Translation =
 
 /** Reads a vendor's flags, variables and files. It throws an InputError on what is wrong or cannot be honoured. */
 export type Translate = (args: readonly string[], env: Environment) => Translation;
+
+/** An empty source still says which source it is. */
+const TELLING_KEYS = ["", "nvidia", "generic"];
+
+/** Leaves out what says nothing, so that `import` prints a config as a person would write it. */
+export function withoutBlanks(config: NativeConfig): NativeConfig {
+  return JSON.parse(JSON.stringify(config), function (this: unknown, key, value: unknown) {
+    const blank = typeof value === "object" && value && Object.keys(value).length === 0;
+    return blank && !TELLING_KEYS.includes(key) && !Array.isArray(this) ? undefined : value;
+  });
+}

@@ -63,6 +63,7 @@ export class CdiSpec {
     private readonly job: CdiJob,
     private readonly clock: Clock,
     private readonly changed: () => void,
+    private readonly dryRun = false,
   ) {
     this.queue = new WorkQueue({
       clock,
@@ -83,7 +84,7 @@ export class CdiSpec {
       const restricted = lost.length + gpus.length > answering.length && this.job.args.includes("--mode=nvml");
       this.hardware = { fingerprint, args: restricted ? devices.map((uuid) => `--device-id=${uuid}`) : [] };
       this.queue.retryNow("write");
-    } else if (this.names?.size && !stat(this.job.path)) {
+    } else if (this.names?.size && !this.dryRun && !stat(this.job.path)) {
       this.settle(new Set());
       this.queue.retryNow("write");
     }
@@ -106,7 +107,7 @@ export class CdiSpec {
     if (running.signal.aborted) throw new Error(`nvidia-ctk has not finished in ${timeoutSeconds} s`);
     if (error) throw error;
     const names = this.namesIn(output);
-    writeAtomically(path, output);
+    if (!this.dryRun) writeAtomically(path, output);
     return names;
   }
 

@@ -50,6 +50,7 @@ export class Faults {
   constructor(
     stateDirectory: string,
     private readonly clock: Clock,
+    private readonly dryRun = false,
   ) {
     this.path = join(stateDirectory, "nvidia-faults.json");
     this.refresh();
@@ -118,6 +119,7 @@ export class Faults {
 
   private save(state: State): void {
     this.state = state;
+    if (this.dryRun) return;
     const text = `${JSON.stringify(state, undefined, 2)}\n`;
     try {
       writeAtomically(this.path, text);

@@ -27,6 +27,7 @@ export interface GpuSourceOptions {
   readonly spec: ResourceSpec;
   readonly settings: NvidiaSettings;
   readonly sysRoot: string;
+  readonly dryRun?: boolean;
   readonly driver: Driver;
   readonly faults: Faults;
   readonly cdiSpecs: ReadonlyMap<CdiClass, CdiSpec>;
@@ -41,7 +42,7 @@ export class GpuSource implements Source {
   constructor(private readonly options: GpuSourceOptions) {}
 
   scan(notice: Notice): Scan | undefined {
-    const { driver, faults, settings, cdiSpecs, shareOf } = this.options;
+    const { driver, faults, settings, cdiSpecs, shareOf, dryRun } = this.options;
     this.watchForDriver(notice);
     const { survey, method } = driver;
     const errors = [...driver.errors.values()];
@@ -77,7 +78,7 @@ export class GpuSource implements Source {
       ...survey.lost.map(({ index, cause }) => `GPU ${index} does not answer: ${cause}`),
       ...warnings,
       ...[faults.problem, ...specs.map(({ error }) => error)].filter((problem) => problem !== undefined),
-      ...makeCharLinks(edits.devRootOf(settings), new Set(nodes.map(({ hostPath }) => hostPath))),
+      ...(dryRun ? [] : makeCharLinks(edits.devRootOf(settings), new Set(nodes.map(({ hostPath }) => hostPath)))),
     ];
     return { devices, method, derived, warnings: troubles };
   }

@@ -31,7 +31,7 @@ export class NvidiaSources {
   private readonly faults: Faults;
 
   constructor(private readonly context: SourceContext) {
-    this.faults = new Faults(context.directories.state, context.clock);
+    this.faults = new Faults(context.directories.state, context.clock, context.dryRun);
   }
 
   open(spec: ResourceSpec, settings: NvidiaSettings, onChange: () => void): Source {
@@ -57,13 +57,17 @@ export class NvidiaSources {
     const cdiSpecs = new Map(
       cdiClassesOf(settings).map((cdiClass) => {
         const job = cdiJob(cdiClass, settings);
-        return [cdiClass, this.cdiSpecs.take(job, member, () => new CdiSpec(job, context.clock, changed))];
+        return [
+          cdiClass,
+          this.cdiSpecs.take(job, member, () => new CdiSpec(job, context.clock, changed, context.dryRun)),
+        ];
       }),
     );
     return new GpuSource({
       spec,
       settings,
       sysRoot: context.directories.sys,
+      dryRun: context.dryRun,
       driver,
       faults,
       cdiSpecs,

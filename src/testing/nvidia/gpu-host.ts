@@ -11,20 +11,6 @@ export const uuids = (...gpus) => gpus.map(uuid);
 export const replicasOf = (ids, amount) =>
   ids.flatMap((id) => Array.from({ length: amount }, (_, replica) => `${id}::${replica}`));
 
-/** An Allocate reply, with only what it says. */
-export function plainReply({ envs, mounts, devices, annotations, cdiDevices }) {
-  const parts = {
-    envs,
-    annotations,
-    mounts: mounts.map(
-      ({ hostPath, containerPath, readOnly }) => `${hostPath}:${containerPath}:${readOnly ? "ro" : "rw"}`,
-    ),
-    devices: devices.map(({ hostPath, containerPath, permissions }) => `${hostPath}:${containerPath}:${permissions}`),
-    cdiDevices: cdiDevices.map(({ name }) => name),
-  };
-  return Object.fromEntries(Object.entries(parts).filter(([, part]) => Object.keys(part).length > 0));
-}
-
 /** What NVIDIA's driver and tools show of some GPUs, as files and scripts under one directory. */
 export class GpuHost {
   private sequence = 0;

@@ -1,5 +1,6 @@
 import { TestNode } from "../node.ts";
-import { GPU, GpuHost, plainReply } from "./gpu-host.ts";
+import { plainReply } from "../plain-reply.ts";
+import { GPU, GpuHost } from "./gpu-host.ts";
 
 /** A test node with kubelet up, whose NVIDIA resources look at a GpuHost. */
 export class GpuNode extends TestNode {

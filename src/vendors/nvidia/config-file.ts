@@ -1,10 +1,7 @@
 import * as v from "valibot";
-import { parseAllDocuments } from "yaml";
-import { homesOf, nearest, type Shape, shapeOf } from "../../config/shape.ts";
 import { readSettingsFile } from "../../config/text-file.ts";
 import { listOf, wholeNumber } from "../../config/values.ts";
-import { inputErrors, readYaml } from "../../config/yaml-reader.ts";
-import { messageOf } from "../../runtime/errors.ts";
+import { type IgnoredKey, readYaml } from "../../config/yaml-reader.ts";
 
 const Text = v.optional(v.string());
 const Switch = v.optional(v.boolean());
@@ -55,48 +52,9 @@ const UNUSED: readonly [RegExp, string][] = [
 ];
 
 export function readVendorFile(path: string, warn: (message: string) => void): VendorFile {
-  const text = readSettingsFile(path);
-  try {
-    // As in Go: YAML 1.1, the last of a repeated key, and the first document alone.
-    const [document] = parseAllDocuments(text, { version: "1.1", uniqueKeys: false, logLevel: "silent" });
-    if (document?.errors[0]) throw new Error(document.errors[0].message.split(":\n")[0]);
-    const known = prune(document?.toJS() ?? {}, shapeOf(VendorFileSchema), "", (message) =>
-      warn(`${path}: ${message}`),
-    );
-    return readYaml("", JSON.stringify(known), VendorFileSchema)[0]?.value ?? {};
-  } catch (error) {
-    // A place in the pruned text would mislead. The key's path says where.
-    throw inputErrors(
-      messageOf(error)
-        .split("\n")
-        .map((line) => `${path}: ${line.replace(/^:\d+:\d+: /, "")}`),
-    );
-  }
-}
-
-/** Drops what Go's decoder would pass over, and like it matches keys whatever their case. */
-function prune(value: unknown, shape: Shape, place: string, warn: (message: string) => void): unknown {
-  if (shape.type === "optional") return prune(value, shape.wrapped, place, warn);
-  if (shape.type === "array" && Array.isArray(value)) {
-    return value.map((item, index) => prune(item, shape.item, `${place}[${index}]`, warn));
-  }
-  if (shape.type !== "strict_object" || typeof value !== "object" || !value || Array.isArray(value)) return value;
-  const kept = Object.entries(value).flatMap(([typed, inner]) => {
-    const [key, entry] =
-      Object.entries(shape.entries).find(([name]) => name.toLowerCase() === typed.toLowerCase()) ?? [];
-    const here = `${place}${place && "."}${key ?? typed.slice(0, 80)}`;
-    if (!entry)
-      warn(`${here} is ignored, as it is by NVIDIA's plugin${adviceOn(typed, here, Object.keys(shape.entries))}`);
-    return entry && inner !== null ? [[key, prune(inner, entry, here, warn)]] : [];
-  });
-  return Object.fromEntries(kept);
-}
-
-function adviceOn(key: string, place: string, valid: readonly string[]): string {
-  const unused = UNUSED.find(([pattern]) => pattern.test(place));
-  if (unused) return `; ${unused[1]}`;
-  const homes = homesOf(key, shapeOf(VendorFileSchema));
-  if (homes.length > 0) return `; it belongs in ${homes.join(" or ")}`;
-  const guess = nearest(key, valid);
-  return guess ? `; did you mean "${guess}"?` : "";
+  const likeGo = ({ where, name, advice }: IgnoredKey): void => {
+    const reason = UNUSED.find(([pattern]) => pattern.test(name))?.[1] ?? advice;
+    warn(`${where}: ${name} is ignored, as it is by NVIDIA's plugin${reason ? `; ${reason}` : ""}`);
+  };
+  return readYaml(path, readSettingsFile(path), VendorFileSchema, { likeGo })[0]?.value ?? {};
 }

@@ -164,8 +164,8 @@ test.each([
   [{ args: "--imex-channel-ids=1" }, "--imex-channel-ids: expected one of 0"],
   [{ args: "--driver-root=driver" }, "must be an absolute path"],
   [{ args: "--config-file=/no/such.yaml" }, "cannot read /no/such.yaml"],
-  [{ file: "version: v2" }, "config.yaml: version: must be v1"],
-  [{ file: "flags: [" }, /config.yaml: .* at line 1/],
+  [{ file: "version: v2" }, "config.yaml:1:10: version: must be v1"],
+  [{ file: "flags: [" }, "config.yaml:1:9: "],
   [{ file: "flags: 3" }, "flags: expected keys and values"],
   [
     { file: sharing("timeSlicing", "resources: [{name: gpu, replicas: 1}]") },

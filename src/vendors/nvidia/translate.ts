@@ -12,7 +12,7 @@ import { resourceNameFault } from "../../model/names.ts";
 import { InputError } from "../../runtime/errors.ts";
 import { stat } from "../../runtime/files.ts";
 import { VERSION } from "../../version.ts";
-import type { Environment, NativeConfig, Translate } from "../vendor.ts";
+import { type Environment, type NativeConfig, type Translate, withoutBlanks } from "../vendor.ts";
 import { FLAGS, VendorSettings } from "./settings.ts";
 
 const DOMAIN = "nvidia.com/";
@@ -149,11 +149,4 @@ function kubeletOf(settings: VendorSettings): NativeConfig["kubelet"] {
   if (!socket) return undefined;
   if (basename(socket) !== KUBELET_SOCKET) settings.refuse("kubelet-socket", `must end in /${KUBELET_SOCKET}`);
   return dirname(socket) === DEFAULT_DEVICE_PLUGINS_DIRECTORY ? undefined : { devicePluginsDir: dirname(socket) };
-}
-
-/** Leaves out what says nothing, so that `import` prints a config as a person would write it. */
-function withoutBlanks(config: NativeConfig): NativeConfig {
-  return JSON.parse(JSON.stringify(config), (key, value: unknown) =>
-    key !== "nvidia" && typeof value === "object" && value && Object.keys(value).length === 0 ? undefined : value,
-  );
 }
