@@ -1,9 +1,11 @@
 import { resolve } from "node:path";
 import { loadConfig } from "../config/load.ts";
-import { type Layout, layOut, removeFiles, UNIT } from "../install/files.ts";
-import { hasSystemd, systemctl } from "../install/systemctl.ts";
+import { type Layout, layOut, putExecutable, removeFiles, UNIT } from "../install/files.ts";
+import { hasSystemd, isMeantToRun, systemctl, unitProperty } from "../install/systemctl.ts";
+import { findVendorUnit, giveBack, takenOver, takeOver, type VendorUnit } from "../install/takeover.ts";
 import { InputError } from "../runtime/errors.ts";
 import { IS_COMPILED } from "../runtime/self.ts";
+import type { VendorName } from "../vendors/names.ts";
 import { print } from "./output.ts";
 import type { ExitStatus } from "./program.ts";
 
@@ -11,34 +13,78 @@ interface InstallOptions {
   readonly root?: string;
   readonly prefix: string;
   readonly beforeKubelet?: boolean;
+  readonly as?: VendorName;
+  readonly unit?: string;
 }
 
 export async function install(options: InstallOptions): Promise<ExitStatus> {
+  if (options.unit !== undefined && !options.as) throw new InputError("--unit goes with --as.");
   const layout = layoutOf(options);
   if (!IS_COMPILED) throw new InputError("Only the built executable can install itself.");
+  const vendorUnit = options.as && findVendorUnit(layout.root, options.as, options.unit);
   // Restarting on a broken config would stop an agent that is still serving the last good one.
-  if (!options.root) loadConfig(undefined);
+  if (!options.root && !vendorUnit) loadConfig(undefined);
 
-  const changes = layOut(layout, process.execPath, options.beforeKubelet);
+  const upgrade = putExecutable(layout, process.execPath);
+  const changes = [...upgrade, ...(vendorUnit ? takeOver(layout, vendorUnit) : layOut(layout, options.beforeKubelet))];
   print(...(changes.length > 0 ? changes : ["The files are up to date."]));
   if (options.root) return 0;
 
   await systemctl("daemon-reload");
-  await systemctl(changes.length > 0 ? "restart" : "start", UNIT);
-  print(`${UNIT} is enabled and running.`);
+  const verb = changes.length > 0 ? "restart" : "start";
+  if (vendorUnit) await startInPlaceOf(vendorUnit, verb, layout);
+  else {
+    await systemctl(verb, UNIT);
+    print(`${UNIT} is enabled and running.`);
+  }
+  // Every unit runs the one executable.
+  for (const unit of upgrade.length > 0 ? [UNIT, ...takenOver(layout)] : []) {
+    if (unit !== (vendorUnit?.name ?? UNIT) && (await isMeantToRun(unit))) await systemctl("try-restart", unit);
+  }
   return 0;
+}
+
+/** A node that had devices under the vendor's plugin must not be left with none. */
+async function startInPlaceOf({ name, boundToKubelet }: VendorUnit, verb: string, layout: Layout): Promise<void> {
+  if (!(await isMeantToRun(name))) return print(`${name} is neither enabled nor running, so it was not started.`);
+  try {
+    await systemctl(verb, name);
+  } catch {
+    await returnToVendors([name], layout, true);
+    throw new Error(`${name} did not start with devplugd, and has its own plugin again; see journalctl -u ${name}`);
+  }
+  print(`${name} is running devplugd.`);
+  if (boundToKubelet)
+    print(`Note: it depends on kubelet's unit, so it stays down after kubelet is stopped and started.`);
 }
 
 export async function uninstall(options: InstallOptions): Promise<ExitStatus> {
   const layout = layoutOf(options);
-  const loaded = !options.root && (await systemctl("show", "--value", "-p", "LoadState", UNIT)) !== "not-found";
+  const vendorUnits = takenOver(layout, options.as);
+  await returnToVendors(vendorUnits, layout, !options.root);
+  const changes = options.as ? [] : await removeAgent(layout, !options.root);
+  if (changes.length > 0) print(...changes, "The config and the state directory are kept.");
+  else if (vendorUnits.length === 0) print("Nothing to remove.");
+  return 0;
+}
+
+async function returnToVendors(units: readonly string[], layout: Layout, live: boolean): Promise<void> {
+  for (const unit of units) {
+    const wanted = live && (await isMeantToRun(unit));
+    // Stopped under our own settings, so that its sockets are gone before the vendor's plugin looks.
+    if (wanted) await systemctl("stop", unit);
+    print(...giveBack(layout, unit));
+    if (live) await systemctl("daemon-reload");
+    if (wanted) await systemctl("start", "--no-block", unit);
+  }
+}
+
+async function removeAgent(layout: Layout, live: boolean): Promise<string[]> {
+  const loaded = live && (await unitProperty(UNIT, "LoadState")) !== "not-found";
   if (loaded) await systemctl("stop", UNIT);
   const changes = removeFiles(layout);
   if (loaded) await systemctl("daemon-reload");
-  print(
-    ...(changes.length > 0 ? [...changes, "The config and the state directory are kept."] : ["Nothing to remove."]),
-  );
-  return 0;
+  return changes;
 }
 
 function layoutOf({ root, prefix }: InstallOptions): Layout {

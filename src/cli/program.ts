@@ -1,7 +1,8 @@
-import { Command, CommanderError, InvalidArgumentError, Option } from "commander";
+import { Argument, Command, CommanderError, InvalidArgumentError, Option } from "commander";
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { printable } from "../runtime/text.ts";
+import { VENDOR_NAMES, type VendorName } from "../vendors/names.ts";
 import { VERSION } from "../version.ts";
 
 /** A command's exit status, where it is not 0. */
@@ -11,11 +12,6 @@ export type ExitStatus = number | undefined;
 export async function main(args: readonly string[]): Promise<number> {
   let status: ExitStatus;
   try {
-    // A vendor's arguments are not ours to parse.
-    const [verb, vendor, ...rest] = args;
-    if ((verb === "as" || verb === "import") && vendor && !vendor.startsWith("-")) {
-      return (await (await import("./vendor.ts")).vendorCommand(verb, vendor, rest)) ?? 0;
-    }
     await createProgram((result) => {
       status = result;
     }).parseAsync(args, { from: "user" });
@@ -33,6 +29,7 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .description("Offers this Kubernetes node's hardware to pods.")
     .version(VERSION)
     .exitOverride()
+    .enablePositionalOptions()
     .addHelpText("after", examplesText(["demo", "install", "help run"]));
 
   /** The code behind a command is loaded only when it is run. */
@@ -63,6 +60,31 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
         .env("DEVPLUGD_WAIT_FOR_DEVICES")
         .argParser(seconds),
     );
+
+  /** What follows the vendor's name is not ours to parse. */
+  function vendorCommand(verb: "as" | "import", description: string, examples: readonly string[]): void {
+    program
+      .command(verb)
+      .description(description)
+      .addArgument(new Argument("<vendor>", "the plugin to replace").choices(VENDOR_NAMES))
+      .argument("[flags...]", "that plugin's own flags; its variables and files are read too")
+      .passThroughOptions()
+      .addHelpText("after", examplesText(examples))
+      .action(async (vendor: VendorName, flags: string[]) =>
+        onStatus(await (await import("./vendor.ts")).vendorCommand(verb, vendor, flags)),
+      );
+  }
+
+  vendorCommand("as", "Run the agent with another plugin's settings; a link with its name does the same", [
+    "as isolcpu_plugin -v=4",
+    "as nvidia-device-plugin --config-file /etc/nvidia/plugin.yaml",
+    "as generic-device-plugin --device '{name: fuse, groups: [{count: 10, paths: [{path: /dev/fuse}]}]}'",
+  ]);
+
+  vendorCommand("import", "Print the native config that serves what another plugin's settings would", [
+    "import nvidia-device-plugin --mig-strategy mixed",
+    "import generic-device-plugin --config ./devices.yaml",
+  ]);
 
   command(
     "check",
@@ -121,20 +143,23 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
   command(
     "install",
     "Install this executable and its systemd unit, and start it",
-    ["install", "install --before-kubelet", "install --root /mnt/image --prefix /usr"],
+    ["install", "install --before-kubelet", "install --as isolcpu_plugin", "install --root /mnt/image --prefix /usr"],
     async () => (await import("./install.ts")).install,
   )
     .option("--before-kubelet", "hold kubelet back at boot until slow devices are there")
     .option("--no-before-kubelet", "undo --before-kubelet")
+    .addOption(vendorOption("take over that plugin's unit, in place of installing our own").conflicts("beforeKubelet"))
+    .option("--unit <name>", "with --as, the plugin's unit if it has an unusual name")
     .addOption(rootOption())
     .addOption(prefixOption());
 
   command(
     "uninstall",
     "Stop the agent and remove what install put in place, keeping the config",
-    ["uninstall", "uninstall --root /mnt/image --prefix /usr"],
+    ["uninstall", "uninstall --as isolcpu_plugin", "uninstall --root /mnt/image --prefix /usr"],
     async () => (await import("./install.ts")).uninstall,
   )
+    .addOption(vendorOption("only give that plugin its unit back"))
     .addOption(rootOption())
     .addOption(prefixOption());
 
@@ -161,6 +186,10 @@ function configOption(): Option {
 
 function jsonOption(): Option {
   return new Option("--json", "print JSON");
+}
+
+function vendorOption(description: string): Option {
+  return new Option("--as <vendor>", description).choices(VENDOR_NAMES);
 }
 
 function rootOption(): Option {

@@ -3,7 +3,7 @@ import { type ConfigText, parseConfig } from "../config/config.ts";
 import { loadSettings } from "../config/load.ts";
 import { InputError } from "../runtime/errors.ts";
 import { printable } from "../runtime/text.ts";
-import { type VendorName, vendorNamed } from "../vendors/names.ts";
+import type { VendorName } from "../vendors/names.ts";
 import type { NativeConfig, Translate } from "../vendors/vendor.ts";
 import { print } from "./output.ts";
 import type { ExitStatus } from "./program.ts";
@@ -16,8 +16,11 @@ const TRANSLATORS: Record<VendorName, () => Promise<{ translate: Translate }>> =
 };
 
 /** `import` prints the very text that `as` serves, so the two cannot differ. */
-export async function vendorCommand(verb: "as" | "import", name: string, args: readonly string[]): Promise<ExitStatus> {
-  const vendor = vendorNamed(name);
+export async function vendorCommand(
+  verb: "as" | "import",
+  vendor: VendorName,
+  args: readonly string[],
+): Promise<ExitStatus> {
   const { translate } = await TRANSLATORS[vendor]();
   const first = translate(args, process.env);
   if ("print" in first) return void print(...first.print.split("\n"));

@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { loadConfig } from "../config/load.ts";
 import { cli, scratchDirectory, write } from "../testing/fixtures.ts";
-import { layOut, removeFiles } from "./files.ts";
+import { layOut, putExecutable, removeFiles } from "./files.ts";
 
 function image(prefix) {
   const root = scratchDirectory();
@@ -13,7 +13,9 @@ function image(prefix) {
       .filter((entry) => !entry.isDirectory())
       .map((entry) => join(entry.parentPath, entry.name).slice(root.length))
       .sort();
-  return { root, files, layout: { root, prefix }, install: (early) => layOut({ root, prefix }, executable, early) };
+  const layout = { root, prefix };
+  const install = (early) => [...putExecutable(layout, executable), ...layOut(layout, early)];
+  return { root, files, layout, install };
 }
 
 test("an image gets the executable, an enabled unit that needs no shell, and a valid config", () => {

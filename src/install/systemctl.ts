@@ -11,3 +11,14 @@ export async function systemctl(...args: string[]): Promise<string> {
   if (status !== 0) throw new Error(`systemctl ${args.join(" ")} failed:\n${complaint.trim()}`);
   return output.trim();
 }
+
+export function unitProperty(unit: string, property: string): Promise<string> {
+  return systemctl("show", "--value", "-p", property, unit);
+}
+
+export async function isMeantToRun(unit: string): Promise<boolean> {
+  return (
+    (await unitProperty(unit, "ActiveState")) !== "inactive" ||
+    (await unitProperty(unit, "UnitFileState")) === "enabled"
+  );
+}

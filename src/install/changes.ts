@@ -1,0 +1,44 @@
+import { readFileSync, readlinkSync, rmdirSync, symlinkSync } from "node:fs";
+import { dirname } from "node:path";
+import { cannot } from "../runtime/errors.ts";
+import { listDirectory, lstat, removeFile, replaceFile, unlessMissing, writeAtomically } from "../runtime/files.ts";
+
+// Each of these can be repeated, and gives a line for the user if it changed anything.
+
+export function put(path: string, content: string | Buffer, mode = 0o644): string[] {
+  return change("write", "Wrote", path, () => {
+    if (unlessMissing(() => readFileSync(path))?.equals(Buffer.from(content))) return false;
+    writeAtomically(path, content, mode);
+    return true;
+  });
+}
+
+export function link(path: string, target: string): string[] {
+  return change("link", "Linked", path, () => {
+    if (lstat(path)?.isSymbolicLink() && readlinkSync(path) === target) return false;
+    replaceFile(path, (temporary) => symlinkSync(target, temporary));
+    return true;
+  });
+}
+
+export function remove(path: string): string[] {
+  return change("remove", "Removed", path, () => {
+    const present = lstat(path) !== undefined;
+    removeFile(path);
+    return present;
+  });
+}
+
+export function removeDropIn(path: string): string[] {
+  const removed = remove(path);
+  if (removed.length > 0 && listDirectory(dirname(path)).length === 0) rmdirSync(dirname(path));
+  return removed;
+}
+
+function change(verb: string, done: string, path: string, apply: () => boolean): string[] {
+  try {
+    return apply() ? [`${done} ${path}`] : [];
+  } catch (error) {
+    throw cannot(`${verb} ${path}`, error);
+  }
+}

@@ -1,0 +1,51 @@
+import { expect, test } from "bun:test";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { scratchDirectory, write } from "../testing/fixtures.ts";
+import { findVendorUnit, giveBack, takenOver, takeOver } from "./takeover.ts";
+
+const NVIDIA = "nvidia-device-plugin";
+const UNIT = "nvidia-k8s-device-plugin.service";
+
+function image(files) {
+  const root = scratchDirectory();
+  for (const [path, text] of Object.entries(files)) write(join(root, path), text);
+  return { root, prefix: "/usr/local" };
+}
+
+test("the drop-in keeps the arguments that are in force, as they were written", () => {
+  const layout = image({
+    [`usr/lib/systemd/system/${UNIT}`]: "[Service]\nExecStart=/usr/bin/nvidia-device-plugin --old\n",
+    [`usr/lib/systemd/system/${UNIT}.d/exec.conf`]: "[Service]\nExecStart=/bin/overridden\n",
+    [`etc/systemd/system/${UNIT}.d/exec.conf`]:
+      "[Service]\r\nExecStart=\r\nExecStart=-/usr/bin/nvidia-device-plugin \\\r\n# why\r\n  --a '%H $&' $MORE\r\n#ExecStart=/bin/no\r\n",
+  });
+  const install = () => takeOver(layout, findVendorUnit(layout.root, NVIDIA, undefined));
+  const dropIns = join(layout.root, `etc/systemd/system/${UNIT}.d`);
+  expect(install()).toHaveLength(1);
+  expect(readFileSync(join(dropIns, "zz-devplugd.conf"), "utf8").match(/^ExecStart=.*/gm)).toEqual([
+    "ExecStart=",
+    "ExecStart=/usr/local/bin/devplugd as nvidia-device-plugin    --a '%H $&' $MORE",
+  ]);
+  expect(install()).toEqual([]);
+  expect([takenOver(layout), takenOver(layout, NVIDIA), takenOver(layout, "isolcpu_plugin")]).toEqual([
+    [UNIT],
+    [UNIT],
+    [],
+  ]);
+  giveBack(layout, UNIT);
+  expect(readdirSync(dropIns)).toEqual(["exec.conf"]);
+});
+
+test.each([
+  [undefined, `there is no ${UNIT} or nvidia-device-plugin.service`],
+  ["wrapped", "does not start the plugin itself, but runs: /usr/bin/docker run plugin"],
+  ["masked.service", "there is no masked.service"],
+  ["../wrapped", "--unit must be the name of a service"],
+])("the unit %j is refused", (unit, message) => {
+  const { root } = image({
+    "etc/systemd/system/wrapped.service": "[Service]\nExecStart=/usr/bin/docker run plugin\n",
+    "etc/systemd/system/masked.service": "",
+  });
+  expect(() => findVendorUnit(root, NVIDIA, unit)).toThrow(message);
+});

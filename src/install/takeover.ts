@@ -1,0 +1,84 @@
+import { basename, join } from "node:path";
+import takeoverText from "../../systemd/takeover.conf" with { type: "text" };
+import { InputError } from "../runtime/errors.ts";
+import { listDirectory, readText } from "../runtime/files.ts";
+import type { VendorName } from "../vendors/names.ts";
+import { put, removeDropIn } from "./changes.ts";
+import { type Layout, pathsUnder, SHIPPED_EXECUTABLE } from "./files.ts";
+
+/** Drop-ins apply in name order, and this one has to come after any that sets the vendor's command. */
+const DROP_IN = "zz-devplugd.conf";
+
+/** Where systemd looks, the first taking precedence. */
+const UNIT_DIRECTORIES = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"].map((top) => `${top}/systemd/system`);
+
+const USUAL_UNITS: Record<VendorName, readonly string[]> = {
+  "generic-device-plugin": ["generic-device-plugin.service"],
+  isolcpu_plugin: ["isolcpu_plugin.service"],
+  "nvidia-device-plugin": ["nvidia-k8s-device-plugin.service", "nvidia-device-plugin.service"],
+};
+
+export interface VendorUnit {
+  readonly name: string;
+  readonly vendor: VendorName;
+  /** The arguments as the unit has them, so that systemd's quoting, variables and specifiers keep their meaning. */
+  readonly args: string;
+  /** A stop of kubelet stops the unit too, and no drop-in can undo that. */
+  readonly boundToKubelet: boolean;
+}
+
+export function findVendorUnit(root: string, vendor: VendorName, given: string | undefined): VendorUnit {
+  if (given !== undefined && !/^\w[\w:.-]*$/.test(given)) throw new InputError("--unit must be the name of a service");
+  const names = given ? [given.replace(/(\.service)?$/, ".service")] : USUAL_UNITS[vendor];
+  for (const name of names) {
+    const text = readUnit(root, name);
+    if (text === undefined) continue;
+    const command = [...text.matchAll(/^[ \t]*ExecStart[ \t]*=(.*)$/gm)].at(-1)?.[1]?.trim() ?? "";
+    const [, program = "", args = ""] = /^[-+!]*"?([^\s"@:]+)"?(\s.*)?$/.exec(command) ?? [];
+    if (!basename(program).includes("plugin")) {
+      throw new InputError(
+        `${name} does not start the plugin itself, but runs: ${command}\nPut "devplugd as ${vendor}" in the plugin's place by hand.`,
+      );
+    }
+    return { name, vendor, args, boundToKubelet: /^[ \t]*(Requires|BindsTo)[ \t]*=.*\bkubelet\b/m.test(text) };
+  }
+  throw new InputError(`there is no ${names.join(" or ")} to take over; name the plugin's unit with --unit`);
+}
+
+export function takeOver({ root, prefix }: Layout, { name, vendor, args }: VendorUnit): string[] {
+  const { units, executable } = pathsUnder(prefix);
+  const text = takeoverText
+    .replaceAll(SHIPPED_EXECUTABLE, executable)
+    .replace("as VENDOR", () => `as ${vendor}${args}`);
+  return put(join(root, units, `${name}.d`, DROP_IN), text);
+}
+
+export function giveBack({ root, prefix }: Layout, unit: string): string[] {
+  return removeDropIn(join(root, pathsUnder(prefix).units, `${unit}.d`, DROP_IN));
+}
+
+/** The units that run devplugd in place of this vendor, or of any. */
+export function takenOver({ root, prefix }: Layout, vendor?: VendorName): string[] {
+  const units = join(root, pathsUnder(prefix).units);
+  return listDirectory(units)
+    .filter((name) => name.endsWith(".service.d"))
+    .filter((name) => readText(join(units, name, DROP_IN))?.includes(`devplugd as ${vendor ?? ""}`))
+    .map((name) => basename(name, ".d"));
+}
+
+/** The unit and then its drop-ins but ours, without comments and with continued lines joined. */
+function readUnit(root: string, name: string): string | undefined {
+  const directories = UNIT_DIRECTORIES.map((directory) => join(root, directory));
+  const first = (path: string): string | undefined =>
+    directories.map((directory) => readText(join(directory, path))).find((text) => text !== undefined);
+  const main = first(name);
+  if (!main) return undefined;
+  const dropIns = [...new Set(directories.flatMap((directory) => listDirectory(join(directory, `${name}.d`))))]
+    .filter((file) => file.endsWith(".conf") && file !== DROP_IN)
+    .sort();
+  return [main, ...dropIns.map((file) => first(`${name}.d/${file}`))]
+    .join("\n\n")
+    .replace(/\r/g, "")
+    .replace(/^[ \t]*[#;].*\n/gm, "")
+    .replace(/\\\n/g, " ");
+}
