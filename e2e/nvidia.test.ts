@@ -1,11 +1,9 @@
 import { afterAll, beforeAll, describe, expect, test } from "bun:test";
 import { readlinkSync, rmSync } from "node:fs";
-import { DevicePlugin } from "../src/rpc/gen/deviceplugin/v1beta1_pb.ts";
-import { call, openClient } from "../src/standin/grpc.ts";
 import { eventually } from "../src/testing/eventually.ts";
-import { GPU, GpuHost, plainReply, replicasOf, uuids } from "../src/testing/nvidia/gpu-host.ts";
+import { GPU, GpuHost, replicasOf, uuids } from "../src/testing/nvidia/gpu-host.ts";
 import { MockNvml } from "./nvidia/mock-nvml.ts";
-import { Cluster, DEVICE_PLUGINS } from "./rig/cluster.ts";
+import { Cluster } from "./rig/cluster.ts";
 import { Pod } from "./rig/pods.ts";
 
 const ROOT = "/run/nvidia";
@@ -49,25 +47,6 @@ function vendorFile(name, text) {
   return `--config-file=/etc/nvidia-k8s-device-plugin/${name}.yaml`;
 }
 
-/** The reply, or the status of the error. */
-async function allocate(socket, devicesIds) {
-  const client = openClient(cluster.path(`${DEVICE_PLUGINS}/${socket}`));
-  return call(client, DevicePlugin.method.allocate, { containerRequests: [{ devicesIds }] })
-    .then(
-      ({ containerResponses }) => plainReply(containerResponses[0]),
-      ({ code }) => ({ code }),
-    )
-    .finally(() => client.close());
-}
-
-async function expectToSurvivePowerCut(pod) {
-  const log = await cluster.follow("kubelet");
-  await cluster.powerCut("devplugd");
-  await cluster.systemctl("start", "kubelet", "devplugd");
-  await pod.untilRunning();
-  expect(await log()).not.toContain("Pod admission denied");
-}
-
 describe("the vendor's recorded reply is given, as the vendor and from the imported config, for", () => {
   const sliced = (key) => () => [
     vendorFile(key, `sharing: {timeSlicing: {${key}: true, resources: [{name: nvidia.com/gpu, replicas: 2}]}}`),
@@ -107,7 +86,7 @@ describe("the vendor's recorded reply is given, as the vendor and from the impor
       await run(args());
       await cluster.untilHeld(`nvidia.com/${name}`, listed);
       expect(cluster.sockets()).toEqual([`nvidia-${name}.sock`]);
-      expect(await allocate(`nvidia-${name}.sock`, asked)).toEqual(reply);
+      expect(await cluster.allocate(`nvidia-${name}.sock`, asked)).toEqual(reply);
     }
   });
 });
@@ -158,7 +137,7 @@ flags:
   ])("keeps them over a switch to %s and a power cut", async (_, run) => {
     await run(args);
     await cluster.untilHeld(GPU, ALL);
-    await expectToSurvivePowerCut(pod);
+    await pod.outlivePowerCut("devplugd");
     await expectGpus();
   });
 });
@@ -188,7 +167,7 @@ test("through CDI a pod gets its GPU, also after a power cut has removed the spe
   const pod = await Pod.start(cluster, "by-cdi", { [GPU]: 1 });
   const given = await pod.sh("test -c /dev/nvidia0 && echo $FROM_CDI");
   expect(ALL).toContain(given);
-  await expectToSurvivePowerCut(pod);
+  await pod.outlivePowerCut("devplugd");
   expect(await pod.sh("test -c /dev/nvidia0 && echo $FROM_CDI")).toBe(given);
   await Pod.deleteAll(cluster);
 });

@@ -150,7 +150,7 @@ describe("the plugin-watcher route", () => {
     await eventually(() => expect(cluster.sockets(REGISTRY)).toHaveLength(1));
     await eventually(async () => {
       const log = await cluster.run("journalctl", "-q", "-o", "cat", "-n1", "-u", "devplugd", "-g", NAME);
-      expect(log).toContain(`registered with kubelet healthy=1 socket=${cluster.sockets(REGISTRY)[0]}`);
+      expect(log).toContain(`registered with kubelet healthy=5 socket=${cluster.sockets(REGISTRY)[0]}`);
     });
     await cluster.untilHeld(NAME, ids);
     const pod = await Pod.start(cluster, `user-${++pods}`, { [NAME]: 1 });

@@ -2,8 +2,11 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { KubeletDirectories } from "../../src/kubelet/directories.ts";
 import { PodResources } from "../../src/kubelet/pod-resources.ts";
+import { DevicePlugin } from "../../src/rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { listDirectory, lstat } from "../../src/runtime/files.ts";
+import { call, openClient } from "../../src/standin/grpc.ts";
 import { eventually } from "../../src/testing/eventually.ts";
+import { plainReply } from "../../src/testing/plain-reply.ts";
 
 const RIG = join(import.meta.dir, "rig");
 export const BINARY = join(import.meta.dir, "../../dist/devplugd");
@@ -154,6 +157,17 @@ export class Cluster {
       if (!Bun.deepEquals(held, ids.toSorted()))
         throw new Error(`kubelet holds [${held}] of ${resource}, not [${ids}]`);
     });
+  }
+
+  /** Calls a plugin as kubelet does, and gives the reply or the status of the error. */
+  allocate(socket: string, devicesIds: string[]): Promise<object> {
+    const client = openClient(this.path(`${DEVICE_PLUGINS}/${socket}`));
+    return call(client, DevicePlugin.method.allocate, { containerRequests: [{ devicesIds }] })
+      .then(
+        ({ containerResponses: [reply] }) => (reply ? plainReply(reply) : {}),
+        ({ code }) => ({ code }),
+      )
+      .finally(() => client.close());
   }
 
   /** The counts on the Node object, which trail kubelet's books. */

@@ -10,12 +10,13 @@ export class Pod {
     readonly name: string,
   ) {}
 
-  /** `container` adds to the container's spec. */
+  /** `container` adds to the container's spec, and `more` to the pod's. */
   static async start(
     cluster: Cluster,
     name: string,
     limits: Record<string, number>,
     container: object = {},
+    more: object = {},
   ): Promise<Pod> {
     const main = {
       name: "main",
@@ -30,6 +31,7 @@ export class Pod {
       automountServiceAccountToken: false,
       terminationGracePeriodSeconds: 1,
       containers: [main],
+      ...more,
     };
     cluster.write("/run/pod.json", JSON.stringify({ apiVersion: "v1", kind: "Pod", metadata: { name }, spec }));
     const pod = new Pod(cluster, name);
@@ -62,6 +64,15 @@ export class Pod {
   /** A rejected pod's phase can read Running for many seconds, so only getting into it proves that it runs. */
   async untilRunning(): Promise<void> {
     await eventually(() => this.sh("test ! -e /dev/exit"), POD_LIMIT_MS);
+  }
+
+  /** Throws unless this very pod runs again once kubelet and the units have booted together. */
+  async outlivePowerCut(...units: string[]): Promise<void> {
+    const log = await this.cluster.follow("kubelet");
+    await this.cluster.powerCut(...units);
+    await this.cluster.boot("kubelet", ...units);
+    await this.untilRunning();
+    if ((await log()).includes("Pod admission denied")) throw new Error(`kubelet rejected a pod:\n${await log()}`);
   }
 
   /** The container exits and kubelet starts it again, replaying the Allocate reply that it has kept. */

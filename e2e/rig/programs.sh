@@ -1,15 +1,15 @@
 # shellcheck shell=bash
 # Fetches the programs that the rig runs, unless RIG_PROGRAMS names a folder that has them.
 
-KUBERNETES_PROGRAMS=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet)
+CONDA_PROGRAMS=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet promtool)
 RUNTIME_PROGRAMS=(containerd containerd-shim-runc-v2 ctr)
-DEBIAN_PACKAGES=(runc busybox-static iproute2 openssl procps systemd)
+DEBIAN_PACKAGES=(runc busybox-static iproute2 openssl procps systemd gcc libc6-dev)
 
 missing_programs() {
   local program
-  for program in "${KUBERNETES_PROGRAMS[@]}"; do [[ -x $bin/$program ]] || echo "$bin/$program"; done
+  for program in "${CONDA_PROGRAMS[@]}"; do [[ -x $bin/$program ]] || echo "$bin/$program"; done
   for program in "${RUNTIME_PROGRAMS[@]}"; do [[ -x $runtime/$program ]] || echo "$runtime/$program"; done
-  for program in runc /bin/busybox ip openssl pgrep /lib/systemd/systemd; do
+  for program in runc /bin/busybox ip openssl pgrep cc /lib/systemd/systemd; do
     command -v $program >/dev/null || echo $program
   done
 }
@@ -17,10 +17,11 @@ missing_programs() {
 install_programs() {
   [[ $(missing_programs) ]] || return 0
   [[ -z ${RIG_PROGRAMS:-} ]] || die "missing: $(missing_programs | xargs)"
-  if [[ ! -x $bin/kubelet ]]; then
+  if [[ $(missing_programs) == *"$bin/"* ]]; then
     command -v micromamba >/dev/null || die "install micromamba, or name a folder of programs in RIG_PROGRAMS"
+    rm -rf "${home:?}/$K8S"
     micromamba create -y -q -p "$home/$K8S" -c conda-forge \
-      "kubernetes-server=$K8S" "kubernetes-node=$K8S" "kubernetes-client=$K8S" etcd
+      "kubernetes-server=$K8S" "kubernetes-node=$K8S" "kubernetes-client=$K8S" etcd prometheus
   fi
   [[ $(missing_programs) ]] || return 0
   apt-get update -qq
