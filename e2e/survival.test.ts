@@ -32,10 +32,7 @@ async function expectToOutliveReboot(pod, boot = () => cluster.boot("kubelet", "
 
 describe.each([
   ["as installed", ""],
-  [
-    "where writable memory cannot be executed",
-    "[Service]\nMemoryDenyWriteExecute=yes\nUnsetEnvironment=BUN_JSC_useJIT\n",
-  ],
+  ["where writable memory cannot be executed", "[Service]\nMemoryDenyWriteExecute=yes\nEnvironment=\n"],
 ])("%s", (_, dropIn) => {
   let pod: Pod;
   beforeAll(async () => {

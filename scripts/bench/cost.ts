@@ -1,8 +1,10 @@
-import { createClient } from "@connectrpc/connect";
+import { once } from "node:events";
+import { connect } from "node:http2";
+import { create, toBinary } from "@bufbuild/protobuf";
 import { type Cluster, DEVICE_PLUGINS } from "../../e2e/rig/cluster.ts";
 import { cpuSecondsOf, type Usage, usageOf } from "../../e2e/rig/usage.ts";
-import { openChannel } from "../../src/rpc/client.ts";
-import { DevicePlugin } from "../../src/rpc/gen/deviceplugin/v1beta1_pb.ts";
+import { AllocateRequestSchema } from "../../src/rpc/gen/deviceplugin/v1beta1_pb.ts";
+import { dial } from "../../src/runtime/unix-socket.ts";
 import { type Bench, inTurn, medianMs, percentile, repeat, report } from "./figures.ts";
 import { timeHotPlug, timeKubeletRestart } from "./recovery.ts";
 import type { Subject } from "./subjects.ts";
@@ -12,17 +14,21 @@ const IDLE_SECONDS = 90;
 
 const memory = ({ residentMiB, privateMiB }: Usage): string => `${residentMiB.toFixed(1)} / ${privateMiB.toFixed(1)}`;
 
-/** One call at a time on one connection, as kubelet makes them. The times include the client's own. */
-async function timeAllocates(cluster: Cluster, subject: Subject, calls: number): Promise<number[]> {
-  const channel = await openChannel(cluster.path(`${DEVICE_PLUGINS}/${subject.socket()}`));
-  const client = createClient(DevicePlugin, channel.transport);
+/** One call at a time on one connection, as kubelet makes them. The client is bare HTTP/2, to add little of its own. */
+export async function timeAllocates(cluster: Cluster, subject: Subject, calls: number): Promise<number[]> {
+  const socket = await dial(cluster.path(`${DEVICE_PLUGINS}/${subject.socket()}`));
+  const session = connect("http://localhost", { createConnection: () => socket });
   const containerRequests = [{ devicesIds: (await cluster.held(subject.resource())).slice(0, 1) }];
+  const message = toBinary(AllocateRequestSchema, create(AllocateRequestSchema, { containerRequests }));
+  const frame = Buffer.concat([Buffer.of(0, 0, 0, 0, message.length), message]);
+  const headers = { ":method": "POST", ":path": "/v1beta1.DevicePlugin/Allocate", "content-type": "application/grpc" };
   const times = await repeat(calls, async () => {
     const start = performance.now();
-    await client.allocate({ containerRequests });
+    const [trailers] = await once(session.request(headers).end(frame).resume(), "trailers");
+    if (trailers["grpc-status"] !== "0") throw new Error(`Allocate failed: ${trailers["grpc-message"]}`);
     return performance.now() - start;
   });
-  channel.close();
+  session.destroy();
   return times;
 }
 

@@ -53,4 +53,5 @@ function median(values: readonly number[]): number {
   return values.toSorted((one, other) => one - other)[values.length >> 1] ?? Number.NaN;
 }
 
-if (import.meta.main) console.log(process.argv.includes("--quality") ? rateGpuPlacement() : timeGpuPlacement());
+if (import.meta.main)
+  console.log(JSON.stringify(process.argv.includes("--quality") ? rateGpuPlacement() : timeGpuPlacement()));

@@ -2,6 +2,7 @@
 
 import { cpus } from "node:os";
 import { Cluster } from "../../e2e/rig/cluster.ts";
+import { gpuPlacement, scan } from "./computing.ts";
 import { allocate, idle, leaks, scale } from "./cost.ts";
 import { type Bench, report } from "./figures.ts";
 import { agentRestart, hotPlug, kubeletRestart, powerCut } from "./recovery.ts";
@@ -14,6 +15,8 @@ const BENCHES: Record<string, Bench> = {
   allocate,
   idle,
   scale,
+  scan,
+  gpuPlacement,
   powerCut,
   leaks,
 };

@@ -6,23 +6,30 @@ import { compile } from "../compile.ts";
 
 const BASELINE_BINARY = resolve("node_modules/.cache/baseline");
 
+/** What is laid over the shipped unit. An empty assignment takes its tuning away. */
+const MODES = {
+  shipped: "",
+  nojit: "Environment=\nEnvironment=BUN_JSC_useJIT=0 BUN_GC_TIMER_DISABLE=1",
+  jit: "Environment=",
+};
+
 /** A plugin under measurement. It runs as a unit of its name, with a device for each node in its directory. */
 export class Subject {
   readonly directory: string;
 
   constructor(
     private readonly cluster: Cluster,
-    readonly unit: "baseline" | "shipped" | "jit",
+    readonly unit: keyof typeof MODES | "baseline",
   ) {
     this.directory = `/run/bench/${unit}`;
   }
 
-  /** The baseline, the unit as shipped, and that unit with Bun's own defaults. */
+  /** The unit as shipped, with no JIT at all, and with Bun's own defaults; then the baseline. */
   static async all(cluster: Cluster): Promise<Subject[]> {
     await compile(`${import.meta.dir}/baseline.ts`, BASELINE_BINARY);
     await cluster.install({});
     await cluster.systemctl("stop", "devplugd");
-    return (["shipped", "jit", "baseline"] as const).map((unit) => new Subject(cluster, unit));
+    return (["shipped", "nojit", "jit", "baseline"] as const).map((unit) => new Subject(cluster, unit));
   }
 
   resource(index = 0): string {
@@ -52,11 +59,24 @@ export class Subject {
         name: this.resource(index),
         paths: `${directory}/*`,
       }));
-      cluster.write(`${directory}.yaml`, JSON.stringify({ resources: specs }));
-      const mode = unit === "jit" ? "UnsetEnvironment=BUN_JSC_useJIT BUN_GC_TIMER_DISABLE" : "";
-      await cluster.startTwin(unit, `Environment=DEVPLUGD_CONFIG=${directory}.yaml\n${mode}`);
+      await this.serve({ resources: specs });
     }
     await this.untilHeld(resources, devices);
+  }
+
+  async serve(config: object): Promise<void> {
+    const { cluster, unit } = this;
+    this.configure(config);
+    if (unit === "baseline") throw new Error("the baseline takes no config");
+    await cluster.startTwin(unit, `${MODES[unit]}\nEnvironment=DEVPLUGD_CONFIG=${this.configFile}`);
+  }
+
+  configure(config: object): void {
+    this.cluster.write(this.configFile, JSON.stringify(config));
+  }
+
+  get configFile(): string {
+    return `${this.directory}.yaml`;
   }
 
   /** Each look costs kubelet some CPU, so a timed step is given `quietMs` to finish undisturbed first. */

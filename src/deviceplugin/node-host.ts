@@ -70,7 +70,7 @@ export class NodeHost implements Host {
     const server = new GrpcServer((router) =>
       addPluginRoutes(router, { resource, events, clock, onAllocate: (ids, error) => onAllocate(name, ids, error) }),
     );
-    let listener: Listener | undefined;
+    let listener: (Listener & { readonly name: string }) | undefined;
     const unlisten = (): void => {
       const closing = listener;
       listener = undefined;
@@ -78,14 +78,15 @@ export class NodeHost implements Host {
     };
     return {
       get socket() {
-        return listener && basename(listener.path);
+        return listener?.name;
       },
       isReachable: () => listener?.isReachable() ?? false,
       listen: async (kind) => {
         unlisten();
         // Kubelet's root may have been found only now.
         if (route === "plugin-watcher") this.retrack?.();
-        listener = await listen(socketPath(directories, resource.get(), kind), (socket) => server.accept(socket));
+        const path = socketPath(directories, resource.get(), kind);
+        listener = { ...(await listen(path, (socket) => server.accept(socket))), name: basename(path) };
       },
       unlisten,
       hangUp: () => server.hangUp(),

@@ -1,4 +1,4 @@
-import { chmodSync, renameSync, type Stats, statSync } from "node:fs";
+import { chmodSync, closeSync, fstatSync, openSync, renameSync, type Stats, statSync } from "node:fs";
 import { connect, createServer, type Server, type Socket } from "node:net";
 import { dirname, join } from "node:path";
 import { cannot, errorCode, isMissing } from "./errors.ts";
@@ -6,6 +6,9 @@ import { listDirectory, lstat, removeFile } from "./files.ts";
 
 /** `sun_path`, less its NUL. */
 export const MAX_SOCKET_PATH_BYTES = 107;
+
+/** Linux's flag for a handle on a file's name alone, which even a socket can be opened with. */
+const O_PATH = 0o10000000;
 
 const ONE_OFF_ENDING = /\.dpd-[0-9a-f]{6}\.sock$/;
 
@@ -56,7 +59,7 @@ export async function listen(path: string, onConnection: (socket: Socket) => voi
   const directory = dirname(path);
   const passing = join(directory, oneOffEnding());
   const server = createServer(onConnection);
-  let own: Stats | undefined;
+  let file: number | undefined;
   try {
     if (Math.max(Buffer.byteLength(path), Buffer.byteLength(passing)) > MAX_SOCKET_PATH_BYTES) {
       throw new Error(`a socket's path is limited to ${MAX_SOCKET_PATH_BYTES} bytes; use a shorter directory`);
@@ -67,24 +70,32 @@ export async function listen(path: string, onConnection: (socket: Socket) => voi
     if (existing && (await isServed(path))) throw new Error("another process is serving it");
     await bind(server, passing);
     chmodSync(passing, 0o600);
-    own = lstat(passing);
+    file = openSync(passing, O_PATH);
     renameSync(passing, path);
   } catch (error) {
     server.close();
+    if (file !== undefined) closeSync(file);
     // A one-off name would make the same failure read differently each time.
     throw cannot(isOneOff(path) ? `listen in ${directory}` : `listen on ${path}`, error);
   }
 
+  const own = fstatSync(file);
+  let closed = false;
   const isOwn = (candidate: string): boolean => isSameFile(own, lstat(candidate));
   return {
     path,
     isReachable: () => isOwn(path),
     close() {
+      if (closed) return;
+      closed = true;
       try {
+        // Kubelet's wipe leaves nothing to look for, and looking would cost each of many sockets a whole listing.
+        if (fstatSync(file).nlink === 0) return;
         // While the socket is open its inode number cannot be reused, so this finds it under any new name.
         const names = isOwn(path) ? [path] : listDirectory(directory).map((name) => join(directory, name));
         for (const name of names.filter(isOwn)) removeFile(name);
       } finally {
+        closeSync(file);
         server.close();
       }
     },

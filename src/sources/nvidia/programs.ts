@@ -51,7 +51,7 @@ export async function runTool(tool: string, args: readonly string[], options: To
 /** What an NVML worker says. A worker never ends of its own accord, so its end is an error. */
 export async function* workerMessages(intervalMs: number, options: ToolOptions): AsyncGenerator<WorkerMessage> {
   // The agent saves memory by running without the JIT, which bun:ffi needs.
-  const { BUN_JSC_useJIT: _jit, BUN_GC_TIMER_DISABLE: _timer, ...env } = process.env;
+  const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^BUN_(JSC|GC)_/.test(name)));
   const child = Bun.spawn(selfCommand("nvml-worker", findLibrary(options.driverRoot), String(intervalMs)), {
     env,
     stderr: "ignore",
