@@ -10,7 +10,7 @@ import type { Source, SourceContext } from "./source.ts";
 
 /** Opens the source that a resource's config asks for. */
 export class Sources {
-  private readonly hardware: HardwareSources;
+  readonly hardware: HardwareSources;
   private nvidia?: NvidiaSources;
 
   constructor(private readonly context: SourceContext) {

@@ -13,6 +13,11 @@ export function rulesOf({ udev = [], usb = [] }: ResourceSpec): Rule[] {
   return [...udev.map(udevRule), ...usb.map(usbRule)];
 }
 
+export interface TreeView {
+  read<T>(reader: (tree: DeviceTree) => Promise<T>): Promise<T>;
+  close(): void;
+}
+
 /** The `udev` and `usb` sources. All share one view of sysfs and one watch for hot-plug. */
 export class HardwareSources {
   private readonly tree: DeviceTree;
@@ -24,25 +29,39 @@ export class HardwareSources {
   }
 
   open(spec: ResourceSpec, memory: Memory, changed: () => void): Source {
+    const rules = rulesOf(spec);
+    const { read, close } = this.follow(changed);
+    return {
+      async scan() {
+        const { found, warnings } = await read((tree) => findSelected(tree, rules));
+        return { devices: identify(found, spec, memory), warnings: [...warnings, ...memory.save()] };
+      },
+      close,
+    };
+  }
+
+  /** Until it is closed, `changed` is called whenever hardware may have come or gone. */
+  follow(changed: () => void): TreeView {
     const { tree, listeners } = this;
     const { files, clock } = this.context;
-    const rules = rulesOf(spec);
-    listeners.add(changed);
+    // A wrapper of its own, since a caller may open a new view before it closes the old.
+    const listener = (): void => changed();
+    listeners.add(listener);
     this.hotPlug ??= new HotPlug(tree, files, clock, () => {
-      for (const listener of listeners) listener();
+      for (const each of listeners) each();
     });
     return {
-      scan: async () => {
+      read: async (reader) => {
         const start = clock.now();
-        const { found, warnings } = await findSelected(tree, rules).catch((error: unknown) => {
+        const result = await reader(tree).catch((error: unknown) => {
           tree.forgetAll(); // A read that failed is remembered like any other.
           throw error;
         });
         this.hotPlug?.charge(clock.now() - start);
-        return { devices: identify(found, spec, memory), warnings: [...warnings, ...memory.save()] };
+        return result;
       },
       close: () => {
-        listeners.delete(changed);
+        listeners.delete(listener);
         if (listeners.size > 0) return;
         this.hotPlug?.close();
         this.hotPlug = undefined;

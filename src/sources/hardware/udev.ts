@@ -62,7 +62,7 @@ function compile(clause: UdevClause): Clause {
  * Udev writes a record for every node, a moment after the node appears. Until then the device cannot be judged:
  * `ENV{X}!="1"` would otherwise match a device that it is meant to exclude.
  */
-async function recordOf(device: SysDevice): Promise<UdevRecord | undefined> {
+export async function recordOf(device: SysDevice): Promise<UdevRecord | undefined> {
   const record = await device.udev();
   if (record) return record;
   return (await device.node()) && stat(`${device.roots.udev}/data`) ? undefined : NO_RECORD;

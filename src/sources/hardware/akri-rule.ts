@@ -1,0 +1,124 @@
+import { compileFnmatch } from "../../model/fnmatch.ts";
+import { parseUdevRule, type UdevClause, type UdevKey } from "../../model/udev-rule.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { compileAkriRegex } from "./akri-regex.ts";
+import { type Clause, Rule, type Values } from "./rule.ts";
+import type { SysDevice } from "./sys-device.ts";
+import { recordOf } from "./udev.ts";
+
+const NOT_IN_VALUES = /[^\w $.*:?[\]|\\/%{}-]/u;
+
+type Test = (value: string) => boolean | Promise<boolean>;
+
+/** Cheapest first. A value that is missing gives an empty list, so it fails `==` and passes `!=`. */
+const READERS: Record<Exclude<UdevKey, "SYMLINK">, (device: SysDevice, name: string) => Values | Promise<Values>> = {
+  SUBSYSTEM: ({ subsystem }) => given(subsystem || undefined),
+  KERNEL: ({ name }) => [name],
+  DEVPATH: ({ devpath }) => [devpath],
+  DRIVER: ({ driver }) => given(driver || undefined),
+  ATTR: async (device, name) => given(await device.attribute(name)),
+  async ENV(device, name) {
+    const [kernel, record] = await Promise.all([device.kernelProperties(), recordOf(device)]);
+    const value = record?.properties.get(name) ?? kernel.get(name);
+    if (value !== undefined || !record) return value === undefined ? undefined : [value];
+    if (name === "DEVLINKS") return given(record.links.map((link) => `/dev/${link}`).join(" ") || undefined);
+    return name === "TAGS" && record.tags.length > 0 ? [`:${record.tags.join(":")}:`] : [];
+  },
+  TAG: async (device) => (await recordOf(device))?.tags,
+};
+
+type AkriClause = UdevClause & { readonly key: keyof typeof READERS };
+
+/** Gives a rule the meaning that Akri gives it. `notes` tell of what Akri would have dropped. */
+export function akriRule(text: string): { rule: Rule; notes: string[] } {
+  const clauses = text.trim() === "" ? [] : parseUdevRule(text).map(checked);
+  const order = Object.keys(READERS);
+  const cheapestFirst = clauses.toSorted(
+    (one, other) => Number(one.onParent) - Number(other.onParent) || order.indexOf(one.key) - order.indexOf(other.key),
+  );
+  const subsystems = clauses.filter(({ key, onParent }) => key === "SUBSYSTEM" && !onParent);
+  const [wanted = [], unwanted = []] = [false, true].map((polarity) =>
+    subsystems.filter(({ negated }) => negated === polarity).map(({ pattern }) => compileFnmatch(pattern)),
+  );
+  const rule = new Rule({
+    text,
+    wantsSubsystem: (name) =>
+      (wanted.length === 0 || wanted.some((matches) => matches(name))) && !unwanted.some((matches) => matches(name)),
+    // Parent keys too: each may hold on an ancestor of its own.
+    own: Array.from(Map.groupBy(cheapestFirst, groupOf).values(), anyOf),
+    inherited: [],
+  });
+  return { rule, notes: notesOn(text, clauses) };
+}
+
+function checked(clause: UdevClause): AkriClause {
+  const { text, key, pattern } = clause;
+  if (key === "SYMLINK") throw new Error(`${text}: Akri's rules have no SYMLINK; use ENV{DEVLINKS}=="*NAME*"`);
+  const [stray] = NOT_IN_VALUES.exec(pattern) ?? [];
+  if (stray)
+    throw new Error(`${text}: Akri allows no ${JSON.stringify(stray)} in a value; a wildcard can stand for it`);
+  return { ...clause, key };
+}
+
+/** Akri hands these to libudev's enumerator, which takes clauses of one kind as alternatives. */
+function groupOf({ key, name, negated, onParent }: AkriClause, index: number): string | number {
+  if (negated || onParent) return index;
+  if (key === "ATTR") return `ATTR{${name}}`;
+  return key === "KERNEL" || key === "SUBSYSTEM" || key === "ENV" ? key : index;
+}
+
+/** Its reading is the first value that any of the clauses matches, or none. */
+function anyOf(clauses: readonly AkriClause[]): Clause {
+  const tests = clauses.map((clause) => ({ ...clause, matches: testOf(clause) }));
+  const negated = clauses.some((clause) => clause.negated);
+  return {
+    text: clauses.map(({ text }) => text).join(", "),
+    wanted: clauses.map(({ pattern }) => pattern).join("|"),
+    async read(device) {
+      let judged = true;
+      for (const { key, name, onParent, matches } of tests) {
+        for (const candidate of onParent ? device.lineage : [device]) {
+          const values = await READERS[key](candidate, name);
+          judged &&= values !== undefined;
+          for (const value of values ?? []) if (await matches(value)) return [value];
+        }
+      }
+      return judged ? [] : undefined;
+    },
+    accepts: (found) => !!found && found.length > 0 !== negated,
+  };
+}
+
+function testOf({ text, key, pattern, negated, onParent }: AkriClause): Test {
+  if (!onParent) {
+    if (key === "SUBSYSTEM" || key === "ATTR") return compileFnmatch(pattern);
+    if (!negated && (key === "KERNEL" || key === "ENV")) return compileFnmatch(pattern);
+    if (!negated && key === "TAG") return (tag) => tag === pattern;
+    // The only values that do not make Akri's scan fail are paths under /sys.
+    if (!negated && key === "DEVPATH") return compileFnmatch(pattern.replace(/^\/sys(?=\/)|\/$/g, ""));
+  }
+  try {
+    return compileAkriRegex(pattern);
+  } catch (error) {
+    throw new Error(`${text}: ${messageOf(error)}`);
+  }
+}
+
+function notesOn(rule: string, clauses: readonly AkriClause[]): string[] {
+  if (clauses.length === 0) return ["it is empty, and so matches every device"];
+  const notes: string[] = [];
+  let end = 0;
+  for (const { text, key, negated } of clauses) {
+    const start = rule.indexOf(text, end);
+    if (end > 0 && !rule.slice(end, start).includes(",")) {
+      notes.push(`a comma is missing before ${text}; Akri would ignore the rest, but here it counts`);
+    }
+    if (key === "DEVPATH" && !negated) notes.push(`Akri would ignore ${text}, but here it counts`);
+    end = start + text.length;
+  }
+  return notes;
+}
+
+function given(value: string | undefined): string[] {
+  return value === undefined ? [] : [value];
+}
