@@ -26,6 +26,8 @@ const FIXES: Record<string, string | undefined> = {
   allocate: "look for another plugin on this name, or a pod that asks for more than it may",
   inotify: "raise the limit with sysctl",
   translation: "correct or remove that setting, unless it is meant",
+  configuration: "correct the Configuration, or the akri section of this node's config",
+  watch: "see that the API server is up, that the kubeconfig is right, and that devplugd manifests akri is applied",
   http: "free the port, or change `listen`",
 };
 
@@ -56,7 +58,7 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
     );
     return [...findings, ...(await checkKubeletSocket(socket, podResourcesSocket, KNOWN_ROOTS))];
   }
-  if (agents.every(({ resources }) => resources.length === 0)) {
+  if (agents.every(({ resources, akri }) => resources.length === 0 && !akri)) {
     findings.push(
       problem("no-resources", "the config offers nothing", "add a resource; devplugd discover suggests some"),
     );
@@ -108,7 +110,8 @@ async function examine(
 
 function relay(problems: readonly ProblemReport[], resource?: string): Finding[] {
   return problems.flatMap(({ topic, message }) => {
-    const fix = Object.hasOwn(FIXES, topic) ? FIXES[topic] : "see journalctl -u devplugd";
+    const [kind = ""] = topic.split(" ");
+    const fix = Object.hasOwn(FIXES, kind) ? FIXES[kind] : "see journalctl -u devplugd";
     if (!fix) return [];
     // The vendor's plugin served the same devices with these settings.
     return (topic === "translation" ? note : problem)(topic, message, fix, resource);
@@ -120,14 +123,18 @@ function checkRegistered({ name, state, problems }: ResourceReport): Finding[] {
   return [problem("registration", `it is still ${state}`, "wait a few seconds; then see journalctl -u devplugd", name)];
 }
 
-function checkDevices({ name, state, devices, problems }: ResourceReport, previewed: Preview | undefined): Finding[] {
-  if (devices.length === 0 && state !== "scanning") {
+function checkDevices(
+  { name, state, source, devices, problems }: ResourceReport,
+  previewed: Preview | undefined,
+): Finding[] {
+  // An Akri resource is empty only while all its slots are in use.
+  if (devices.length === 0 && state !== "scanning" && source !== "akri") {
     const notes = previewed?.notes.filter((text) => !problems.some(({ message }) => message === text)) ?? [];
     const fix = "plug the device in, or correct the selection; devplugd discover --all lists what is here";
     return [problem("no-devices", ["it has no devices", ...notes].join("; "), fix, name)];
   }
-  return devices.flatMap(({ id, reason }) =>
-    reason === undefined
+  return devices.flatMap(({ id, reason, busy }) =>
+    reason === undefined || busy
       ? []
       : problem(
           "unhealthy",

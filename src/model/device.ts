@@ -42,6 +42,8 @@ export interface Device {
   readonly id: string;
   /** Why the device is unhealthy; absent while it is healthy. */
   readonly fault?: string;
+  /** Set where the fault is only that it is held through another resource or node. */
+  readonly busy?: boolean;
   readonly numaNodes: readonly number[];
   /** Facts for people and selectors. Hardware supplies them, so they are untrusted text. */
   readonly attributes: Readonly<Record<string, string>>;

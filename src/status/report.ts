@@ -17,6 +17,16 @@ export interface AgentReport {
   };
   readonly problems: readonly ProblemReport[];
   readonly resources: readonly ResourceReport[];
+  /** Absent unless Akri is being served. */
+  readonly akri?: readonly ConfigurationReport[];
+}
+
+export interface ConfigurationReport {
+  readonly namespace: string;
+  readonly name: string;
+  readonly handler: string;
+  readonly shared: boolean;
+  readonly instances: readonly string[];
 }
 
 export type ProblemReport = Omit<Problem, "resource">;
@@ -44,6 +54,8 @@ export interface DeviceReport {
   readonly id: string;
   readonly healthy: boolean;
   readonly reason?: string;
+  /** Set where it is unhealthy only because it is held through another resource or node. */
+  readonly busy?: boolean;
   /** What kubelet calls its replicas. */
   readonly replicaIds: readonly string[];
   readonly numaNodes: readonly number[];
@@ -62,6 +74,7 @@ export function reportDevices({ name, devices, slots }: Resource, holdings: read
     id: device.id,
     healthy: device.fault === undefined,
     reason: device.fault,
+    busy: device.busy,
     replicaIds: replicas.get(device) ?? [],
     numaNodes: device.numaNodes,
     attributes: device.attributes,
