@@ -1,14 +1,16 @@
-import type { Config } from "./config/config.ts";
+import { join } from "node:path";
+import type { AkriService } from "./akri/agent/service.ts";
+import { type Config, nodeNameOf } from "./config/config.ts";
 import { sourceOf } from "./config/resource-schema.ts";
 import { Claims } from "./deviceplugin/claims.ts";
 import { NodeHost } from "./deviceplugin/node-host.ts";
 import { Reconciler } from "./deviceplugin/reconciler.ts";
-import { Inventory, type Listing } from "./inventory/inventory.ts";
+import { Inventory } from "./inventory/inventory.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
 import { HeldDevices } from "./kubelet/held-devices.ts";
 import { type Holding, PodResources } from "./kubelet/pod-resources.ts";
 import { deviceIdOf } from "./model/names.ts";
-import { healthySlotIds } from "./model/resource.ts";
+import { healthySlotIds, type Resource } from "./model/resource.ts";
 import type { Clock } from "./runtime/clock.ts";
 import { cannot, messageOf } from "./runtime/errors.ts";
 import type { FileWatcher, Watch } from "./runtime/file-watcher.ts";
@@ -32,6 +34,12 @@ export interface Services {
   readonly files: FileWatcher;
 }
 
+/** A resource that the agent has, or is about to. */
+interface Entry extends Pick<ResourceReport, "name" | "route" | "source" | "method"> {
+  readonly resource?: Resource;
+  readonly registerEmpty: boolean;
+}
+
 /** Wires the parts together: sources feed the inventory, which feeds the reconciler, which faces kubelet. */
 export class Agent {
   /** What `devplugd reload` does; it throws to report a bad config. */
@@ -44,8 +52,10 @@ export class Agent {
   private readonly claims: Claims;
   private readonly host: NodeHost;
   private readonly reconciler: Reconciler;
+  private readonly sources: Sources;
   private readonly inventory: Inventory;
   private readonly http: HttpServer;
+  private akri?: AkriService;
   private presenceWatch?: Watch;
 
   private constructor(
@@ -72,20 +82,19 @@ export class Agent {
       host: this.host,
       onRecovered: (resource, outageMs) => this.http.metrics?.recovered(resource, outageMs),
     });
-    const sources = new Sources({ ...services, directories });
+    this.sources = new Sources({ ...services, directories });
     this.inventory = new Inventory({
       ...services,
       directories,
       held: this.held,
-      openSource: (spec, changed) => sources.open(spec, changed),
+      openSource: (spec, changed) => this.sources.open(spec, changed),
       conflictOver: (name) => this.claims.conflictOver(name),
-      onChange: (name, resource) => (resource ? this.reconciler.offer(resource) : this.reconciler.withdraw(name)),
+      onChange: (name, resource) => this.publish(name, resource),
     });
     this.http = new HttpServer({
       ...services,
       report: () => this.report(),
-      unready: () =>
-        this.inventory.list().flatMap((one) => (isReady({ state: this.stateOf(one) }) ? [] : one.spec.name)),
+      unready: () => this.entries().flatMap((one) => (isReady({ state: this.stateOf(one) }) ? [] : one.name)),
     });
   }
 
@@ -102,7 +111,7 @@ export class Agent {
   }
 
   configure(config: Config): void {
-    const fixed = (["kubelet", "directories"] as const).filter(
+    const fixed = (["kubelet", "directories", "nodeName"] as const).filter(
       (key) => !Bun.deepEquals(config[key], this.started[key]),
     );
     this.services.problems.set(
@@ -112,15 +121,20 @@ export class Agent {
     );
     this.inventory.configure(config.resources);
     this.http.listenOn(config.listen);
+
+    const { akri, kubeconfig, registration: route, resources } = config;
+    if (akri) this.akri ??= this.loadAkri();
+    this.akri?.configure(akri && { ...akri, kubeconfig, route, reserved: resources.map(({ name }) => name) });
   }
 
   /** What a starting kubelet would miss: resources not yet scanned, and devices that pods held. */
   awaited(): string[] {
-    return this.inventory.list().flatMap(({ spec: { name }, resource }) => {
+    const local = this.inventory.list().flatMap(({ spec: { name }, resource }) => {
       if (!resource) return [name];
       const healthy = new Set(healthySlotIds(resource).map(deviceIdOf));
       return [...this.held.atLastCheckpoint(name).difference(healthy)].map((id) => `${name} ${id}`);
     });
+    return [...local, ...(this.akri?.awaited() ?? [])];
   }
 
   async report(): Promise<AgentReport> {
@@ -134,16 +148,60 @@ export class Agent {
       version: VERSION,
       kubelet: { connected: this.reconciler.kubeletConnected, socket, podResourcesSocket, podResourcesError },
       problems: this.problemsOf(undefined),
-      resources: this.inventory.list().map((listing) => this.reportResource(listing, holdings)),
+      resources: this.entries().map((entry) => this.reportResource(entry, holdings)),
+      akri: this.akri?.configurations(),
     };
   }
 
   async stop(): Promise<void> {
     this.presenceWatch?.close();
     this.inventory.stop();
-    await Promise.all([this.reconciler.stop(), this.http.stop()]);
+    await Promise.all([this.akri?.stop(), this.reconciler.stop(), this.http.stop()]);
     // Last, since the locks on the resources stand for as long as this does.
     this.presence.close();
+  }
+
+  /** Akri's code, and with it the Kubernetes client, costs nothing until now. */
+  private loadAkri(): AkriService {
+    const { AkriService } = require("./akri/agent/service.ts") as typeof import("./akri/agent/service.ts");
+    const { openAkriSearch } =
+      require("./sources/hardware/akri-search.ts") as typeof import("./sources/hardware/akri-search.ts");
+    const { directories } = this.started;
+    return new AkriService({
+      ...this.services,
+      node: nodeNameOf(this.started),
+      stateDirectory: directories.state,
+      devDirectory: directories.dev,
+      kubelet: this.kubelet,
+      podResources: this.podResources,
+      openUdevSearch: (rules, changed) => openAkriSearch(this.sources.hardware, rules, changed),
+      // No resource can have this name, and there is no socket to go with it.
+      lock: () => this.claims.take("akri", join(directories.runtime, "akri")),
+      onChange: (name, resource) => this.publish(name, resource),
+      onDiscovery: (result) => this.http.metrics?.akri.discovered(result),
+    });
+  }
+
+  private publish(name: string, resource: Resource | undefined): void {
+    if (resource) this.reconciler.offer(resource);
+    else this.reconciler.withdraw(name);
+  }
+
+  private entries(): Entry[] {
+    const local = this.inventory.list().map(({ spec, resource, method }): Entry => {
+      const { name, registration: route, registerEmpty } = spec;
+      return { name, route, source: sourceOf(spec), method, resource, registerEmpty };
+    });
+    const akri = (this.akri?.resources() ?? []).map(
+      (resource): Entry => ({
+        name: resource.name,
+        route: resource.route,
+        source: "akri",
+        resource,
+        registerEmpty: true,
+      }),
+    );
+    return [...local, ...akri];
   }
 
   private async moveIn(): Promise<void> {
@@ -161,8 +219,8 @@ export class Agent {
 
   /** An agent with nothing of its own to serve is a mistake. One that shares only some names serves the rest. */
   private async refuseIfRedundant(): Promise<void> {
-    const { resources } = this.started;
-    for (let waitedMs = 0; resources.length > 0; waitedMs += HANDOVER_POLL_MS) {
+    const { resources, akri } = this.started;
+    for (let waitedMs = 0; resources.length > 0 && !akri; waitedMs += HANDOVER_POLL_MS) {
       const conflicts: string[] = [];
       for (const { name } of resources) {
         const conflict = await this.claims.conflictOver(name);
@@ -181,26 +239,26 @@ export class Agent {
     this.http.metrics?.allocated(resource, error === undefined);
   }
 
-  private stateOf({ spec, resource }: Listing): ResourceReport["state"] {
+  private stateOf({ name, resource, registerEmpty }: Entry): ResourceReport["state"] {
     if (!resource) return "scanning";
-    if (resource.devices.length === 0 && !spec.registerEmpty) return "idle";
-    return this.reconciler.standing(spec.name).registered ? "registered" : "unregistered";
+    if (resource.devices.length === 0 && !registerEmpty) return "idle";
+    return this.reconciler.standing(name).registered ? "registered" : "unregistered";
   }
 
-  private reportResource(listing: Listing, holdings: readonly Holding[]): ResourceReport {
-    const { name, registration: route } = listing.spec;
+  private reportResource(entry: Entry, holdings: readonly Holding[]): ResourceReport {
+    const { name, route, source, method, resource } = entry;
     const { since, socket, backoffMs } = this.reconciler.standing(name);
     return {
       name,
-      state: this.stateOf(listing),
+      state: this.stateOf(entry),
       since: since === undefined ? undefined : wallTime(this.services.clock.now() - since),
       route,
-      source: sourceOf(listing.spec),
-      method: listing.method,
+      source,
+      method,
       socket,
       backoffSeconds: backoffMs / 1000,
       problems: this.problemsOf(name),
-      devices: listing.resource ? reportDevices(listing.resource, holdings) : [],
+      devices: resource ? reportDevices(resource, holdings) : [],
     };
   }
 

@@ -1,9 +1,11 @@
+import { hostname } from "node:os";
 import { join } from "node:path";
 import type { KubeletSettings } from "../kubelet/directories.ts";
 import { defaultSocketName, type ReplicaIdScheme } from "../model/names.ts";
 import type { Placement } from "../model/placement.ts";
 import type { Route } from "../model/resource.ts";
 import type { LogFormat, LogLevel } from "../runtime/log.ts";
+import type { AkriSettings } from "./akri-schema.ts";
 import type { WrittenResource } from "./resource-schema.ts";
 import { type ConfigFile, FileSchema } from "./schema.ts";
 import { inputErrors, type Located, readYaml } from "./yaml-reader.ts";
@@ -34,10 +36,19 @@ export function stateDirectoryOf({ state }: Directories, resource: string): stri
 /** All files merged, with the defaults filled in. */
 export interface Config {
   readonly resources: readonly ResourceSpec[];
+  readonly registration: Route;
+  readonly akri?: AkriSettings;
+  readonly kubeconfig?: string;
+  readonly nodeName?: string;
   readonly kubelet: KubeletSettings;
   readonly directories: Directories;
   readonly listen?: string;
   readonly log: { readonly level: LogLevel; readonly format: LogFormat };
+}
+
+/** By default as kubelet names the node. */
+export function nodeNameOf({ nodeName }: Config): string {
+  return nodeName ?? (process.env.NODE_NAME || hostname().toLowerCase());
 }
 
 export interface ConfigText {
@@ -50,8 +61,13 @@ export function parseConfig(texts: readonly ConfigText[]): Config {
   const documents = texts.flatMap(({ file, text }) => readYaml(file, text, FileSchema));
   const files = documents.map(({ value }) => value);
   const route = files.findLast((file) => file.registration)?.registration ?? "direct";
+  const akri = files.flatMap((file) => file.akri ?? []);
   return {
     resources: collectResources(documents, route),
+    registration: route,
+    akri: akri.length > 0 ? merge<AkriSettings>({}, akri) : undefined,
+    kubeconfig: files.findLast((file) => file.kubeconfig)?.kubeconfig,
+    nodeName: files.findLast((file) => file.nodeName)?.nodeName,
     kubelet: merge<KubeletSettings>(
       {},
       files.map((file) => file.kubelet),

@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { parseListenAddress } from "../model/listen-address.ts";
 import { ROUTES } from "../model/resource.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
+import { AkriSchema, NodeName } from "./akri-schema.ts";
 import { ResourceSchema } from "./resource-schema.ts";
 import { AbsolutePath, about, unless } from "./values.ts";
 
@@ -36,6 +37,9 @@ export const FileSchema = v.strictObject({
       udev: about("Udev's runtime directory.", Directory),
     }),
   ),
+  kubeconfig: about("How to reach the API server. Default: the pod's service account.", v.optional(AbsolutePath)),
+  nodeName: about("This node's name. Default: NODE_NAME, else the host name in lower case.", v.optional(NodeName)),
+  akri: about("Also serve Akri Configurations.", v.optional(AkriSchema)),
   listen: about("HOST:PORT for /metrics, /healthz and /readyz. Default: off.", v.optional(ListenAddress)),
   log: v.optional(
     v.strictObject({ level: v.optional(v.picklist(LOG_LEVELS)), format: v.optional(v.picklist(LOG_FORMATS)) }),

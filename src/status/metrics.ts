@@ -1,5 +1,6 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { printable } from "../runtime/text.ts";
+import { AkriMetrics } from "./akri-metrics.ts";
 import { type AgentReport, type DeviceReport, STATES } from "./report.ts";
 
 const RECOVERY_BUCKETS_SECONDS = [0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300];
@@ -22,6 +23,7 @@ export class Metrics {
   });
   private readonly seen = new Set<string>();
 
+  readonly akri = new AkriMetrics();
   readonly contentType: string = this.events.contentType;
 
   allocated(resource: string, succeeded: boolean): void {
@@ -36,7 +38,8 @@ export class Metrics {
 
   async render(report: AgentReport): Promise<string> {
     for (const { name } of report.resources) this.startSeries(name);
-    return Registry.merge([this.events, gaugesOf(report), await this.genericMetrics(report)]).metrics();
+    const akri = report.akri ? [this.akri.registryFor(report.akri)] : [];
+    return Registry.merge([this.events, gaugesOf(report), ...akri, await this.genericMetrics(report)]).metrics();
   }
 
   /** Generic-device-plugin's names for the same figures, so that its dashboards go on working. */

@@ -1,0 +1,125 @@
+import { KubeClient } from "../../kube/client.ts";
+import { type Credentials, credentialsFrom } from "../../kube/credentials.ts";
+import { EventRecorder } from "../../kube/events.ts";
+import type { KubeletDirectories } from "../../kubelet/directories.ts";
+import type { PodResources } from "../../kubelet/pod-resources.ts";
+import type { OpenUdevSearch } from "../../model/udev-match.ts";
+import type { Problems } from "../../runtime/problems.ts";
+import { debugEcho } from "../handlers/debug-echo.ts";
+import type { Handler } from "../handlers/handler.ts";
+import { udev } from "../handlers/udev.ts";
+import { AkriApi } from "./api.ts";
+import { Catalogue } from "./catalogue.ts";
+import { ClusterSide } from "./cluster-side.ts";
+import { Complaints } from "./complaints.ts";
+import type { ServingContext, Settings } from "./context.ts";
+import { readTraces, untilListed } from "./kubelet-books.ts";
+import { Reclaimer } from "./reclaimer.ts";
+import { ResourceNames } from "./resource-names.ts";
+
+export interface AkriAgentOptions
+  extends Pick<ServingContext, "node" | "stateDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"> {
+  readonly problems: Problems;
+  readonly kubelet: KubeletDirectories;
+  readonly podResources: PodResources;
+  readonly devDirectory: string;
+  readonly openUdevSearch: OpenUdevSearch;
+}
+
+/**
+ * Wires the parts together. The catalogue serves kubelet from what the handlers find, and needs no API server. The
+ * cluster side feeds it Configurations and writes its Instances. The reclaimer frees the slots of pods that have gone.
+ */
+export class AkriAgent {
+  readonly catalogue: Catalogue;
+  readonly cluster: ClusterSide;
+  private readonly handlers: Map<string, Handler>;
+  private readonly names = new ResourceNames();
+  private readonly events: EventRecorder;
+  private readonly complaints: Complaints;
+  private readonly reclaimer: Reclaimer;
+  private readonly stopping = new AbortController();
+  private credentials: Credentials;
+
+  constructor(
+    public settings: Settings,
+    options: AkriAgentOptions,
+  ) {
+    const { node, clock, log, problems, kubelet, podResources } = options;
+    this.credentials = credentialsFrom(settings.kubeconfig);
+    this.names.reserve(new Set(settings.reserved));
+    this.handlers = new Map([
+      ["udev", udev(options.openUdevSearch, options.devDirectory)],
+      ["debugEcho", debugEcho(settings.debugEcho)],
+    ]);
+
+    const credentials = { access: () => this.credentials.access(), rejected: () => this.credentials.rejected?.() };
+    const client = new KubeClient(credentials, clock);
+    const api = new AkriApi(client, node, this.stopping.signal);
+    const events = new EventRecorder({ client, clock, log, source: { component: "devplugd", host: node } });
+    this.events = events;
+    this.complaints = new Complaints({
+      ...options,
+      events,
+      configuration: (key) => this.cluster.configurations.get(key),
+    });
+    this.reclaimer = new Reclaimer({
+      ...options,
+      holdings: podResources.holdings,
+      traces: () => readTraces(kubelet),
+      served: () => this.catalogue.all(),
+      syncedAt: () => this.cluster.syncedAt,
+    });
+    const context: ServingContext = {
+      ...options,
+      api,
+      names: this.names,
+      complaints: this.complaints,
+      settings: () => this.settings,
+      handlers: () => this.handlers,
+      instance: (ref) => this.cluster.instances.get(ref),
+      untilListed: (resource) => untilListed(podResources, clock, resource),
+      onFirstScan: (configuration) => this.cluster.writeInstancesOf(configuration),
+      onInstances: ({ namespace }, names) => {
+        for (const name of names) this.cluster.write({ namespace, name });
+        if (names.length > 0) this.reclaimer.wake();
+      },
+    };
+    this.catalogue = new Catalogue(context, problems);
+    this.cluster = new ClusterSide({
+      ...options,
+      client,
+      api,
+      events,
+      catalogue: this.catalogue,
+      onSynced: () => {
+        problems.set("remembered", undefined, []);
+        this.complaints.renew();
+      },
+    });
+    this.catalogue.recall();
+    this.reclaimer.wake();
+  }
+
+  configure(settings: Settings): void {
+    const previous = this.settings;
+    if (Bun.deepEquals(settings, previous)) return;
+    this.settings = settings;
+    this.names.reserve(new Set(settings.reserved));
+    if (settings.kubeconfig !== previous.kubeconfig) this.credentials = credentialsFrom(settings.kubeconfig);
+    if (!Bun.deepEquals(settings.debugEcho, previous.debugEcho)) {
+      this.handlers.set("debugEcho", debugEcho(settings.debugEcho));
+    }
+    this.catalogue.reconsider();
+    this.cluster.considerAll();
+  }
+
+  /** Instances, claims and finalizers all stay, so that a restart disturbs nothing. */
+  async stop(): Promise<void> {
+    for (const served of this.catalogue.all()) served.close();
+    this.complaints.close();
+    const stopped = [this.cluster, this.reclaimer, this.events].map((part) => part.stop());
+    this.stopping.abort();
+    await Promise.all(stopped);
+  }
+}

@@ -1,0 +1,195 @@
+import { describe, expect, test } from "bun:test";
+import { existsSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { join } from "node:path";
+import * as fc from "fast-check";
+import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
+import { write } from "../../testing/fixtures.ts";
+
+const FOO = "cam-fbcb99";
+const node = (path, more = {}) => ({ hostPath: path, containerPath: path, permissions: "rwm", ...more });
+const names = (akri) => [...akri.resources.keys()].sort();
+
+function serving(devices = [discovered("foo0")], spec = {}) {
+  const akri = new AkriNode().find(devices);
+  akri.consider(configuration("cam", spec));
+  return akri;
+}
+
+test("a device has Akri's names, variables, mounts and nodes at both levels", async () => {
+  const mounts = [{ hostPath: "/srv", containerPath: "/data", readOnly: true }];
+  const device = discovered("foo0", { properties: { A: "device", B: "device" }, mounts, nodes: [node("/dev/null")] });
+  const akri = serving([device], { capacity: 2, brokerProperties: { B: "configuration" } });
+  expect(akri.healthy(FOO)).toEqual([`${FOO}-0`, `${FOO}-1`]);
+  expect(akri.healthy("cam")).toEqual(["cam-0"]);
+  const env = { A: "device", A_FBCB99: "device", B: "configuration", B_FBCB99: "configuration" };
+  const edits = { env, mounts, nodes: [node("/dev/null")], annotations: {}, cdiDevices: [] };
+  expect(await akri.allocate(FOO, `${FOO}-1`)).toEqual(edits);
+  expect(await akri.allocate("cam", "cam-0")).toEqual(edits);
+});
+
+test("the same devices in another order, or twice, change nothing", async () => {
+  const devices = ["a", "b", "c", "d"].map((id) => discovered(id));
+  const akri = serving(devices);
+  const [changes, written] = [[...akri.changes], [...akri.written]];
+  const orders = fc.shuffledSubarray([...devices, ...devices], { minLength: 7 });
+  await fc.assert(
+    fc.property(orders, (order) => {
+      expect(akri.find(order)).toMatchObject({ changes, written });
+    }),
+    { seed: 1 },
+  );
+  expect(changes).toHaveLength(5);
+});
+
+test("an edit reaches running resources, and withdraws none", async () => {
+  const akri = serving();
+  akri.consider(configuration("cam", { capacity: 3, brokerProperties: { NEW: "1" } }));
+  expect(akri.healthy(FOO)).toHaveLength(3);
+  expect((await akri.allocate(FOO, `${FOO}-2`)).env.NEW).toBe("1");
+
+  akri.findings = undefined;
+  akri.consider(configuration("cam", { discoveryHandler: { name: "test", discoveryDetails: "other" } }));
+  akri.find([discovered("foo0"), discovered("foo1")]);
+  expect(akri.resources.size).toBe(3);
+  expect(akri.changes.filter((change) => change.startsWith("-"))).toEqual([]);
+});
+
+test.each([
+  [{ discoveryHandler: { name: "test", discoveryDetails: "bad" } }, "the details are bad"],
+  [{ discoveryHandler: { name: "Test" } }, 'there is no discovery handler "Test"; there are test'],
+  [{ discoveryHandler: undefined }, "discoveryHandler.name is missing"],
+  [{ capacity: -1 }, "capacity must be from 0 to 10000, not -1"],
+  [{ brokerProperties: { "A=B": "" } }, '"A=B" cannot be passed as a variable'],
+  [{ discoveryHandler: { name: "test", discoveryProperties: [{ name: "x", valueFrom: {} }] } }, "x has valueFrom"],
+])("a bad edit is reported, and what was served stays (%#)", (spec, cause) => {
+  const akri = serving(undefined, { capacity: 2 });
+  akri.consider(configuration("cam", spec));
+  expect(akri.events).toEqual([expect.stringMatching(/^InvalidConfiguration: .*the last good spec stays in use$/)]);
+  expect(akri.complaints().join()).toContain(cause);
+  expect(akri.healthy(FOO)).toHaveLength(2);
+  akri.consider(configuration("cam"));
+  expect(akri.complaints()).toEqual([]);
+});
+
+test("a name too long for a resource is refused", () => {
+  const akri = new AkriNode();
+  expect(akri.consider(configuration("x".repeat(56)))).toBeDefined();
+  expect(akri.consider(configuration("x".repeat(57)))).toBeUndefined();
+  expect(akri.complaints().join()).toContain("limited to 56 characters");
+});
+
+test.each([
+  [new Error("no route"), "no route"],
+  [Array.from({ length: 1001 }, (_, index) => discovered(`d${index}`)), "the limit is 1000"],
+])("a scan that fails removes nothing (%#)", (findings, cause) => {
+  const akri = serving().find(findings);
+  expect(names(akri)).toEqual(["akri.sh/cam", `akri.sh/${FOO}`]);
+  expect(akri.events.join()).toContain(cause);
+  expect(names(akri.find([]))).toEqual([]);
+  expect(akri.complaints()).toEqual([]);
+});
+
+test("/dev/mem is withheld until the node allows it", () => {
+  const akri = serving([discovered("foo0", { nodes: [node("/dev/mem")] })]);
+  expect(names(akri)).toEqual([]);
+  expect(akri.events[0]).toBe(
+    `DeviceWithheld: "foo0" is withheld: the node's akri.allowDevices does not list /dev/mem`,
+  );
+  akri.settings.allowDevices = ["/dev/mem"];
+  akri.catalogue.reconsider();
+  expect(akri.healthy(FOO)).toHaveLength(1);
+});
+
+test("a namespace that is no longer honoured is no longer served", () => {
+  const akri = serving();
+  akri.settings.namespaces = ["devices"];
+  akri.catalogue.reconsider();
+  expect(names(akri)).toEqual([]);
+  expect(akri.consider(configuration("cam"))).toBeUndefined();
+  expect(akri.consider(configuration("cam", {}, { namespace: "devices" }))).toBeDefined();
+});
+
+test("of namesakes in two namespaces the older serves, whichever comes first, and the other takes over", async () => {
+  const older = configuration("cam", { brokerProperties: { OF: "b" } }, { namespace: "b", creationTimestamp: "2020" });
+  const newer = configuration("cam", { brokerProperties: { OF: "a" } }, { namespace: "a", creationTimestamp: "2021" });
+  for (const order of [
+    [older, newer],
+    [newer, older],
+  ]) {
+    const akri = new AkriNode().find([discovered("foo0")]);
+    for (const one of order) akri.consider(one);
+    expect((await akri.allocate(FOO, `${FOO}-0`)).env.OF).toBe("b");
+    expect(akri.complaints()).toContain("Configuration a/cam: akri.sh/cam belongs to the older Configuration b/cam");
+    akri.catalogue.consider("b/cam", undefined);
+    expect((await akri.allocate("cam", "cam-0")).env.OF).toBe("a");
+    expect(akri.complaints()).toEqual([]);
+  }
+});
+
+test("of two devices with one hash, the one that is being served keeps the name", async () => {
+  const [first, second] = ["d2415", "d5204"];
+  const akri = serving([discovered(second)]).find([discovered(first), discovered(second)]);
+  expect(akri.resources.size).toBe(2);
+  expect((await akri.allocate("cam", "cam-0")).env.ID).toBe(second);
+  expect(akri.events.join()).toContain(`"${first}" is withheld: its Instance name`);
+});
+
+test("the host path that kubelet replays follows a replugged device", async () => {
+  const plugged = (path) => [discovered("foo0", { nodes: [node(path, { link: "0" })] })];
+  const akri = serving(plugged("/dev/bus/usb/001/007"));
+  const [before] = (await akri.allocate(FOO, `${FOO}-0`)).nodes;
+  akri.find([]);
+  expect(() => readlinkSync(before.hostPath)).toThrow();
+  akri.find(plugged("/dev/bus/usb/001/009"));
+  expect(readlinkSync(before.hostPath)).toBe("/dev/bus/usb/001/009");
+  expect((await akri.allocate(FOO, `${FOO}-0`)).nodes[0].containerPath).toBe("/dev/bus/usb/001/009");
+});
+
+describe("what is remembered", () => {
+  const fileOf = (akri) => join(akri.stateDirectory, "akri/default/cam/served.json");
+  function restart({ stateDirectory }, more = {}) {
+    const akri = new AkriNode({ stateDirectory, ...more }).find(undefined);
+    akri.catalogue.recall();
+    return akri;
+  }
+
+  test("serves the same IDs before any handler or API server has answered", async () => {
+    const before = serving([discovered("foo0"), discovered("foo1")], { capacity: 2 });
+    const { env } = await before.allocate("cam", "cam-1");
+    const akri = restart(before);
+    expect(names(akri)).toEqual(names(before));
+    expect(akri.healthy("cam")).toEqual(["cam-0", "cam-1", "cam-2"]);
+    expect((await akri.allocate("cam", "cam-1")).env).toEqual(env);
+    expect(statSync(fileOf(akri)).mode & 0o777).toBe(0o600);
+  });
+
+  test("does not vouch for a node that the kernel may have renumbered", () => {
+    const devices = [discovered("foo0", { nodes: [node("/dev/ttyUSB0", { link: "0" })] })];
+    const akri = restart(serving(devices));
+    expect(names(akri)).toEqual([]);
+    expect(akri.find(devices).healthy(FOO)).toHaveLength(1);
+  });
+
+  test("goes with its Configuration, and is not another node's to use", () => {
+    const akri = serving();
+    expect(names(restart(akri, { node: "clone" }))).toEqual([]);
+    akri.consider(configuration("cam", { capacity: 2 }));
+    expect(existsSync(fileOf(akri))).toBe(true);
+    akri.consider(configuration("cam", {}, { deletionTimestamp: "now" }));
+    expect(existsSync(fileOf(akri))).toBe(false);
+  });
+
+  test.each([
+    ["{", "it is not JSON"],
+    ['{"version":2}', "its format is not version 1"],
+    ['{"version":1}', "node is damaged"],
+  ])("%s is reported and left alone", (text, cause) => {
+    const before = serving();
+    before.consider(configuration("good"));
+    write(fileOf(before), text);
+    const akri = restart(before);
+    expect(akri.complaints()).toEqual([`cannot read ${fileOf(akri)}: ${cause}`]);
+    expect(readFileSync(fileOf(akri), "utf8")).toBe(text);
+    expect(names(akri)).toContain("akri.sh/good");
+  });
+});

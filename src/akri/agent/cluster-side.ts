@@ -1,0 +1,181 @@
+import type { KubeClient } from "../../kube/client.ts";
+import { isConflict } from "../../kube/errors.ts";
+import type { EventRecorder } from "../../kube/events.ts";
+import { Informer } from "../../kube/informer.ts";
+import { keyOf, type Ref, refOf, withoutManagedFields } from "../../kube/objects.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Problems } from "../../runtime/problems.ts";
+import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
+import { CONFIGURATION, type Configuration, INSTANCE, type Instance } from "../objects.ts";
+import { type AkriApi, involves } from "./api.ts";
+import type { Catalogue } from "./catalogue.ts";
+import { InstanceKeeper, type Wish } from "./instance-keeper.ts";
+
+export interface ClusterSideOptions {
+  readonly node: string;
+  readonly client: KubeClient;
+  readonly api: AkriApi;
+  readonly clock: Clock;
+  readonly problems: Problems;
+  readonly events: EventRecorder;
+  readonly catalogue: Catalogue;
+  readonly onSynced: () => void;
+}
+
+/** Follows Configurations and Instances, and keeps this node's mark on them right. It waits until it has seen both. */
+export class ClusterSide {
+  readonly configurations: Informer<Configuration>;
+  readonly instances: Informer<Instance>;
+  syncedAt?: number;
+  private readonly keeper: InstanceKeeper;
+  private readonly finalizers: WorkQueue<string>;
+  private stopped = false;
+
+  constructor(private readonly options: ClusterSideOptions) {
+    const { node, clock } = options;
+    this.keeper = new InstanceKeeper({
+      ...options,
+      actual: (key) => this.instances.get(key),
+      wish: (key) => this.wishFor(key),
+    });
+    this.finalizers = new WorkQueue({
+      clock,
+      backoff: { firstMs: 20, capMs: 10_000 },
+      handle: (key) => this.keepFinalizer(key),
+      onError: (key, error) => isConflict(error) || this.stopped || this.report(key, [messageOf(error)]),
+    });
+    const common = { ...options, onListed: () => this.listed(), onReconnected: () => this.keeper.retryFailures() };
+    this.configurations = new Informer({
+      ...common,
+      kind: CONFIGURATION,
+      keep: agentsPart,
+      onChange: (key, current, previous) => this.configurationChanged(key, current, previous),
+    });
+    this.instances = new Informer({
+      ...common,
+      kind: INSTANCE,
+      keep: (instance) => (instance.spec.shared || involves(node, instance) ? withoutManagedFields : outline)(instance),
+      onChange: (key, current, previous) => this.instanceChanged(key, current ?? previous),
+    });
+  }
+
+  /** Takes in every Configuration afresh. */
+  considerAll(): void {
+    const { catalogue } = this.options;
+    if (this.syncedAt === undefined) return;
+    const listed = Array.from(this.configurations.values(), ({ metadata }) => keyOf(metadata));
+    for (const key of new Set([...catalogue.all().map(({ key }) => key), ...listed])) this.consider(key);
+    for (const { metadata } of this.instances.values()) this.write(metadata);
+  }
+
+  write(instance: Ref): void {
+    if (this.syncedAt !== undefined) this.keeper.queue.add(keyOf(instance));
+  }
+
+  writeInstancesOf(configuration: Ref): void {
+    const planned = this.options.catalogue.get(keyOf(configuration))?.planned.keys() ?? [];
+    for (const name of planned) this.write({ namespace: configuration.namespace, name });
+    for (const { metadata } of this.marked(keyOf(configuration))) this.write(metadata);
+  }
+
+  /** True once no object bears this node's mark. */
+  hasLeft(): boolean {
+    const { node } = this.options;
+    return (
+      this.syncedAt !== undefined &&
+      !this.instances.values().some((instance) => involves(node, instance)) &&
+      !this.configurations.values().some(({ metadata }) => metadata.finalizers?.includes(node))
+    );
+  }
+
+  async stop(): Promise<void> {
+    this.stopped = true;
+    await Promise.all([this.configurations, this.instances, this.keeper, this.finalizers].map((part) => part.stop()));
+  }
+
+  private listed(): void {
+    if (this.syncedAt !== undefined || !this.configurations.synced.get() || !this.instances.synced.get()) return;
+    this.syncedAt = this.options.clock.now();
+    this.considerAll();
+    this.options.onSynced();
+  }
+
+  private configurationChanged(key: string, current?: Configuration, previous?: Configuration): void {
+    if (this.syncedAt === undefined) return;
+    const essence = (one?: Configuration): unknown => [one?.metadata.uid, one?.metadata.deletionTimestamp, one?.spec];
+    if (Bun.deepEquals(essence(current), essence(previous))) this.finalizers.add(key);
+    else this.consider(key);
+  }
+
+  private consider(key: string): void {
+    const { catalogue, events, node } = this.options;
+    const configuration = this.configurations.get(key);
+    catalogue.consider(key, configuration);
+    if (configuration && !catalogue.honours(configuration.metadata.namespace)) {
+      const message = `the config of node ${node} does not let it serve this namespace`;
+      events.warn(CONFIGURATION, configuration, "NamespaceNotServed", message);
+    }
+    this.writeInstancesOf(refOf(key));
+    this.finalizers.add(key);
+  }
+
+  private instanceChanged(key: string, instance: Instance | undefined): void {
+    if (this.syncedAt === undefined || !instance) return;
+    const parent = parentOf(instance);
+    const served = this.options.catalogue.get(parent);
+    served?.instanceChanged(instance.metadata.name);
+    this.keeper.queue.add(key);
+    if (!served) this.finalizers.add(parent);
+  }
+
+  private wishFor(key: string): Wish {
+    const { catalogue } = this.options;
+    const { namespace, name } = refOf(key);
+    const actual = this.instances.get(key);
+    const parent = actual ? parentOf(actual) : keyOf({ namespace, name: name.slice(0, name.lastIndexOf("-")) });
+    const [owner, served] = [this.configurations.get(parent), catalogue.get(parent)];
+    if (!owner || owner.metadata.deletionTimestamp || !catalogue.honours(namespace)) return "unwanted";
+    const planned = served?.planned.get(name);
+    if (served && planned) return { owner, planned, allocator: served.allocator };
+    return served?.scanned ? "unwanted" : "unknown";
+  }
+
+  /** The finalizer holds a deleted Configuration until this node has left its Instances. */
+  private async keepFinalizer(key: string): Promise<Outcome> {
+    const { api, catalogue, node } = this.options;
+    const configuration = this.configurations.get(key);
+    if (configuration && catalogue.get(key)) await api.setFinalizer(CONFIGURATION, configuration, true);
+    else if (configuration?.metadata.finalizers?.includes(node) && this.marked(key).length === 0) {
+      await api.setFinalizer(CONFIGURATION, configuration, false);
+    }
+    this.report(key, []);
+    return undefined;
+  }
+
+  private marked(parent: string): Instance[] {
+    return [...this.instances.values()].filter((one) => parentOf(one) === parent && involves(this.options.node, one));
+  }
+
+  private report(key: string, messages: readonly string[]): void {
+    this.options.problems.set(`finalizer ${key}`, undefined, messages);
+  }
+}
+
+function parentOf({ metadata, spec }: Instance): string {
+  return keyOf({ namespace: metadata.namespace, name: spec.configurationName });
+}
+
+/** Annotations often hold the whole object again, and the brokers' specs are the controller's business. */
+function agentsPart({ metadata, spec }: Configuration): Configuration {
+  const { discoveryHandler, capacity, brokerProperties } = spec ?? {};
+  return {
+    metadata: { ...metadata, managedFields: undefined, annotations: undefined },
+    spec: { discoveryHandler, capacity, brokerProperties },
+  };
+}
+
+/** Most of a cluster's Instances are other nodes' own. */
+function outline(instance: Instance): Instance {
+  return withoutManagedFields({ ...instance, spec: { ...instance.spec, brokerProperties: undefined } });
+}

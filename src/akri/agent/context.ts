@@ -1,0 +1,49 @@
+import type { AkriSettings } from "../../config/akri-schema.ts";
+import type { Ref } from "../../kube/objects.ts";
+import type { Resource, Route } from "../../model/resource.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import type { FileWatcher } from "../../runtime/file-watcher.ts";
+import type { Log } from "../../runtime/log.ts";
+import type { Handlers } from "../handlers/handler.ts";
+import type { Instance } from "../objects.ts";
+import type { AkriApi } from "./api.ts";
+import type { Complaints } from "./complaints.ts";
+import type { ResourceNames } from "./resource-names.ts";
+
+/** All that a reload can change. */
+export interface Settings extends AkriSettings {
+  readonly kubeconfig?: string;
+  readonly route: Route;
+  /** The resources of the node's own config. */
+  readonly reserved: readonly string[];
+}
+
+export interface DiscoveryResult {
+  readonly configuration: string;
+  readonly handler: string;
+  /** Absent where it failed. */
+  readonly seconds?: number;
+}
+
+/** What a served Configuration needs from the agent around it. */
+export interface ServingContext {
+  readonly node: string;
+  readonly stateDirectory: string;
+  readonly clock: Clock;
+  readonly files: FileWatcher;
+  readonly log: Log;
+  readonly api: AkriApi;
+  readonly names: ResourceNames;
+  readonly complaints: Complaints;
+  readonly settings: () => Settings;
+  readonly handlers: () => Handlers;
+  readonly instance: (ref: Ref) => Instance | undefined;
+  readonly untilListed: (resource: Resource) => Promise<void>;
+  /** Undefined means that the resource is no longer offered. */
+  readonly onChange: (name: string, resource: Resource | undefined) => void;
+  /** These Instances of the Configuration may need writing. */
+  readonly onInstances: (configuration: Ref, names: readonly string[]) => void;
+  /** From now on it is known which Instances the Configuration does not have. */
+  readonly onFirstScan: (configuration: Ref) => void;
+  readonly onDiscovery: (result: DiscoveryResult) => void;
+}

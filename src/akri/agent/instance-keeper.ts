@@ -1,0 +1,119 @@
+import { isConflict } from "../../kube/errors.ts";
+import { controllerOf, refOf } from "../../kube/objects.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Problems } from "../../runtime/problems.ts";
+import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
+import { resourceName } from "../names.ts";
+import { type Configuration, INSTANCE, type Instance } from "../objects.ts";
+import type { Allocator } from "./allocator.ts";
+import { type AkriApi, agrees, type CommonSpec, commonSpec, involves } from "./api.ts";
+import type { Planned } from "./plan.ts";
+
+/** The controller takes a node that is not Ready out of its Instances. Going straight back each time is a fight. */
+const REJOIN_MS = 15_000;
+
+interface Wanted {
+  readonly owner: Configuration;
+  readonly planned: Planned;
+  readonly allocator: Allocator;
+}
+
+/** What this node wants of an Instance. Where that is unknown, nothing is written. */
+export type Wish = Wanted | "unwanted" | "unknown";
+
+export interface InstanceKeeperOptions {
+  readonly node: string;
+  readonly api: AkriApi;
+  readonly clock: Clock;
+  readonly problems: Problems;
+  readonly actual: (key: string) => Instance | undefined;
+  readonly wish: (key: string) => Wish;
+}
+
+interface Membership {
+  readonly uid: string;
+  readonly common: CommonSpec;
+  readonly rejoinAt: number;
+}
+
+/** Makes each Instance say what is true of this node. */
+export class InstanceKeeper {
+  readonly queue: WorkQueue<string>;
+  private readonly memberships = new Map<string, Membership>();
+  private readonly failing = new Set<string>();
+  private stopped = false;
+
+  constructor(private readonly options: InstanceKeeperOptions) {
+    this.queue = new WorkQueue({
+      clock: options.clock,
+      backoff: { firstMs: 20, capMs: 10_000 },
+      handle: async (key) => {
+        const outcome = await this.reconcile(key);
+        this.report(key, []);
+        return outcome;
+      },
+      // A conflict only means that the copy was behind.
+      onError: (key, error) => isConflict(error) || this.stopped || this.report(key, [messageOf(error)]),
+    });
+  }
+
+  retryFailures(): void {
+    for (const key of this.failing) this.queue.retryNow(key);
+  }
+
+  async stop(): Promise<void> {
+    this.stopped = true;
+    for (const key of this.failing) this.report(key, []);
+    await this.queue.stop();
+  }
+
+  private async reconcile(key: string): Promise<Outcome> {
+    const { node, api } = this.options;
+    const [actual, wish] = [this.options.actual(key), this.options.wish(key)];
+    // One that is on its way out, or a deleted Configuration's, has to be gone before its successor can be made.
+    if (actual?.metadata.deletionTimestamp) await api.setFinalizer(INSTANCE, actual, false);
+    else if (wish === "unknown") return;
+    else if (wish !== "unwanted" && !(actual && isAnothers(actual, wish.owner))) return this.keep(key, wish, actual);
+    else if (actual && involves(node, actual)) await api.leave(actual);
+    this.memberships.delete(key);
+  }
+
+  private async keep(key: string, wanted: Wanted, actual: Instance | undefined): Promise<Outcome> {
+    const { node, api, clock } = this.options;
+    const { owner, planned, allocator } = wanted;
+    const common = commonSpec(owner.metadata.name, planned);
+    const nodes = actual?.spec.nodes ?? [];
+    const others = nodes.filter((other) => other !== node);
+    if (!planned.shared && !nodes.includes(node) && others.length > 0) {
+      throw new Error(`a device on ${others[0]} has the same Instance name, so this one gets no Instance or broker`);
+    }
+
+    const known = this.memberships.get(key);
+    const membership = known?.uid === actual?.metadata.uid ? known : undefined;
+    let rejoinAt = known?.rejoinAt ?? 0;
+    if (membership && !nodes.includes(node)) {
+      if (clock.now() < rejoinAt) return { againInMs: rejoinAt - clock.now() };
+      rejoinAt = clock.now() + REJOIN_MS;
+    }
+    // Nodes may see a shared device differently. Each says so once, and then lets the last word stand.
+    const hasSaid = others.length > 0 && Bun.deepEquals(membership?.common, common);
+    const inOrder = actual && nodes.includes(node) && controllerOf(actual) && (hasSaid || agrees(actual, common));
+    const instance = inOrder ? actual : await api.join(owner, planned.name, common, actual);
+    this.memberships.set(key, { uid: instance.metadata.uid, common, rejoinAt });
+
+    if (instance.metadata.deletionTimestamp) return;
+    await allocator.record(instance);
+    await api.setFinalizer(INSTANCE, instance, true);
+  }
+
+  private report(key: string, messages: readonly string[]): void {
+    if (messages.length > 0) this.failing.add(key);
+    else if (!this.failing.delete(key)) return;
+    this.options.problems.set("instance", resourceName(refOf(key).name), messages);
+  }
+}
+
+function isAnothers(instance: Instance, { metadata: { uid } }: Configuration): boolean {
+  return (controllerOf(instance)?.uid ?? uid) !== uid;
+}

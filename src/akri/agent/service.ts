@@ -1,0 +1,93 @@
+import type { Resource } from "../../model/resource.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
+import { AkriAgent, type AkriAgentOptions } from "./akri-agent.ts";
+import type { Settings } from "./context.ts";
+
+const LEAVING_POLL_MS = 500;
+
+export interface AkriServiceOptions extends AkriAgentOptions {
+  /** Throws if another process serves Akri on this node. The two would free each other's slots. */
+  readonly lock: () => Promise<() => void>;
+}
+
+export interface ConfigurationSummary {
+  readonly namespace: string;
+  readonly name: string;
+  readonly handler: string;
+  readonly shared: boolean;
+  readonly instances: readonly string[];
+}
+
+/** Turns Akri on and off as the config says. */
+export class AkriService {
+  private wanted?: Settings;
+  private running?: { readonly agent: AkriAgent; readonly unlock: () => void };
+  private readonly queue: WorkQueue<"converge">;
+
+  constructor(private readonly options: AkriServiceOptions) {
+    this.queue = new WorkQueue({
+      clock: options.clock,
+      backoff: { firstMs: 20, capMs: 10_000 },
+      handle: () => this.converge(),
+      onError: (_, error) => options.problems.set("akri", undefined, [`cannot serve Akri: ${messageOf(error)}`]),
+    });
+  }
+
+  /** Without settings, the node leaves its Instances and takes its finalizers back before it stops. */
+  configure(settings: Settings | undefined): void {
+    this.wanted = settings;
+    const agent = this.running?.agent;
+    agent?.configure(settings ?? { ...agent.settings, namespaces: [] });
+    this.queue.retryNow("converge");
+  }
+
+  resources(): Resource[] {
+    return this.running?.agent.catalogue.all().flatMap(({ offering }) => [...offering.resources.values()]) ?? [];
+  }
+
+  configurations(): ConfigurationSummary[] | undefined {
+    return this.running?.agent.catalogue.all().map(({ identity: { namespace, name }, recipe, shared, planned }) => ({
+      namespace,
+      name,
+      handler: recipe.handler.name,
+      shared,
+      instances: [...planned.keys()],
+    }));
+  }
+
+  /** What pods held before this start, and a starting kubelet would not find. */
+  awaited(): string[] {
+    if (!this.running) return this.wanted ? ["Akri"] : [];
+    return this.running.agent.catalogue
+      .all()
+      .flatMap(({ ledger, planned }) =>
+        ledger.all().flatMap(({ instance, slot }) => (planned.has(instance) ? [] : slot)),
+      );
+  }
+
+  async stop(): Promise<void> {
+    await this.queue.stop();
+    await this.halt();
+  }
+
+  private async converge(): Promise<Outcome> {
+    if (this.wanted && !this.running) {
+      const unlock = await this.options.lock();
+      if (this.wanted) this.running = { agent: new AkriAgent(this.wanted, this.options), unlock };
+      else unlock();
+    } else if (!this.wanted && this.running) {
+      if (!this.running.agent.cluster.hasLeft()) return { againInMs: LEAVING_POLL_MS };
+      await this.halt();
+    }
+    this.options.problems.set("akri", undefined, []);
+    return undefined;
+  }
+
+  private async halt(): Promise<void> {
+    const { running } = this;
+    this.running = undefined;
+    await running?.agent.stop();
+    running?.unlock();
+  }
+}

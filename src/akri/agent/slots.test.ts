@@ -1,0 +1,243 @@
+import { describe, expect, test } from "bun:test";
+import * as fc from "fast-check";
+import { ApiError } from "../../kube/errors.ts";
+import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
+import { decodeUsage } from "../objects.ts";
+import { AkriApi } from "./api.ts";
+
+const OWN = "cam-fbcb99";
+const SHARED = "cam-8120fe";
+
+/** One Instance's `deviceUsage` under the rules of server-side apply. The cluster tests use the real thing. */
+class UsageServer {
+  entries = new Map();
+  version = 0;
+  /** Runs around each write, to delay it or lose its answer. */
+  network = (write) => write();
+
+  constructor(usage = {}, manager = "unknown") {
+    for (const [slot, value] of Object.entries(usage)) this.entries.set(slot, { value, owners: new Set([manager]) });
+  }
+
+  get usage() {
+    return Object.fromEntries(Array.from(this.entries, ([slot, { value }]) => [slot, value]));
+  }
+
+  get instance() {
+    const metadata = { namespace: "default", name: SHARED, uid: "u", resourceVersion: String(this.version) };
+    return { metadata, spec: { deviceUsage: this.usage } };
+  }
+
+  get = async () => this.instance;
+
+  apply = async (_, { spec: { deviceUsage } }, manager) =>
+    this.network(() => {
+      for (const [slot, { value, owners }] of this.entries) {
+        const contested = slot in deviceUsage && deviceUsage[slot] !== value;
+        if (contested && [...owners].some((owner) => owner !== manager)) throw new ApiError("owned", 409, "Conflict");
+      }
+      for (const [slot, { owners }] of this.entries)
+        if (owners.delete(manager) && !owners.size) this.entries.delete(slot);
+      for (const [slot, value] of Object.entries(deviceUsage)) {
+        this.entries.set(slot, { value, owners: new Set([manager, ...(this.entries.get(slot)?.owners ?? [])]) });
+      }
+      this.version++;
+      return this.instance;
+    });
+
+  mergePatch = async (_kind, _ref, { metadata, spec }) =>
+    this.network(() => {
+      if (metadata.resourceVersion !== String(this.version)) throw new ApiError("modified", 409, "Conflict");
+      for (const slot of Object.keys(spec.deviceUsage)) this.entries.delete(slot);
+      this.version++;
+      return this.instance;
+    });
+
+  node(node, capacity = 2) {
+    const akri = new AkriNode({ node, api: new AkriApi(this, node) }).find([discovered("foo0")], true);
+    akri.served = akri.consider(configuration("cam", { capacity }));
+    akri.see(this.instance);
+    return akri;
+  }
+}
+
+function unshared(capacity = 1) {
+  const akri = new AkriNode().find([discovered("foo0")]);
+  akri.served = akri.consider(configuration("cam", { capacity }));
+  return akri;
+}
+
+describe("the two levels", () => {
+  test("share the slots, and each grants a repeated claim", async () => {
+    const akri = unshared(2);
+    await akri.allocate("cam", "cam-0");
+    await akri.allocate("cam", "cam-0");
+    expect([akri.healthy("cam"), akri.healthy(OWN)]).toEqual([["cam-0", "cam-1"], [`${OWN}-1`]]);
+    await expect(akri.allocate(OWN, `${OWN}-0`)).rejects.toThrow("it is held as cam-0");
+    await akri.allocate(OWN, `${OWN}-1`);
+    await akri.allocate(OWN, `${OWN}-1`);
+    expect([akri.healthy("cam"), akri.healthy(OWN)]).toEqual([["cam-0"], [`${OWN}-1`]]);
+  });
+
+  test("a container that asks the pool for two gets two devices", async () => {
+    const akri = unshared(2).find([discovered("foo0"), discovered("foo1")]);
+    const { env } = await akri.allocate("cam", "cam-0", "cam-1");
+    expect(new Set(Object.values(env))).toEqual(new Set(["foo0", "foo1"]));
+  });
+
+  test("a held ID is not given to another device while its own is unplugged", async () => {
+    const akri = unshared();
+    await akri.allocate("cam", "cam-0");
+    expect(akri.find([discovered("foo1")]).healthy("cam")).toEqual(["cam-1"]);
+    akri.find([discovered("foo0"), discovered("foo1")]);
+    expect((await akri.allocate("cam", "cam-0")).env.ID).toBe("foo0");
+  });
+
+  test("a lowered capacity counts those who hold the slots beyond it", async () => {
+    const akri = unshared(2);
+    await akri.allocate(OWN, `${OWN}-1`);
+    akri.consider(configuration("cam", { capacity: 1 }));
+    expect([akri.healthy(OWN), akri.healthy("cam")]).toEqual([[], []]);
+    akri.clock.advance(10_000);
+    expect(akri.healthy(OWN)).toEqual([`${OWN}-0`]);
+  });
+});
+
+describe("a slot is freed", () => {
+  const grant = { resource: `akri.sh/${OWN}`, id: `${OWN}-0` };
+  async function holding() {
+    const akri = unshared();
+    await akri.allocate(OWN, grant.id);
+    return akri;
+  }
+  const isFreeAfter = (akri, ms) => {
+    akri.clock.advance(ms);
+    return akri.healthy("cam").length === 1;
+  };
+
+  test("once its pod has been gone for a while, and then kubelet is left alone", async () => {
+    const akri = await holding();
+    akri.holdings = [grant];
+    expect(isFreeAfter(akri, 60_000)).toBe(false);
+    akri.holdings = [];
+    expect(isFreeAfter(akri, 5000)).toBe(false);
+    expect(isFreeAfter(akri, 5000)).toBe(true);
+    expect(akri.clock.pending).toBe(0);
+  });
+
+  test("not while kubelet cannot be asked", async () => {
+    const akri = await holding();
+    akri.holdings = new Error("kubelet is down");
+    expect(isFreeAfter(akri, 60_000)).toBe(false);
+    expect(akri.complaints()).toEqual(["no slot can be freed: kubelet is down"]);
+    akri.holdings = [];
+    expect(isFreeAfter(akri, 15_000)).toBe(true);
+  });
+
+  test("not while a pod that kubelet does not list is running", async () => {
+    const akri = await holding();
+    akri.traces = [{ ...grant, isRunning: () => true }];
+    expect(isFreeAfter(akri, 600_000)).toBe(false);
+    akri.traces = [{ ...grant, isRunning: () => false }];
+    expect(isFreeAfter(akri, 5000)).toBe(true);
+  });
+
+  test("not after a boot, until kubelet too must have heard from the API server", async () => {
+    const akri = new AkriNode({ stateDirectory: (await holding()).stateDirectory }).find([discovered("foo0")]);
+    Object.assign(akri, { syncedAt: undefined, traces: [{ ...grant, isRunning: () => false }] });
+    akri.catalogue.recall();
+    expect(isFreeAfter(akri, 600_000)).toBe(false);
+    akri.syncedAt = akri.clock.now();
+    expect(isFreeAfter(akri, 60_000)).toBe(false);
+    expect(isFreeAfter(akri, 70_000)).toBe(true);
+  });
+
+  test.each([grant, { resource: "akri.sh/cam", id: "cam-0" }])("not if a pod has it unrecorded as $id", (held) => {
+    const akri = new AkriNode().find([discovered("foo0")]);
+    akri.holdings = [held];
+    const served = akri.consider(configuration("cam"));
+    akri.clock.advance(60_000);
+    expect(served.ledger.all().map((claim) => served.grantOf(claim))).toEqual([held]);
+  });
+});
+
+describe("a shared slot", () => {
+  const [FIRST, SECOND] = [`${SHARED}-0`, `${SHARED}-1`];
+
+  test("is not offered until its Instance is known, and follows what other nodes do", () => {
+    const akri = new AkriNode().find([discovered("foo0")], true);
+    akri.consider(configuration("cam"));
+    expect(akri.healthy(SHARED)).toEqual([]);
+    akri.see(new UsageServer({ [FIRST]: "node-b" }).instance);
+    expect(akri.resources.get(`akri.sh/${SHARED}`).devices).toMatchObject([{ fault: "it is held by node node-b" }]);
+    akri.see(new UsageServer().instance);
+    expect([akri.healthy(SHARED), akri.healthy("cam")]).toEqual([[FIRST], ["cam-0"]]);
+  });
+
+  test("that another node has just taken is refused, but the pool moves on to the next", async () => {
+    const server = new UsageServer();
+    const [a, b] = [server.node("a"), server.node("b")];
+    await a.allocate(SHARED, FIRST);
+    await expect(b.allocate(SHARED, FIRST)).rejects.toThrow("it is held by node a");
+    await b.allocate("cam", "cam-0");
+    expect(server.usage).toEqual({ [FIRST]: "a", [SECOND]: "C:cam-0:b" });
+  });
+
+  test("left by Akri is taken over, and given up like any other", async () => {
+    const server = new UsageServer({ [FIRST]: "", [SECOND]: "C:0:a" });
+    const akri = server.node("a");
+    expect(akri.healthy("cam")).toEqual(["0", "cam-0"]);
+    await akri.allocate(SHARED, FIRST);
+    expect(server.usage).toEqual({ [FIRST]: "a", [SECOND]: "C:0:a" });
+    akri.clock.advance(10_000);
+    await akri.served.allocator.record(server.instance);
+    expect(server.usage).toEqual({});
+  });
+
+  test("whose claim landed unanswered is not granted, and is cleared", async () => {
+    const server = new UsageServer();
+    const akri = server.node("a");
+    server.network = (write) => write() && Promise.reject(new Error("no answer"));
+    await expect(akri.allocate(SHARED, FIRST)).rejects.toThrow("no answer");
+    expect([server.usage, akri.served.ledger.all()]).toEqual([{ [FIRST]: "a" }, []]);
+    server.network = (write) => write();
+    await akri.served.allocator.record(server.instance);
+    expect(server.usage).toEqual({});
+  });
+
+  test("is never any two nodes', however claims, losses and stale copies interleave", async () => {
+    const step = fc.record({ node: fc.nat(2), action: fc.constantFrom("first", "second", "pool", "see", "expire") });
+    const rounds = fc.array(fc.array(step, { maxLength: 4 }), { minLength: 3, maxLength: 6 });
+    let grants = 0;
+    const property = fc.asyncProperty(fc.scheduler(), rounds, fc.nat(6), async (scheduler, rounds, loseEvery) => {
+      const server = new UsageServer({ [FIRST]: "" });
+      const nodes = ["a", "b", "c"].map((name) => server.node(name));
+      let writes = 0;
+      server.network = async (write) => {
+        await scheduler.schedule(Promise.resolve());
+        const answer = write();
+        await scheduler.schedule(Promise.resolve());
+        if (++writes % (loseEvery + 2) === 0) throw new Error("no answer");
+        return answer;
+      };
+      const actions = {
+        first: (akri) => akri.allocate(SHARED, FIRST).then(() => grants++),
+        second: (akri) => akri.allocate(SHARED, SECOND).then(() => grants++),
+        pool: (akri) => akri.allocate("cam", akri.healthy("cam").at(-1) ?? "cam-0").then(() => grants++),
+        see: async (akri) => akri.see(server.instance),
+        expire(akri) {
+          for (const claim of akri.served.ledger.all()) akri.served.ledger.release(claim);
+          return akri.served.allocator.record(server.instance);
+        },
+      };
+      for (const round of rounds) {
+        await scheduler.waitFor(Promise.allSettled(round.map(({ node, action }) => actions[action](nodes[node]))));
+        for (const { node, served } of nodes) {
+          for (const { slot } of served.ledger.all()) expect(decodeUsage(server.usage[slot])?.node).toBe(node);
+        }
+      }
+    });
+    await fc.assert(property, { seed: 1, numRuns: 60 });
+    expect(grants).toBeGreaterThan(60);
+  });
+});

@@ -1,0 +1,68 @@
+import { slotIndex, slotName } from "../names.ts";
+import { decodeUsage, encodeUsage, type Instance } from "../objects.ts";
+import type { Claim, Ledger } from "./ledger.ts";
+import type { Planned } from "./plan.ts";
+
+export type SlotState =
+  | { readonly kind: "free" }
+  | { readonly kind: "ours"; readonly claim: Claim }
+  | { readonly kind: "taken"; readonly by: string }
+  | { readonly kind: "unknown" };
+
+/**
+ * The slots of an Instance, as this node sees them. For its own claims the ledger is the truth; for other nodes', the
+ * Instance is. An unshared device has no other nodes, and so needs no API server.
+ */
+export function slotStates(
+  { name, capacity, shared }: Planned,
+  node: string,
+  ledger: Ledger,
+  instance: Instance | undefined,
+): Map<string, SlotState> {
+  const others = shared && instance ? holdersOtherThan(node, instance) : new Map<string, string>();
+  const ours = ledger.all().filter((claim) => claim.instance === name);
+  // After `capacity` is lowered, those who hold the slots beyond it still count.
+  const excess = new Set([...others.keys(), ...ours.map(({ slot }) => slot)])
+    .values()
+    .filter((slot) => (slotIndex(name, slot) ?? 0) >= capacity);
+
+  const stateOf = (slot: string): SlotState => {
+    const [other, claim] = [others.get(slot), ledger.on(slot)];
+    if (other !== undefined) return { kind: "taken", by: `node ${other}` };
+    if (claim) return { kind: "ours", claim };
+    if (shared && !instance) return { kind: "unknown" };
+    return excess.next().done ? { kind: "free" } : { kind: "taken", by: "a pod from before capacity was lowered" };
+  };
+  const slots = Array.from({ length: capacity }, (_, index) => slotName(name, index));
+  return new Map(slots.map((slot) => [slot, stateOf(slot)]));
+}
+
+export function firstFree(states: ReadonlyMap<string, SlotState>): string | undefined {
+  return states.keys().find((slot) => states.get(slot)?.kind === "free");
+}
+
+/** The node that holds each slot which is neither free nor this node's. */
+export function holdersOtherThan(node: string, { spec }: Instance): Map<string, string> {
+  const holders = new Map<string, string>();
+  for (const [slot, value] of Object.entries(spec.deviceUsage ?? {})) {
+    const holder = decodeUsage(value)?.node;
+    if (holder !== undefined && holder !== node) holders.set(slot, holder);
+  }
+  return holders;
+}
+
+/** The claims that an Instance records for a node. */
+export function claimsOf(node: string, { metadata, spec }: Instance): Claim[] {
+  return Object.entries(spec.deviceUsage ?? {}).flatMap(([slot, value]): Claim[] => {
+    const usage = decodeUsage(value);
+    if (usage?.node !== node) return [];
+    return [{ instance: metadata.name, slot, ...(usage.level === "configuration" && { deviceId: usage.deviceId }) }];
+  });
+}
+
+/** Claims as entries of `deviceUsage`. */
+export function usageOf(node: string, claims: readonly Claim[]): Record<string, string> {
+  const encode = ({ deviceId }: Claim): string =>
+    encodeUsage(deviceId === undefined ? { level: "instance", node } : { level: "configuration", node, deviceId });
+  return Object.fromEntries(claims.map((claim) => [claim.slot, encode(claim)]));
+}

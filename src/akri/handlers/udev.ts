@@ -1,0 +1,90 @@
+import { dirname, join, relative } from "node:path";
+import * as v from "valibot";
+import type { DeviceNode } from "../../model/device.ts";
+import type { OpenUdevSearch, UdevMatch } from "../../model/udev-match.ts";
+import { Flag, parseDetails, TextList } from "./details.ts";
+import type { DiscoveredDevice, Handler } from "./handler.ts";
+
+const MAX_RULES = 256;
+const PERMISSIONS = ["r", "w", "m", "rw", "rm", "wm", "rwm"];
+const PCI_ADDRESS = /^[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$/;
+
+const DETAILS = {
+  udevRules: v.pipe(TextList, v.maxLength(MAX_RULES, `is limited to ${MAX_RULES} rules`)),
+  groupRecursive: v.optional(Flag, "false"),
+  permissions: v.optional(v.picklist(PERMISSIONS, `must be one of ${PERMISSIONS.join(", ")}`), "rwm"),
+};
+
+interface Style {
+  readonly grouped: boolean;
+  readonly permissions: string;
+  /** Where this machine has its /dev. */
+  readonly dev: string;
+  /** The resource's name as KubeVirt spells it in variables. */
+  readonly kubeVirt?: string;
+  readonly vfio: boolean;
+}
+
+export function udev(openSearch: OpenUdevSearch, dev: string): Handler {
+  return ({ details, properties }, changed) => {
+    const { udevRules, groupRecursive, permissions } = parseDetails(details, DETAILS);
+    const property = (name: string): string => new TextDecoder().decode(properties.get(name));
+    const style: Style = {
+      grouped: groupRecursive,
+      permissions,
+      dev,
+      kubeVirt: property("devicePluginResourceName").toUpperCase().replace(/[./]/g, "_") || undefined,
+      vfio: property("vfioPassthrough") === "true",
+    };
+    const search = openSearch(udevRules, changed);
+    return {
+      async scan() {
+        const { matches, warnings } = await search.run();
+        const devpaths = new Set(groupRecursive ? matches.map(({ devpath }) => devpath) : []);
+        const groups = Map.groupBy(matches, ({ devpath }) => topmost(devpath, devpaths));
+        return {
+          devices: Array.from(groups, ([id, members]) => toDevice(id, members, style)),
+          shared: false,
+          warnings,
+        };
+      },
+      close: () => search.close(),
+    };
+  };
+}
+
+/** By whole segments: port 1-10 is no part of the device at 1-1. */
+function topmost(devpath: string, candidates: ReadonlySet<string>): string {
+  let top = devpath;
+  for (let above = dirname(devpath); above.length > 1; above = dirname(above)) if (candidates.has(above)) top = above;
+  return top;
+}
+
+function toDevice(id: string, members: readonly UdevMatch[], style: Style): DiscoveredDevice {
+  const { grouped, permissions, dev, kubeVirt, vfio } = style;
+  const properties: Record<string, string> = { UDEV_DEVPATH: id };
+  const nodes: DeviceNode[] = [];
+  const hostPathOf = (node: string): string => join(dev, relative("/dev", node));
+
+  for (const [index, { devpath, node }] of members.entries()) {
+    if (node === undefined) continue;
+    const suffix = grouped ? `_${index}` : "";
+    properties[`UDEV_DEVNODE${suffix}`] = node;
+    // A virtual device is named after its node. Real hardware can come back under another.
+    const link = devpath.startsWith("/devices/virtual/") ? undefined : String(index);
+    nodes.push({ hostPath: hostPathOf(node), containerPath: node, permissions, ...(link && { link }) });
+    const [, bus, number] = /^\/dev\/bus\/usb\/(\d+)\/(\d+)$/.exec(node) ?? [];
+    if (kubeVirt && bus) properties[`USB_RESOURCE_${kubeVirt}${suffix}`] = `${Number(bus)}:${Number(number)}`;
+  }
+
+  const segments = id.split("/");
+  const address = segments.findLast((segment) => PCI_ADDRESS.test(segment));
+  if (kubeVirt && address && !segments.some((segment) => segment.startsWith("usb"))) {
+    properties[`PCI_RESOURCE_${kubeVirt}`] = address;
+    const group = members[0]?.iommuGroup;
+    for (const node of vfio && group ? [`/dev/vfio/${group}`, "/dev/vfio/vfio"] : []) {
+      nodes.push({ hostPath: hostPathOf(node), containerPath: node, permissions: "rwm" });
+    }
+  }
+  return { id, properties, mounts: [], nodes };
+}

@@ -1,0 +1,113 @@
+import { Catalogue } from "../akri/agent/catalogue.ts";
+import { Complaints } from "../akri/agent/complaints.ts";
+import { Reclaimer } from "../akri/agent/reclaimer.ts";
+import { ResourceNames } from "../akri/agent/resource-names.ts";
+import { healthySlotIds } from "../model/resource.ts";
+import { noticeNothing } from "../runtime/file-watcher.ts";
+import { FakeClock } from "./fake-clock.ts";
+import { recordLog, scratchDirectory } from "./fixtures.ts";
+
+export function discovered(id, more = {}) {
+  return { id, properties: { ID: id }, mounts: [], nodes: [], ...more };
+}
+
+export function configuration(name, spec = {}, metadata = {}) {
+  return {
+    metadata: { namespace: "default", name, uid: `${metadata.namespace}-${name}`, ...metadata },
+    spec: { discoveryHandler: { name: "test" }, ...spec },
+  };
+}
+
+/** The part of the Akri agent that faces kubelet, on invented time, with a handler and a kubelet that tests script. */
+export class AkriNode {
+  /** What the handler answers, or throws. */
+  findings = { devices: [], shared: false, warnings: [] };
+  settings = { route: "direct", reserved: [] };
+  holdings = [];
+  traces = [];
+  /** By name, as the informer would have them. */
+  instances = new Map();
+  resources = new Map();
+  /** Each offer and withdrawal. */
+  changes = [];
+  events = [];
+  written = [];
+  private listeners = new Set();
+
+  constructor({ node = "node-a", api = {}, clock = new FakeClock(), stateDirectory = scratchDirectory() } = {}) {
+    const { log, problems } = recordLog();
+    Object.assign(this, { node, clock, stateDirectory, problems });
+    const answer = (value) => {
+      if (value instanceof Error) throw value;
+      return value;
+    };
+    const handlers = new Map().set("test", ({ details }, changed) => {
+      if (details === "bad") throw new Error("the details are bad");
+      this.listeners.add(changed);
+      return { scan: () => answer(this.findings), close: () => this.listeners.delete(changed) };
+    });
+    const events = { warn: (_kind, _object, reason, message) => this.events.push(`${reason}: ${message}`) };
+    const context = {
+      ...{ node, api, clock, log, stateDirectory },
+      files: { watch: () => ({ track: (read) => read(noticeNothing), close() {} }) },
+      names: new ResourceNames(),
+      complaints: new Complaints({ clock, problems, events, configuration: () => ({}) }),
+      settings: () => this.settings,
+      handlers: () => handlers,
+      instance: ({ name }) => this.instances.get(name),
+      untilListed: async () => {},
+      onChange: (name, resource) => {
+        this.changes.push(`${resource ? "+" : "-"}${name}`);
+        if (resource) this.resources.set(name, resource);
+        else this.resources.delete(name);
+      },
+      onInstances: (_, names) => {
+        this.written.push(...names);
+        if (names.length > 0) this.reclaimer.wake();
+      },
+      onFirstScan() {},
+      onDiscovery() {},
+    };
+    this.catalogue = new Catalogue(context, problems);
+    this.reclaimer = new Reclaimer({
+      ...{ clock, log, problems },
+      holdings: async () => answer(this.holdings),
+      traces: () => this.traces,
+      served: () => this.catalogue.all(),
+      syncedAt: () => this.syncedAt,
+    });
+    this.syncedAt = 0;
+  }
+
+  consider(object) {
+    const key = `${object.metadata.namespace}/${object.metadata.name}`;
+    this.catalogue.consider(key, object);
+    this.clock.advance(0);
+    return this.catalogue.get(key);
+  }
+
+  find(devices, shared = false) {
+    this.findings = Array.isArray(devices) ? { devices, shared, warnings: [] } : devices;
+    for (const changed of this.listeners) changed();
+    this.clock.advance(0);
+    return this;
+  }
+
+  see(instance) {
+    this.instances.set(instance.metadata.name, instance);
+    for (const served of this.catalogue.all()) served.instanceChanged(instance.metadata.name);
+  }
+
+  healthy(name) {
+    return healthySlotIds(this.resources.get(`akri.sh/${name}`)).sort();
+  }
+
+  allocate(name, ...ids) {
+    const resource = this.resources.get(`akri.sh/${name}`);
+    return resource.allocate(ids.map((id) => resource.slots.get(id) ?? { id }));
+  }
+
+  complaints() {
+    return this.problems.list().map(({ message }) => message);
+  }
+}
