@@ -35,6 +35,8 @@ describe("reads like the clean file", () => {
     ["big-endian UTF-16", Buffer.from(`\ufeff${CLEAN}`, "utf16le").swap16()],
     ["a Latin-1 comment", Buffer.from(`# caf\u00e9\n${CLEAN}`, "latin1")],
     ["indentation pasted from a web page", CLEAN.replace(/^ +/gm, (indent) => "\u00a0".repeat(indent.length))],
+    ["a no-break space after each key", CLEAN.replace(/^(.*?): /gm, "$1:\u00a0")],
+    ["a code fence", `\`\`\`yaml\n${CLEAN}\n\`\`\`\n`],
     ["JSON with tabs", JSON.stringify({ resources: [{ name, paths, replicas, checkBeforeStart, env }] }, null, "\t")],
     ["one value where a list goes", CLEAN.replace("[/dev/fuse]", "/dev/fuse").replace("- name", "  name")],
     ["a quoted number and a worded boolean", CLEAN.replace("10", '"10"').replace("true", "Yes")],

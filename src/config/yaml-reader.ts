@@ -48,10 +48,7 @@ export function readYaml<Schema extends v.GenericSchema>(
   const at = (offset: number): string => `${file}:${lines.linePos(offset).line}:${lines.linePos(offset).col}`;
   // The check for repeated keys is made below: the parser's takes quadratic time.
   const options = { lineCounter: lines, prettyErrors: false, schema: "failsafe", uniqueKeys: false };
-  const documents = parseAllDocuments(
-    text.replace(/^[ \u00a0]+/gm, (indent) => " ".repeat(indent.length)),
-    options,
-  );
+  const documents = parseAllDocuments(unpasted(text), options);
 
   return documents.slice(0, likeGo && 1).map((document) => {
     // Later syntax errors are mostly echoes of the first.
@@ -72,6 +69,13 @@ export function readYaml<Schema extends v.GenericSchema>(
       }),
     );
   });
+}
+
+/** Undoes what copying from a web page or a chat adds: a code fence, and no-break spaces around a line's key. */
+function unpasted(text: string): string {
+  return text
+    .replace(/^```\w*$/gm, "")
+    .replace(/^[ \u00a0-]*(?:\w[\w-]*:[ \u00a0]*)?/gm, (start) => start.replaceAll("\u00a0", " "));
 }
 
 export function inputErrors(errors: readonly string[]): InputError {
