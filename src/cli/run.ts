@@ -5,6 +5,7 @@ import { type ConfigOrigin, Reloader } from "../config/reloader.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { FileWatcher, noticeNothing } from "../runtime/file-watcher.ts";
 import { createLog, type Log, type LogFormat, type LogLevel } from "../runtime/log.ts";
+import { collectAfterGrowth } from "../runtime/memory.ts";
 import { Problems } from "../runtime/problems.ts";
 import { ServiceManager } from "../runtime/systemd.ts";
 import { some } from "../runtime/text.ts";
@@ -59,9 +60,11 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   };
   process.on("SIGHUP", () => reloader.reload("asked"));
   systemd.feedWatchdog();
+  const stopCollecting = collectAfterGrowth(systemClock);
   void waitForDevices(agent, services, options.waitForDevices ?? 0).then(() => systemd.ready());
 
   log("info", "stopping", { cause: await stopSignal });
+  stopCollecting();
   systemd.close();
   reloader.close();
   await agent.stop();
