@@ -1,5 +1,6 @@
 import { describe, expect, test } from "bun:test";
 import { existsSync, readFileSync, readlinkSync, rmSync, statSync } from "node:fs";
+import { preview } from "../../diagnosis/preview.ts";
 import { eventually } from "../../testing/eventually.ts";
 import { plug, scratchDirectory, write } from "../../testing/fixtures.ts";
 import { GPU, uuid, uuids } from "../../testing/nvidia/gpu-host.ts";
@@ -78,7 +79,7 @@ describe("CDI", () => {
     const node = await GpuNode.withSmi(2);
     const hookPath = node.host.installCtk(classes);
     const settings = { listStrategy: "cdi-cri", cdi: { hookPath, directory: node.path("cdi"), ...cdi }, ...nvidia };
-    return { node, serve: () => node.serve({ nvidia: settings }), spec: node.path(`cdi/${VENDOR}-gpu.json`) };
+    return { node, settings, serve: () => node.serve({ nvidia: settings }), spec: node.path(`cdi/${VENDOR}-gpu.json`) };
   }
 
   test("names the GPUs and what was found of the rest, and passes no nodes itself", async () => {
@@ -106,6 +107,15 @@ describe("CDI", () => {
     expect(node.host.ctkCalls()).toContainEqual(
       expect.stringMatching(/^cdi generate .*--mode=nvml .*--class=gpu .*--enable-hook=create-lib-symlinks$/),
     );
+  });
+
+  test("discover sees the GPUs as the agent would, and writes no spec", async () => {
+    const { node, settings, spec } = await withCtk({ gpu: { [A]: {}, [B]: {} } });
+    const [{ devices }] = await preview(
+      node.parse([{ name: GPU, nvidia: { ...node.host.settings, ...node.defaults, ...settings } }]),
+    );
+    expect(devices.map(({ healthy }) => healthy)).toEqual([true, true]);
+    expect(existsSync(spec)).toBe(false);
   });
 
   test("the spec is there before the first list, and is written again when it is removed", async () => {

@@ -1,0 +1,32 @@
+import { expect, test } from "bun:test";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import Ajv from "ajv";
+import { parse } from "yaml";
+import schema from "../../docs/config.schema.json";
+import { parseConfig } from "./config.ts";
+
+const root = join(import.meta.dir, "../..");
+const editorAccepts = new Ajv({ strict: false }).compile(schema);
+
+/** Every YAML block that is a config, and not a part of a pod. */
+const examples = ["README.md", ...new Bun.Glob("docs/*.md").scanSync(root)]
+  .flatMap((file) =>
+    [...readFileSync(join(root, file), "utf8").matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) => [file, text]),
+  )
+  .filter(([, text]) => /^resources:\n +- /m.test(text));
+
+test.each(examples)("an example in %s is valid to the agent and to an editor", (file, text) => {
+  expect(parseConfig([{ file, text }]).resources).not.toBeEmpty();
+  expect(editorAccepts(parse(text)) || editorAccepts.errors).toBe(true);
+});
+
+test.each([
+  ["resources: {name: a.com/b, paths: /a}", true],
+  ["resources: [{name: a.com/b, usb: {vendor: 0403, product: 6001}}]", true],
+  ["resources: [{name: a.com/b, path: /a}]", false],
+  ["resources: [{name: a.com/b, paths: /a, replicas: 0}]", false],
+  ["log: {level: loud}", false],
+])("an editor judges %j as the agent does", (text, valid) => {
+  expect(editorAccepts(parse(text))).toBe(valid);
+});
