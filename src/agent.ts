@@ -1,26 +1,31 @@
 import { join } from "node:path";
 import type { AkriService } from "./akri/agent/service.ts";
-import { type Config, nodeNameOf } from "./config/config.ts";
+import { type Config, nodeNameOf, stateDirectoryOf } from "./config/config.ts";
 import { sourceOf } from "./config/resource-schema.ts";
 import { Claims } from "./deviceplugin/claims.ts";
 import { NodeHost } from "./deviceplugin/node-host.ts";
 import { Reconciler } from "./deviceplugin/reconciler.ts";
+import type { Drivers } from "./dra/drivers.ts";
+import { Faces } from "./inventory/faces.ts";
 import { Inventory } from "./inventory/inventory.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
 import { HeldDevices } from "./kubelet/held-devices.ts";
-import { type Holding, PodResources } from "./kubelet/pod-resources.ts";
+import { PodResources } from "./kubelet/pod-resources.ts";
+import type { Face } from "./model/face.ts";
 import { deviceIdOf } from "./model/names.ts";
-import { healthySlotIds, type Resource } from "./model/resource.ts";
+import { healthySlotIds } from "./model/resource.ts";
 import type { Clock } from "./runtime/clock.ts";
 import { cannot, messageOf } from "./runtime/errors.ts";
 import type { FileWatcher, Watch } from "./runtime/file-watcher.ts";
+import { lstat } from "./runtime/files.ts";
 import type { Log } from "./runtime/log.ts";
 import { Presence } from "./runtime/presence.ts";
 import type { Problems } from "./runtime/problems.ts";
 import { Sources } from "./sources/sources.ts";
+import { type Entry, problemsOf, reportResource, stateOf } from "./status/assemble.ts";
 import { answer } from "./status/control.ts";
 import { HttpServer } from "./status/http.ts";
-import { type AgentReport, isReady, type ProblemReport, type ResourceReport, reportDevices } from "./status/report.ts";
+import { type AgentReport, isReady } from "./status/report.ts";
 import { VERSION } from "./version.ts";
 
 /** How long a predecessor that is on its way out is waited for. */
@@ -34,13 +39,7 @@ export interface Services {
   readonly files: FileWatcher;
 }
 
-/** A resource that the agent has, or is about to. */
-interface Entry extends Pick<ResourceReport, "name" | "route" | "source" | "method"> {
-  readonly resource?: Resource;
-  readonly registerEmpty: boolean;
-}
-
-/** Wires the parts together: sources feed the inventory, which feeds the reconciler, which faces kubelet. */
+/** Wires the parts together: sources feed the inventory, which feeds the device plugins and the DRA drivers. */
 export class Agent {
   /** What `devplugd reload` does; it throws to report a bad config. */
   onReload?: () => void;
@@ -55,7 +54,10 @@ export class Agent {
   private readonly sources: Sources;
   private readonly inventory: Inventory;
   private readonly http: HttpServer;
+  private readonly faces: Faces;
   private akri?: AkriService;
+  private dra?: Drivers;
+  private kubeconfig?: string;
   private presenceWatch?: Watch;
 
   private constructor(
@@ -65,7 +67,7 @@ export class Agent {
     const { directories } = started;
     this.kubelet = new KubeletDirectories(started.kubelet);
     this.podResources = new PodResources(this.kubelet);
-    this.held = new HeldDevices(this.kubelet, this.podResources);
+    this.held = new HeldDevices(this.kubelet, this.podResources, (name) => this.dra?.heldIds(name) ?? []);
     this.presence = new Presence(directories.runtime, (socket) =>
       answer(socket, { status: () => this.report(), reload: async () => this.onReload?.() ?? null }),
     );
@@ -81,6 +83,13 @@ export class Agent {
       ...services,
       host: this.host,
       onRecovered: (resource, outageMs) => this.http.metrics?.recovered(resource, outageMs),
+      onKubeletChange: () => this.dra?.kubeletChanged(),
+    });
+    this.faces = new Faces({
+      ...services,
+      plugins: pluginFace(this.reconciler, this.held),
+      loadDra: () => this.dra ?? this.loadDra(),
+      hasPreparedClaims: (name) => lstat(this.claimsFileOf(name)) !== undefined,
     });
     this.sources = new Sources({ ...services, directories });
     this.inventory = new Inventory({
@@ -89,12 +98,12 @@ export class Agent {
       held: this.held,
       openSource: (spec, changed) => this.sources.open(spec, changed),
       conflictOver: (name) => this.claims.conflictOver(name),
-      onChange: (name, resource) => this.publish(name, resource),
+      onChange: (name, resource) => this.faces.set(name, resource),
     });
     this.http = new HttpServer({
       ...services,
       report: () => this.report(),
-      unready: () => this.entries().flatMap((one) => (isReady({ state: this.stateOf(one) }) ? [] : one.name)),
+      unready: () => this.entries().flatMap((one) => (isReady({ state: stateOf(one) }) ? [] : one.name)),
     });
   }
 
@@ -119,6 +128,9 @@ export class Agent {
       undefined,
       fixed.map((key) => `the change to "${key}" takes effect at the next restart`),
     );
+    this.kubeconfig = config.kubeconfig;
+    // Before any scan, which has to know the devices that claims hold.
+    if (!this.dra && config.resources.some(({ api }) => api === "dra")) this.loadDra();
     this.inventory.configure(config.resources);
     this.http.listenOn(config.listen);
 
@@ -143,12 +155,13 @@ export class Agent {
       (error: unknown) => [[], messageOf(error)] as const,
     );
     const { socket, podResourcesSocket } = this.kubelet;
+    const { problems, clock } = this.services;
     return {
       pid: process.pid,
       version: VERSION,
       kubelet: { connected: this.reconciler.kubeletConnected, socket, podResourcesSocket, podResourcesError },
-      problems: this.problemsOf(undefined),
-      resources: this.entries().map((entry) => this.reportResource(entry, holdings)),
+      problems: problemsOf(problems, undefined),
+      resources: this.entries().map((entry) => reportResource(entry, holdings, problems, clock.now())),
       akri: this.akri?.configurations(),
     };
   }
@@ -156,7 +169,7 @@ export class Agent {
   async stop(): Promise<void> {
     this.presenceWatch?.close();
     this.inventory.stop();
-    await Promise.all([this.akri?.stop(), this.reconciler.stop(), this.http.stop()]);
+    await Promise.all([this.faces, this.akri, this.dra, this.reconciler, this.http].map((part) => part?.stop()));
     // Last, since the locks on the resources stand for as long as this does.
     this.presence.close();
   }
@@ -177,31 +190,53 @@ export class Agent {
       openUdevSearch: (rules, changed) => openAkriSearch(this.sources.hardware, rules, changed),
       // No resource can have this name, and there is no socket to go with it.
       lock: () => this.claims.take("akri", join(directories.runtime, "akri")),
-      onChange: (name, resource) => this.publish(name, resource),
+      onChange: (name, resource) => this.faces.set(name, resource),
       onDiscovery: (result) => this.http.metrics?.akri.discovered(result),
     });
   }
 
-  private publish(name: string, resource: Resource | undefined): void {
-    if (resource) this.reconciler.offer(resource);
-    else this.reconciler.withdraw(name);
+  private loadDra(): Drivers {
+    const { Drivers } = require("./dra/drivers.ts") as typeof import("./dra/drivers.ts");
+    const { directories, kubelet } = this.started;
+    this.dra = new Drivers({
+      ...this.services,
+      node: nodeNameOf(this.started),
+      kubelet: this.kubelet,
+      cdiDirectory: directories.cdi,
+      runtimeSocket: kubelet.runtimeSocket,
+      client: (require("./kube/client.ts") as typeof import("./kube/client.ts")).clientFollowing(
+        () => this.kubeconfig,
+        this.services.clock,
+      ),
+      storePathOf: (name) => this.claimsFileOf(name),
+      lock: (name) => this.claims.take(name, join(directories.runtime, "dra")),
+      isKubeletUp: () => this.reconciler.kubeletConnected,
+      onClaimsChange: (name) => this.faces.refresh(name),
+      onAllocate: (name, ids, error) => this.onAllocate(name, ids, error),
+      onRecovered: (name, outageMs) => this.http.metrics?.recovered(name, outageMs),
+    });
+    return this.dra;
+  }
+
+  private claimsFileOf(resource: string): string {
+    return join(stateDirectoryOf(this.started.directories, resource), "claims.json");
   }
 
   private entries(): Entry[] {
-    const local = this.inventory.list().map(({ spec, resource, method }): Entry => {
-      const { name, registration: route, registerEmpty } = spec;
-      return { name, route, source: sourceOf(spec), method, resource, registerEmpty };
+    const local = this.inventory.list().map(({ spec, resource, method }) => {
+      const { name, api, registration: route, registerEmpty } = spec;
+      return { name, api, route, source: sourceOf(spec), method, resource, registerEmpty };
     });
-    const akri = (this.akri?.resources() ?? []).map(
-      (resource): Entry => ({
-        name: resource.name,
-        route: resource.route,
-        source: "akri",
-        resource,
-        registerEmpty: true,
-      }),
-    );
-    return [...local, ...akri];
+    const akri = (this.akri?.resources() ?? []).map((resource) => {
+      const { name, route } = resource;
+      return { name, api: "device-plugin" as const, route, source: "akri", resource, registerEmpty: true };
+    });
+    return [...local, ...akri].map((entry) => {
+      const offered = this.faces.offered(entry.name);
+      const api = offered?.api ?? entry.api;
+      const claims = api === "dra" ? (this.dra?.claims(entry.name) ?? []) : undefined;
+      return { ...entry, api, claims, resource: offered ?? entry.resource, standing: this.faces.standing(entry.name) };
+    });
   }
 
   private async moveIn(): Promise<void> {
@@ -238,39 +273,15 @@ export class Agent {
     problems.set("allocate", resource, error === undefined ? [] : [`refused an allocation: ${error}`]);
     this.http.metrics?.allocated(resource, error === undefined);
   }
-
-  private stateOf({ name, resource, registerEmpty }: Entry): ResourceReport["state"] {
-    if (!resource) return "scanning";
-    if (resource.devices.length === 0 && !registerEmpty) return "idle";
-    return this.reconciler.standing(name).registered ? "registered" : "unregistered";
-  }
-
-  private reportResource(entry: Entry, holdings: readonly Holding[]): ResourceReport {
-    const { name, route, source, method, resource } = entry;
-    const { since, socket, backoffMs } = this.reconciler.standing(name);
-    return {
-      name,
-      state: this.stateOf(entry),
-      since: since === undefined ? undefined : wallTime(this.services.clock.now() - since),
-      route,
-      source,
-      method,
-      socket,
-      backoffSeconds: backoffMs / 1000,
-      problems: this.problemsOf(name),
-      devices: resource ? reportDevices(resource, holdings) : [],
-    };
-  }
-
-  private problemsOf(resource: string | undefined): ProblemReport[] {
-    return this.services.problems
-      .list()
-      .filter((problem) => problem.resource === resource)
-      .map(({ topic, message }) => ({ topic, message }));
-  }
 }
 
-/** To the second, so that it reads the same each time. */
-function wallTime(agoMs: number): string {
-  return new Date(Math.round((Date.now() - agoMs) / 1000) * 1000).toISOString().replace(".000", "");
+function pluginFace(reconciler: Reconciler, held: HeldDevices): Face {
+  return {
+    offer: (resource) => reconciler.offer(resource),
+    offerToHolders: (resource) => reconciler.offer(resource),
+    withdraw: (name) => reconciler.withdraw(name),
+    isServing: (name) => reconciler.isServing(name),
+    heldIds: (name) => held.granted(name),
+    standing: (name) => reconciler.standing(name),
+  };
 }

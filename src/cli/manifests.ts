@@ -1,13 +1,28 @@
 import { stringify } from "yaml";
 import { akriManifests } from "../akri/manifests.ts";
+import { loadConfig } from "../config/load.ts";
+import { draManifests } from "../dra/manifests.ts";
+import { InputError } from "../runtime/errors.ts";
 import { print } from "./output.ts";
 import type { ExitStatus } from "./program.ts";
 
-const SETS = { akri: akriManifests };
+interface ManifestsOptions {
+  readonly namespace: string;
+  readonly config?: string;
+}
 
-export async function manifests(options: { readonly namespace: string }, set: keyof typeof SETS): Promise<ExitStatus> {
+const SETS = {
+  akri: ({ namespace }: ManifestsOptions): object[] => akriManifests(namespace),
+  dra({ namespace, config }: ManifestsOptions): object[] {
+    const names = loadConfig(config).resources.flatMap(({ name, api }) => (api === "dra" ? name : []));
+    if (names.length === 0) throw new InputError("No resource in the config has api: dra.");
+    return draManifests(namespace, names);
+  },
+};
+
+export async function manifests(options: ManifestsOptions, set: keyof typeof SETS): Promise<ExitStatus> {
   // kubectl reads YAML 1.1, in which a namespace called "no" has to be quoted.
-  const documents = SETS[set](options.namespace).map((object) =>
+  const documents = SETS[set](options).map((object) =>
     stringify(object, { version: "1.1", aliasDuplicateObjects: false }),
   );
   print(...documents.join("---\n").trimEnd().split("\n"));

@@ -175,10 +175,11 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
 
   program
     .command("manifests")
-    .description("Print the cluster objects that a feature needs: its CRDs, accounts and roles")
-    .addArgument(new Argument("<feature>").choices(["akri"]))
+    .description("Print the cluster objects that a feature needs: CRDs, DeviceClasses, accounts and roles")
+    .addArgument(new Argument("<feature>").choices(["akri", "dra"]))
+    .addOption(configOption())
     .addOption(namespaceOption("where the accounts go"))
-    .addHelpText("after", examplesText(["manifests akri | kubectl apply -f -"]))
+    .addHelpText("after", examplesText(["manifests akri | kubectl apply -f -", "manifests dra --config ./config.yaml"]))
     .action(async (feature, options) => onStatus(await (await import("./manifests.ts")).manifests(options, feature)));
 
   command(

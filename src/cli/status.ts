@@ -38,6 +38,14 @@ function describeAgent({ pid, version, kubelet, problems, resources }: AgentRepo
   const devices = resources.flatMap(({ name, devices }) =>
     devices.map((device) => [name, ...describeDevice(device), holdersOf(device)]),
   );
+  const claims = resources.flatMap(({ name: resource, claims = [] }) =>
+    claims.map(({ namespace, name, replicaIds, pods }) => [
+      resource,
+      `${namespace}/${name}`,
+      some(replicaIds, 3),
+      some(pods, 3) || "-",
+    ]),
+  );
   const troubles = [
     ...problems.map(({ message }) => message),
     ...(kubelet.connected && kubelet.podResourcesError
@@ -55,7 +63,9 @@ function describeAgent({ pid, version, kubelet, problems, resources }: AgentRepo
       ? table(["RESOURCE", "STATE", "AGE", "HEALTHY", "IN USE"], resources.map(describeResource))
       : ["No resource is configured."]),
     ...resources.flatMap(({ name, method }) => (method ? `${name} is found through ${method}` : [])),
+    ...resources.flatMap(({ name, driver }) => (driver ? `${name} is offered through DRA, as ${driver}` : [])),
     ...(devices.length > 0 ? ["", ...table(["RESOURCE", "DEVICE", "NODES", "HEALTH", "HELD BY"], devices)] : []),
+    ...(claims.length > 0 ? ["", ...table(["RESOURCE", "CLAIM", "DEVICES", "PODS"], claims)] : []),
     ...(troubles.length > 0 ? ["", ...troubles.map((text) => [styled("yellow", "! "), text])] : []),
   ];
 }

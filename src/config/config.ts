@@ -1,7 +1,7 @@
 import { hostname } from "node:os";
 import { join } from "node:path";
 import type { KubeletSettings } from "../kubelet/directories.ts";
-import { defaultSocketName, type ReplicaIdScheme } from "../model/names.ts";
+import { defaultSocketName, driverNameOf, type ReplicaIdScheme } from "../model/names.ts";
 import type { Placement } from "../model/placement.ts";
 import type { Route } from "../model/resource.ts";
 import type { LogFormat, LogLevel } from "../runtime/log.ts";
@@ -25,6 +25,7 @@ export const DEFAULT_DIRECTORIES = {
   sys: "/sys",
   dev: "/dev",
   udev: "/run/udev",
+  cdi: "/var/run/cdi",
 };
 export type Directories = Readonly<typeof DEFAULT_DIRECTORIES>;
 
@@ -95,7 +96,10 @@ function collectResources(documents: readonly Located<ConfigFile>[], route: Rout
     value.resources.map((written, index) => {
       const spec = withDefaults(written, route);
       const here = where(["resources", index, "name"]);
-      const uses = [`the resource ${spec.name}`, `the socket ${spec.socket}`];
+      const uses = [
+        `the resource ${spec.name}`,
+        spec.api === "dra" ? `the driver ${driverNameOf(spec.name)}` : `the socket ${spec.socket}`,
+      ];
       const clash = uses.find((use) => taken.has(use));
       if (clash) errors.push(`${here}: ${clash} is already defined at ${taken.get(clash)}`);
       else for (const use of uses) taken.set(use, here);

@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { ATTRIBUTES } from "../model/device.ts";
+import { APIS } from "../model/face.ts";
 import { REPLICA_ID_SCHEMES, resourceNameFault } from "../model/names.ts";
 import { ROUTES } from "../model/resource.ts";
 import { GenericGroup } from "./generic-schema.ts";
@@ -53,6 +54,7 @@ export const ResourceSchema = v.pipe(
   v.strictObject({
     name: about("What pods request, as DOMAIN/NAME.", v.pipe(v.string(), v.trim(), unless(resourceNameFault))),
     ...SOURCES,
+    api: about("How Kubernetes is offered the devices.", v.optional(v.picklist(APIS), "device-plugin")),
     group: about("Which matches make up one device.", v.optional(v.picklist(["none", "hardware", "all"]), "none")),
     ids: about("What a physical device's ID comes from.", v.optional(v.picklist(["serial", "port", "path"]), "serial")),
     replicas: about("How many containers may share each device.", v.optional(wholeNumber(1, 1_000_000), 1)),
@@ -113,6 +115,17 @@ export const ResourceSchema = v.pipe(
       return "sha1 IDs go only with vanished: remove, since a hash cannot be traced back to a device that is gone";
     }
     return undefined;
+  }),
+  unless((resource) => {
+    if (resource.api !== "dra") return undefined;
+    if (resource.isolatedCpus)
+      return "isolatedCpus makes no sense with api: dra, since kubelet pins only a device plugin's CPUs";
+    if (resource.generic)
+      return "generic makes no sense with api: dra, since it is there to keep a device plugin's IDs; use paths or usb";
+    if (resource.nvidia?.listStrategy.includes("cdi-annotations"))
+      return "DRA cannot pass cdi-annotations; use cdi-cri";
+    const idle = (["placement", "checkBeforeStart", "socket", "registration"] as const).find((key) => resource[key]);
+    return idle && `${idle} is for the device plugin API, and would have no effect with api: dra`;
   }),
 );
 

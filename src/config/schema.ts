@@ -26,6 +26,10 @@ export const FileSchema = v.strictObject({
     v.strictObject({
       rootDir: about("Kubelet's --root-dir. Default: found among the usual places.", Directory),
       devicePluginsDir: about("Where kubelet.sock is. It does not follow --root-dir.", Directory),
+      runtimeSocket: about(
+        "The container runtime's socket, for DRA. Default: found among the usual places.",
+        Directory,
+      ),
     }),
   ),
   directories: v.optional(
@@ -35,6 +39,7 @@ export const FileSchema = v.strictObject({
       sys: about("Where sysfs is mounted.", Directory),
       dev: about("Where the nodes of udev and usb devices are.", Directory),
       udev: about("Udev's runtime directory.", Directory),
+      cdi: about("Where the container runtime reads CDI specs, for DRA.", Directory),
     }),
   ),
   kubeconfig: about("How to reach the API server. Default: the pod's service account.", v.optional(AbsolutePath)),

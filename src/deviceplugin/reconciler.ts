@@ -1,4 +1,5 @@
 import { KUBELET_SOCKET } from "../kubelet/directories.ts";
+import type { Standing } from "../model/face.ts";
 import { healthySlotIds, type Resource } from "../model/resource.ts";
 import type { Cancel } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
@@ -11,20 +12,14 @@ const BACKOFF = { firstMs: 4, capMs: 10_000 };
 
 export interface ReconcilerOptions extends Surroundings {
   readonly onRecovered?: (resource: string, outageMs: number) => void;
-}
-
-export interface Standing {
-  readonly registered: boolean;
-  /** When it was registered, or else when it was lost, on the injected clock. */
-  readonly since?: number;
-  readonly socket?: string;
-  readonly backoffMs: number;
+  readonly onKubeletChange?: () => void;
 }
 
 /** Makes kubelet hold the desired resources. Events only mark a name dirty; `reconcile` reads the state afresh. */
 export class Reconciler {
   private readonly desired = new Map<string, Resource>();
   private readonly actual = new Map<string, Registration>();
+  private readonly retiring = new Set<string>();
   private readonly queue: WorkQueue<string>;
   private readonly link: KubeletLink;
   private readonly audit: Audit;
@@ -58,6 +53,11 @@ export class Reconciler {
 
   withdraw(name: string): void {
     if (this.desired.delete(name)) this.queue.retryNow(name);
+  }
+
+  /** True until a withdrawal is complete. */
+  isServing(name: string): boolean {
+    return this.desired.has(name) || this.actual.has(name) || this.retiring.has(name);
   }
 
   get kubeletConnected(): boolean {
@@ -124,12 +124,14 @@ export class Reconciler {
   private async retire(name: string, registration: Registration): Promise<void> {
     const cause = this.desired.has(name) ? "its socket, route or options changed" : "no longer offered";
     this.actual.delete(name);
-    await registration.close();
+    this.retiring.add(name);
+    await registration.close().finally(() => this.retiring.delete(name));
     this.options.log("info", "withdrawn from kubelet", { resource: name, cause });
   }
 
   /** The failures were with the previous kubelet, so a new one is tried at once. */
   private onKubeletChange(): void {
+    this.options.onKubeletChange?.();
     for (const name of this.desired.keys()) {
       if (this.link.state.kind === "unknown") this.queue.add(name);
       else this.queue.retryNow(name);

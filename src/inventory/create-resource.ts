@@ -15,10 +15,11 @@ export function createResource(
   links: Links,
   source?: Source,
 ): Resource {
-  const { name, socket, registration: route, checkBeforeStart, placement } = spec;
+  const { name, api, socket, registration: route, checkBeforeStart, placement } = spec;
   const slots = createSlots(devices, spec.replicas, spec.replicaIds);
   return {
     name,
+    api,
     socket,
     route,
     devices,

@@ -27,7 +27,7 @@ export function findOverlaps(
     }
   };
   for (const [path, names] of selectors) {
-    for (let whole = path; whole.length > 1; whole = dirname(whole)) {
+    for (const whole of wholesOf(path)) {
       const others = selectors.get(whole);
       if (!others) continue;
       note(names, others, path);
@@ -44,4 +44,17 @@ export function findOverlaps(
         : [],
     ]),
   );
+}
+
+/** Tells whether a device is one of these, or a part of one, or has one as a part. */
+export function touchingAnyOf(devices: readonly Device[]): (device: Device) => boolean {
+  const paths = new Set(devices.flatMap(({ hardware = [] }) => hardware));
+  const wholes = new Set([...paths].flatMap(wholesOf));
+  return ({ hardware = [] }) =>
+    hardware.some((path) => wholes.has(path) || wholesOf(path).some((whole) => paths.has(whole)));
+}
+
+/** The path, and each that it is below. */
+function wholesOf(path: string): string[] {
+  return path.length > 1 ? [path, ...wholesOf(dirname(path))] : [];
 }

@@ -15,7 +15,7 @@ const MIN_ROUND_MS = 1000;
 export interface InformerOptions<T extends KubeObject, Kept extends KubeObject> extends Selection {
   readonly client: KubeClient;
   readonly clock: Clock;
-  readonly problems: Problems;
+  readonly problems: Pick<Problems, "set">;
   readonly kind: Kind<T>;
   /** What to keep of each object; `withoutManagedFields` keeps all that most readers need. */
   readonly keep: (object: T) => Kept;

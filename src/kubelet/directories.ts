@@ -17,6 +17,7 @@ export const KUBELET_SOCKET = "kubelet.sock";
 export interface KubeletSettings {
   readonly rootDir?: string;
   readonly devicePluginsDir?: string;
+  readonly runtimeSocket?: string;
 }
 
 /** Where kubelet keeps its sockets. The root is looked for at each use, since kubelet may be installed after the agent. */
@@ -37,6 +38,11 @@ export class KubeletDirectories {
 
   get pluginsRegistry(): string {
     return join(this.root(), "plugins_registry");
+  }
+
+  /** Kubelet keeps it for as long as the pod exists. */
+  podDirectory(uid: string): string {
+    return join(this.root(), "pods", uid);
   }
 
   get podResourcesSocket(): string {

@@ -1,4 +1,5 @@
 import { deviceIdOf } from "../model/names.ts";
+import { stat } from "../runtime/files.ts";
 import { readCheckpoint } from "./checkpoint.ts";
 import type { KubeletDirectories } from "./directories.ts";
 import type { Holding, PodResources } from "./pod-resources.ts";
@@ -10,16 +11,31 @@ export class HeldDevices {
   constructor(
     private readonly directories: KubeletDirectories,
     private readonly podResources: PodResources,
+    /** The replicas in prepared DRA claims, which kubelet's device manager knows nothing of. */
+    private readonly claimed: (resource: string) => Iterable<string>,
   ) {}
 
   /** The only record there is while kubelet is down. */
   atLastCheckpoint(resource: string): ReadonlySet<string> {
-    return devicesOf(resource, this.checkpointed());
+    return this.devicesOf(resource, this.checkpointed());
   }
 
   async now(): Promise<(resource: string) => ReadonlySet<string>> {
     const grants = await this.podResources.holdings().catch(() => this.checkpointed());
-    return (resource) => devicesOf(resource, grants);
+    return (resource) => this.devicesOf(resource, grants);
+  }
+
+  /** The replicas that pods hold through the device plugin API. A kubelet that has just started lists no pods yet. */
+  async granted(resource: string): Promise<Set<string>> {
+    const listed = await this.podResources.holdings().catch(() => []);
+    const checkpointed = readCheckpoint(this.directories.checkpoint)
+      .filter((entry) => entry.resource === resource && stat(this.directories.podDirectory(entry.podUid)))
+      .flatMap(({ ids }) => ids);
+    return new Set([...idsOf(resource, listed), ...checkpointed]);
+  }
+
+  private devicesOf(resource: string, grants: readonly Grant[]): Set<string> {
+    return new Set([...idsOf(resource, grants), ...this.claimed(resource)].map(deviceIdOf));
   }
 
   private checkpointed(): Grant[] {
@@ -29,6 +45,6 @@ export class HeldDevices {
   }
 }
 
-function devicesOf(resource: string, grants: readonly Grant[]): Set<string> {
-  return new Set(grants.filter((grant) => grant.resource === resource).map(({ id }) => deviceIdOf(id)));
+function idsOf(resource: string, grants: readonly Grant[]): string[] {
+  return grants.filter((grant) => grant.resource === resource).map(({ id }) => id);
 }

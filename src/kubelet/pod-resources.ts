@@ -9,13 +9,14 @@ const TIMEOUT_MS = 2000;
 /** The healthy device IDs that kubelet holds, by resource. */
 export type KubeletView = ReadonlyMap<string, ReadonlySet<string>>;
 
-/** One replica, granted to one container. */
+/** One replica, granted to one container. Through a DRA claim, `resource` and `id` are the driver and its device. */
 export interface Holding {
   readonly resource: string;
   readonly id: string;
   readonly namespace: string;
   readonly pod: string;
   readonly container: string;
+  readonly claim?: string;
 }
 
 type Lister = Client<typeof PodResourcesLister>;
@@ -41,10 +42,13 @@ export class PodResources {
     this.ask(async (lister) => {
       const { podResources } = await lister.list({}, { timeoutMs: TIMEOUT_MS });
       return podResources.flatMap(({ namespace, name: pod, containers }) =>
-        containers.flatMap(({ name: container, devices }) =>
-          devices.flatMap(({ resourceName: resource, deviceIds }) =>
-            deviceIds.map((id) => ({ resource, id, namespace, pod, container })),
-          ),
+        containers.flatMap(({ name: container, devices, dynamicResources }) =>
+          [
+            ...devices.flatMap(({ resourceName: resource, deviceIds }) => deviceIds.map((id) => ({ resource, id }))),
+            ...dynamicResources.flatMap(({ claimName: claim, claimResources }) =>
+              claimResources.map(({ driverName: resource, deviceName: id }) => ({ resource, id, claim })),
+            ),
+          ].map((grant) => ({ ...grant, namespace, pod, container })),
         ),
       );
     }),

@@ -44,6 +44,19 @@ export function toDeviceId(text: string): string {
   return shorten(plain === text ? text : `${plain}-${shortHash(text)}`, MAX_DEVICE_ID_LENGTH);
 }
 
+/** Any text as a DNS label. One that is already stays as it is; otherwise a hash keeps different texts apart. */
+export function toDnsLabel(text: string): string {
+  if (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text)) return text;
+  const words = text.toLowerCase().match(/[a-z0-9]+/g) ?? [];
+  return `${words.join("-").slice(0, 50)}-${shortHash(text)}`.replace(/^-/, "");
+}
+
+/** The DRA driver, and the DeviceClass, of a resource: `zigbee.example.com` for `example.com/zigbee`. */
+export function driverNameOf(resource: string): string {
+  const name = resource.split("/").reverse().join(".");
+  return name.length <= MAX_NAME_LENGTH && DOMAIN.test(name) ? name : toDnsLabel(name);
+}
+
 export const REPLICA_ID_SCHEMES = ["plain", "numbered", "sha1"] as const;
 export type ReplicaIdScheme = (typeof REPLICA_ID_SCHEMES)[number];
 

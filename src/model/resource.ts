@@ -1,4 +1,5 @@
 import type { ContainerEdits, Device } from "./device.ts";
+import type { Api } from "./face.ts";
 
 export const ROUTES = ["direct", "plugin-watcher"] as const;
 export type Route = (typeof ROUTES)[number];
@@ -15,6 +16,8 @@ export interface Choice {
 /** One resource at one moment: everything needed to answer kubelet. A change makes a new one. */
 export interface Resource {
   readonly name: string;
+  /** Default: the device plugin API. */
+  readonly api?: Api;
   readonly socket: string;
   readonly route: Route;
   readonly devices: readonly Device[];

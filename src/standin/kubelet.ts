@@ -51,7 +51,11 @@ export class StandInKubelet {
   private registry?: FSWatcher;
 
   constructor(rootDir: string) {
-    this.settings = { rootDir, devicePluginsDir: join(rootDir, "device-plugins") };
+    this.settings = {
+      rootDir,
+      devicePluginsDir: join(rootDir, "device-plugins"),
+      runtimeSocket: join(rootDir, "cri.sock"),
+    };
   }
 
   async start(): Promise<void> {

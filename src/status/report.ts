@@ -1,5 +1,6 @@
 import type { Holding } from "../kubelet/pod-resources.ts";
 import type { Device } from "../model/device.ts";
+import type { Api } from "../model/face.ts";
 import type { Resource, Route } from "../model/resource.ts";
 import type { Problem } from "../runtime/problems.ts";
 
@@ -39,6 +40,7 @@ export interface ResourceReport {
   readonly state: (typeof STATES)[number];
   /** When it was registered, or else when it lost its registration. */
   readonly since?: string;
+  readonly api: Api;
   readonly route: Route;
   /** The config key that its devices come from, such as `paths`. */
   readonly source?: string;
@@ -48,6 +50,17 @@ export interface ResourceReport {
   readonly backoffSeconds: number;
   readonly problems: readonly ProblemReport[];
   readonly devices: readonly DeviceReport[];
+  /** With DRA: the name of its driver and DeviceClass, and the claims prepared on this node. */
+  readonly driver?: string;
+  readonly claims?: readonly ClaimReport[];
+}
+
+export interface ClaimReport {
+  readonly namespace: string;
+  readonly name: string;
+  readonly uid: string;
+  readonly replicaIds: readonly string[];
+  readonly pods: readonly string[];
 }
 
 export interface DeviceReport {
@@ -79,12 +92,7 @@ export function reportDevices({ name, devices, slots }: Resource, holdings: read
     numaNodes: device.numaNodes,
     attributes: device.attributes,
     nodes: device.nodes.map(({ hostPath, containerPath }) => ({ hostPath, containerPath })),
-    holders: (holders.get(device) ?? []).map(({ id, namespace, pod, container }) => ({
-      id,
-      namespace,
-      pod,
-      container,
-    })),
+    holders: (holders.get(device) ?? []).map(({ resource: _, ...holder }) => holder),
   }));
 }
 

@@ -2,7 +2,7 @@
 // @generated from file podresources/v1.proto (package v1, syntax proto3)
 /* eslint-disable */
 
-// The part of kubelet's pod-resources API that concerns device plugins. Other fields are skipped when decoding.
+// The part of kubelet's pod-resources API that concerns devices. Other fields are skipped when decoding.
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file podresources/v1.proto.
  */
 export const file_podresources_v1: GenFile = /*@__PURE__*/
-  fileDesc("ChVwb2RyZXNvdXJjZXMvdjEucHJvdG8SAnYxIhkKF0xpc3RQb2RSZXNvdXJjZXNSZXF1ZXN0IkMKGExpc3RQb2RSZXNvdXJjZXNSZXNwb25zZRInCg1wb2RfcmVzb3VyY2VzGAEgAygLMhAudjEuUG9kUmVzb3VyY2VzIh0KG0FsbG9jYXRhYmxlUmVzb3VyY2VzUmVxdWVzdCJFChxBbGxvY2F0YWJsZVJlc291cmNlc1Jlc3BvbnNlEiUKB2RldmljZXMYASADKAsyFC52MS5Db250YWluZXJEZXZpY2VzIlsKDFBvZFJlc291cmNlcxIMCgRuYW1lGAEgASgJEhEKCW5hbWVzcGFjZRgCIAEoCRIqCgpjb250YWluZXJzGAMgAygLMhYudjEuQ29udGFpbmVyUmVzb3VyY2VzIkkKEkNvbnRhaW5lclJlc291cmNlcxIMCgRuYW1lGAEgASgJEiUKB2RldmljZXMYAiADKAsyFC52MS5Db250YWluZXJEZXZpY2VzIj0KEENvbnRhaW5lckRldmljZXMSFQoNcmVzb3VyY2VfbmFtZRgBIAEoCRISCgpkZXZpY2VfaWRzGAIgAygJMrUBChJQb2RSZXNvdXJjZXNMaXN0ZXISQQoETGlzdBIbLnYxLkxpc3RQb2RSZXNvdXJjZXNSZXF1ZXN0GhwudjEuTGlzdFBvZFJlc291cmNlc1Jlc3BvbnNlElwKF0dldEFsbG9jYXRhYmxlUmVzb3VyY2VzEh8udjEuQWxsb2NhdGFibGVSZXNvdXJjZXNSZXF1ZXN0GiAudjEuQWxsb2NhdGFibGVSZXNvdXJjZXNSZXNwb25zZWIGcHJvdG8z");
+  fileDesc("ChVwb2RyZXNvdXJjZXMvdjEucHJvdG8SAnYxIhkKF0xpc3RQb2RSZXNvdXJjZXNSZXF1ZXN0IkMKGExpc3RQb2RSZXNvdXJjZXNSZXNwb25zZRInCg1wb2RfcmVzb3VyY2VzGAEgAygLMhAudjEuUG9kUmVzb3VyY2VzIh0KG0FsbG9jYXRhYmxlUmVzb3VyY2VzUmVxdWVzdCJFChxBbGxvY2F0YWJsZVJlc291cmNlc1Jlc3BvbnNlEiUKB2RldmljZXMYASADKAsyFC52MS5Db250YWluZXJEZXZpY2VzIlsKDFBvZFJlc291cmNlcxIMCgRuYW1lGAEgASgJEhEKCW5hbWVzcGFjZRgCIAEoCRIqCgpjb250YWluZXJzGAMgAygLMhYudjEuQ29udGFpbmVyUmVzb3VyY2VzInkKEkNvbnRhaW5lclJlc291cmNlcxIMCgRuYW1lGAEgASgJEiUKB2RldmljZXMYAiADKAsyFC52MS5Db250YWluZXJEZXZpY2VzEi4KEWR5bmFtaWNfcmVzb3VyY2VzGAUgAygLMhMudjEuRHluYW1pY1Jlc291cmNlIj0KEENvbnRhaW5lckRldmljZXMSFQoNcmVzb3VyY2VfbmFtZRgBIAEoCRISCgpkZXZpY2VfaWRzGAIgAygJIlEKD0R5bmFtaWNSZXNvdXJjZRISCgpjbGFpbV9uYW1lGAIgASgJEioKD2NsYWltX3Jlc291cmNlcxgEIAMoCzIRLnYxLkNsYWltUmVzb3VyY2UiOQoNQ2xhaW1SZXNvdXJjZRITCgtkcml2ZXJfbmFtZRgCIAEoCRITCgtkZXZpY2VfbmFtZRgEIAEoCTK1AQoSUG9kUmVzb3VyY2VzTGlzdGVyEkEKBExpc3QSGy52MS5MaXN0UG9kUmVzb3VyY2VzUmVxdWVzdBocLnYxLkxpc3RQb2RSZXNvdXJjZXNSZXNwb25zZRJcChdHZXRBbGxvY2F0YWJsZVJlc291cmNlcxIfLnYxLkFsbG9jYXRhYmxlUmVzb3VyY2VzUmVxdWVzdBogLnYxLkFsbG9jYXRhYmxlUmVzb3VyY2VzUmVzcG9uc2ViBnByb3RvMw");
 
 /**
  * @generated from message v1.ListPodResourcesRequest
@@ -116,6 +116,11 @@ export type ContainerResources = Message<"v1.ContainerResources"> & {
    * @generated from field: repeated v1.ContainerDevices devices = 2;
    */
   devices: ContainerDevices[];
+
+  /**
+   * @generated from field: repeated v1.DynamicResource dynamic_resources = 5;
+   */
+  dynamicResources: DynamicResource[];
 };
 
 /**
@@ -146,6 +151,50 @@ export type ContainerDevices = Message<"v1.ContainerDevices"> & {
  */
 export const ContainerDevicesSchema: GenMessage<ContainerDevices> = /*@__PURE__*/
   messageDesc(file_podresources_v1, 6);
+
+/**
+ * @generated from message v1.DynamicResource
+ */
+export type DynamicResource = Message<"v1.DynamicResource"> & {
+  /**
+   * @generated from field: string claim_name = 2;
+   */
+  claimName: string;
+
+  /**
+   * @generated from field: repeated v1.ClaimResource claim_resources = 4;
+   */
+  claimResources: ClaimResource[];
+};
+
+/**
+ * Describes the message v1.DynamicResource.
+ * Use `create(DynamicResourceSchema)` to create a new message.
+ */
+export const DynamicResourceSchema: GenMessage<DynamicResource> = /*@__PURE__*/
+  messageDesc(file_podresources_v1, 7);
+
+/**
+ * @generated from message v1.ClaimResource
+ */
+export type ClaimResource = Message<"v1.ClaimResource"> & {
+  /**
+   * @generated from field: string driver_name = 2;
+   */
+  driverName: string;
+
+  /**
+   * @generated from field: string device_name = 4;
+   */
+  deviceName: string;
+};
+
+/**
+ * Describes the message v1.ClaimResource.
+ * Use `create(ClaimResourceSchema)` to create a new message.
+ */
+export const ClaimResourceSchema: GenMessage<ClaimResource> = /*@__PURE__*/
+  messageDesc(file_podresources_v1, 8);
 
 /**
  * @generated from service v1.PodResourcesLister

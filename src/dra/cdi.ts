@@ -1,0 +1,122 @@
+import { realpathSync } from "node:fs";
+import { join } from "node:path";
+import * as v from "valibot";
+import { AbsolutePath } from "../config/values.ts";
+import type { ContainerEdits } from "../model/device.ts";
+import { cannot } from "../runtime/errors.ts";
+import { listDirectory, readText, removeFile, writeAtomically } from "../runtime/files.ts";
+
+const KIND_PART = "[A-Za-z][\\w.-]*[A-Za-z0-9]";
+
+/** One fault invalidates a whole file, and some, such as a class of one letter, crash containerd. */
+const Spec = v.strictObject({
+  cdiVersion: v.literal("0.5.0"),
+  kind: v.pipe(v.string(), v.regex(new RegExp(`^${KIND_PART}/${KIND_PART}$`))),
+  devices: v.pipe(
+    v.array(
+      v.strictObject({
+        name: v.pipe(v.string(), v.regex(/^[A-Za-z0-9]([\w.:-]*[A-Za-z0-9])?$/)),
+        containerEdits: v.strictObject({
+          env: v.array(v.pipe(v.string(), v.regex(/^[^=\0]+=[^\0]*$/))),
+          deviceNodes: v.array(
+            v.strictObject({
+              path: AbsolutePath,
+              hostPath: AbsolutePath,
+              permissions: v.pipe(v.string(), v.regex(/^[rwm]+$/)),
+            }),
+          ),
+          mounts: v.array(
+            v.strictObject({ hostPath: AbsolutePath, containerPath: AbsolutePath, options: v.array(v.string()) }),
+          ),
+        }),
+      }),
+    ),
+    v.minLength(1),
+  ),
+});
+
+type CdiEdits = v.InferInput<typeof Spec>["devices"][number]["containerEdits"];
+
+/** One driver's CDI specs: a file for each claim, with a device for each of its requests. */
+export class CdiFiles {
+  private readonly kind: string;
+  private readonly prefix: string;
+
+  constructor(
+    private readonly directory: string,
+    driver: string,
+  ) {
+    // A CDI vendor has to start with a letter, which a driver need not.
+    this.kind = `k8s.${driver}/claim`;
+    this.prefix = `k8s.${driver}-claim_`;
+  }
+
+  /** The UIDs of the claims that have a file. */
+  list(): string[] {
+    return listDirectory(this.directory)
+      .filter((name) => name.startsWith(this.prefix) && name.endsWith(".json"))
+      .map((name) => name.slice(this.prefix.length, -".json".length));
+  }
+
+  pathOf(uid: string): string {
+    return join(this.directory, `${this.prefix}${uid}.json`);
+  }
+
+  /** Gives the CDI names for each request. The file is written only if it differs. */
+  write(uid: string, requests: ReadonlyMap<string, ContainerEdits>): Map<string, string[]> {
+    // The runtime refuses a device that changes nothing.
+    const devices = [...requests]
+      .map(([request, edits]) => ({ request, name: `${uid}-${request}`, containerEdits: toCdi(edits) }))
+      .filter(({ containerEdits }) => Object.values(containerEdits).some(({ length }) => length > 0));
+    if (devices.length === 0) this.remove(uid);
+    else
+      this.put(
+        this.pathOf(uid),
+        devices.map(({ name, containerEdits }) => ({ name, containerEdits })),
+      );
+    const own = new Map(devices.map(({ request, name }) => [request, [`${this.kind}=${name}`]]));
+    return new Map(
+      Array.from(requests, ([request, edits]) => [request, [...(own.get(request) ?? []), ...edits.cdiDevices]]),
+    );
+  }
+
+  remove(uid: string): void {
+    removeFile(this.pathOf(uid));
+  }
+
+  private put(path: string, devices: readonly object[]): void {
+    const spec = v.safeParse(Spec, { cdiVersion: "0.5.0", kind: this.kind, devices });
+    if (!spec.success) throw new Error(`its CDI spec would be invalid at ${v.getDotPath(spec.issues[0])}`);
+    const text = `${JSON.stringify(spec.output, undefined, 2)}\n`;
+    try {
+      if (readText(path) !== text) writeAtomically(path, text);
+    } catch (error) {
+      throw cannot(`write ${path}`, error);
+    }
+  }
+}
+
+function toCdi({ env, nodes, mounts }: ContainerEdits): CdiEdits {
+  return {
+    env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
+    deviceNodes: nodes.map(({ containerPath: path, hostPath, permissions }) => ({
+      path,
+      hostPath: nodeBehind(hostPath),
+      permissions,
+    })),
+    mounts: mounts.map(({ hostPath, containerPath, readOnly }) => ({
+      hostPath,
+      containerPath,
+      options: ["rbind", "rprivate", readOnly ? "ro" : "rw"],
+    })),
+  };
+}
+
+/** The runtime follows no link in a CDI spec, so after a replug it is the spec that has to change. */
+function nodeBehind(path: string): string {
+  try {
+    return realpathSync(path);
+  } catch (error) {
+    throw cannot(`find the node ${path}`, error);
+  }
+}

@@ -1,0 +1,194 @@
+import { join } from "node:path";
+import type { KubeClient } from "../kube/client.ts";
+import type { KubeletDirectories } from "../kubelet/directories.ts";
+import { driverNameOf, shorten, toDnsLabel } from "../model/names.ts";
+import type { Resource } from "../model/resource.ts";
+import { GrpcServer } from "../rpc/server.ts";
+import { type Cancel, type Clock, within } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import type { FileWatcher, Watch } from "../runtime/file-watcher.ts";
+import { Latest } from "../runtime/latest.ts";
+import type { Log } from "../runtime/log.ts";
+import type { Problems } from "../runtime/problems.ts";
+import { isOneOff, type Listener, listen, MAX_SOCKET_PATH_BYTES, oneOffEnding } from "../runtime/unix-socket.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import { CdiFiles } from "./cdi.ts";
+import { sliceDevicesOf } from "./describe.ts";
+import { CLAIM } from "./objects.ts";
+import { type ClaimRef, type PreparedDevice, Preparer } from "./preparer.ts";
+import { Publisher } from "./publisher.ts";
+import { Registrar } from "./registrar.ts";
+import { addDriverRoutes, type Health } from "./service.ts";
+import type { ClaimStore } from "./store.ts";
+
+/** Kubelet takes a device that it has not heard of for 30 s to be of unknown health. */
+const HEALTH_REPEAT_MS = 20_000;
+const UNPUBLISH_LIMIT_MS = 2000;
+
+export interface DriverContext {
+  readonly clock: Clock;
+  readonly log: Log;
+  readonly problems: Problems;
+  readonly files: FileWatcher;
+  readonly client: KubeClient;
+  readonly node: string;
+  readonly kubelet: KubeletDirectories;
+  readonly cdiDirectory: string;
+  readonly isKubeletUp: () => boolean;
+  readonly onClaimsChange: (resource: string) => void;
+  readonly onAllocate: (resource: string, ids: readonly string[], error: string | undefined) => void;
+  readonly onRecovered: (resource: string, outageMs: number) => void;
+}
+
+export interface Offer {
+  /** Absent for one that is no longer configured, whose claims have yet to be unprepared. */
+  readonly resource?: Resource;
+  /** Why nothing is published, and no new claim is prepared. */
+  readonly obstacle?: string;
+}
+
+/** One resource's DRA driver: its slices, its socket, its claims and their CDI files. */
+export class Driver {
+  readonly registrar: Registrar;
+  readonly publisher: Publisher;
+  private readonly name: string;
+  private readonly cdi: CdiFiles;
+  private readonly preparer: Preparer;
+  private readonly server: GrpcServer;
+  private readonly health = new Latest<Health>(new Map());
+  private readonly refreshes: WorkQueue<"refresh">;
+  private readonly cdiWatch: Watch;
+  private readonly socketWatch: Watch;
+  private cancelHealthRepeat?: Cancel;
+
+  constructor(
+    private readonly resource: string,
+    private offer: Offer,
+    private readonly store: ClaimStore,
+    private readonly context: DriverContext,
+  ) {
+    const { clock, problems, files, client, node } = context;
+    const driver = driverNameOf(resource);
+    this.name = driver;
+    this.cdi = new CdiFiles(context.cdiDirectory, driver);
+    this.preparer = new Preparer({
+      ...{ driver, node, store, files: this.cdi },
+      getClaim: (ref) => client.get(CLAIM, ref),
+      resource: () => this.offer.resource,
+      obstacle: () => this.offer.obstacle,
+    });
+    this.server = new GrpcServer((router) =>
+      addDriverRoutes(router, {
+        ...{ driver, node, health: this.health },
+        notified: (refusal) => this.registrar.notified(refusal),
+        prepare: (claim) => this.prepare(claim),
+        unprepare: (claim) => this.unprepare(claim),
+      }),
+    );
+    this.refreshes = new WorkQueue({
+      clock,
+      backoff: { firstMs: 100, capMs: 10_000 },
+      handle: () => this.refresh(),
+      onError: (_, error) => problems.set("claims", resource, [messageOf(error)]),
+    });
+    this.cdiWatch = files.watch(() => this.refreshes.add("refresh"));
+    this.socketWatch = files.watch(() => {
+      this.watchRegistry();
+      this.registrar.look();
+    });
+    this.publisher = new Publisher({ ...context, resource, driver });
+    this.registrar = new Registrar({
+      ...context,
+      resource,
+      listen: () => this.listen(),
+      onRecovered: (outageMs) => context.onRecovered(resource, outageMs),
+    });
+    this.serve(offer);
+  }
+
+  serve(offer: Offer): void {
+    this.offer = offer;
+    this.publisher.publish(offer.resource && !offer.obstacle ? sliceDevicesOf(offer.resource.slots) : []);
+    this.refreshes.retryNow("refresh");
+    this.reportHealth();
+  }
+
+  /** The records and the CDI files stay either way: containers may start while the agent is away. */
+  async close(forGood: boolean): Promise<void> {
+    const { clock, problems } = this.context;
+    for (const watch of [this.cdiWatch, this.socketWatch]) watch.close();
+    // Should this fail, kubelet removes the slices 30 s after the driver has gone.
+    if (forGood)
+      await within(
+        clock,
+        UNPUBLISH_LIMIT_MS,
+        this.publisher.unpublish().catch(() => {}),
+        () => {},
+      );
+    await Promise.all([this.registrar.stop(), this.publisher.stop(), this.refreshes.stop()]);
+    await this.server.hangUp();
+    this.cancelHealthRepeat?.();
+    problems.set("claims", this.resource, []);
+  }
+
+  private async prepare(claim: ClaimRef): Promise<PreparedDevice[]> {
+    const { onAllocate } = this.context;
+    try {
+      const devices = await this.preparer.prepare(claim);
+      onAllocate(
+        this.resource,
+        devices.map(({ deviceName }) => deviceName),
+        undefined,
+      );
+      return devices;
+    } catch (error) {
+      onAllocate(this.resource, [], `the claim ${claim.namespace}/${claim.name}: ${messageOf(error)}`);
+      throw error;
+    } finally {
+      this.claimsChanged();
+    }
+  }
+
+  private async unprepare({ uid }: ClaimRef): Promise<void> {
+    await this.preparer.unprepare(uid);
+    this.claimsChanged();
+  }
+
+  private claimsChanged(): void {
+    this.refreshes.add("refresh");
+    this.context.onClaimsChange(this.resource);
+  }
+
+  private async refresh(): Promise<Outcome> {
+    this.cdiWatch.track((notice) => {
+      for (const { uid } of this.store.all()) notice.path(this.cdi.pathOf(uid));
+    });
+    const faults = await this.preparer.refresh();
+    const { problem } = this.store;
+    this.context.problems.set("claims", this.resource, problem ? [problem, ...faults] : faults);
+    return undefined;
+  }
+
+  private reportHealth(): void {
+    const health = new Map<string, string | undefined>();
+    for (const id of this.store.heldIds()) health.set(toDnsLabel(id), "it is no longer found");
+    for (const [id, { fault }] of this.offer.resource?.slots ?? []) health.set(toDnsLabel(id), fault);
+    const repeat = (): void => {
+      this.health.set(new Map(health));
+      this.cancelHealthRepeat = this.context.clock.after(HEALTH_REPEAT_MS, repeat);
+    };
+    this.cancelHealthRepeat?.();
+    repeat();
+  }
+
+  private listen(): Promise<Listener> {
+    const [directory, ending] = [this.context.kubelet.pluginsRegistry, oneOffEnding()];
+    this.watchRegistry();
+    const name = shorten(this.name, MAX_SOCKET_PATH_BYTES - Buffer.byteLength(join(directory, ending)));
+    return listen(join(directory, name + ending), (socket) => this.server.accept(socket));
+  }
+
+  private watchRegistry(): void {
+    this.socketWatch.track((notice) => notice.entries(this.context.kubelet.pluginsRegistry, isOneOff));
+  }
+}

@@ -1,0 +1,147 @@
+import * as v from "valibot";
+import type { Ref } from "../kube/objects.ts";
+import type { ContainerEdits, Device } from "../model/device.ts";
+import { toDnsLabel } from "../model/names.ts";
+import type { Resource } from "../model/resource.ts";
+import { messageOf } from "../runtime/errors.ts";
+import { Semaphore } from "../runtime/semaphore.ts";
+import type { CdiFiles } from "./cdi.ts";
+import type { ResourceClaim } from "./objects.ts";
+import { type ClaimStore, ClaimUid, type PreparedClaim } from "./store.ts";
+
+export interface ClaimRef extends Required<Ref> {
+  readonly uid: string;
+}
+
+export interface PreparedDevice {
+  readonly requestNames: string[];
+  readonly poolName: string;
+  readonly deviceName: string;
+  readonly cdiDeviceIds: string[];
+}
+
+export interface PreparerOptions {
+  readonly driver: string;
+  readonly node: string;
+  readonly store: ClaimStore;
+  readonly files: CdiFiles;
+  readonly getClaim: (ref: Ref) => Promise<ResourceClaim | undefined>;
+  /** Undefined once it is no longer configured. */
+  readonly resource: () => Resource | undefined;
+  /** Why no new claim may be prepared now. */
+  readonly obstacle: () => string | undefined;
+}
+
+/** Prepares claims. The store is the truth, and the CDI files are made from it and from the devices as they are now. */
+export class Preparer {
+  private readonly turns = new Semaphore(1);
+
+  constructor(private readonly options: PreparerOptions) {}
+
+  /** Repeatable, and a repeat needs no API server. */
+  async prepare(ref: ClaimRef): Promise<PreparedDevice[]> {
+    const { store, getClaim, node } = this.options;
+    if (!v.is(ClaimUid, ref.uid)) throw new Error("the claim's UID is not one that Kubernetes makes");
+    const known = store.get(ref.uid);
+    const fetched = known ? undefined : await getClaim(ref);
+    return this.turns.run(async () => {
+      const claim = store.get(ref.uid) ?? known ?? this.admit(ref, fetched);
+      const edits = await this.editsFor(claim);
+      // The record comes first, so that a crash can leave no file without one.
+      if (!store.get(ref.uid)) store.put(claim);
+      const names = this.options.files.write(claim.uid, edits);
+      return claim.devices.map(({ request, id }) => ({
+        requestNames: [request],
+        poolName: node,
+        deviceName: toDnsLabel(id),
+        cdiDeviceIds: names.get(request) ?? [],
+      }));
+    });
+  }
+
+  /** A claim that was never prepared is no error. */
+  unprepare(uid: string): Promise<void> {
+    return this.turns.run(async () => {
+      if (!v.is(ClaimUid, uid)) return;
+      this.options.files.remove(uid);
+      this.options.store.remove(uid);
+    });
+  }
+
+  /** Makes the files match the store and the devices, and says which claims cannot be served. */
+  refresh(): Promise<string[]> {
+    const { store, files } = this.options;
+    return this.turns.run(async () => {
+      const faults: string[] = [];
+      for (const claim of store.all()) {
+        try {
+          files.write(claim.uid, await this.editsFor(claim));
+        } catch (error) {
+          // The node that the file names may be another device's by now.
+          files.remove(claim.uid);
+          faults.push(`containers of the claim ${claim.namespace}/${claim.name} cannot start: ${messageOf(error)}`);
+        }
+      }
+      if (!store.problem) for (const uid of files.list()) if (!store.get(uid)) files.remove(uid);
+      return faults;
+    });
+  }
+
+  private admit({ uid, namespace, name }: ClaimRef, claim: ResourceClaim | undefined): PreparedClaim {
+    const { driver, node, store, obstacle, resource } = this.options;
+    const refusal = obstacle();
+    if (refusal !== undefined) throw new Error(refusal);
+    if (claim?.metadata.uid !== uid) throw new Error("the claim has been deleted");
+    const { results = [], config = [] } = claim.status?.allocation?.devices ?? {};
+    if (config.some(({ opaque }) => opaque?.driver === driver)) throw new Error(`${driver} takes no parameters`);
+
+    const ids = new Map(Array.from(resource()?.slots.keys() ?? [], (id) => [toDnsLabel(id), id]));
+    const devices = results
+      .filter((result) => result.driver === driver)
+      .map(({ request, pool, device, adminAccess }) => {
+        const id = pool === node ? ids.get(device) : undefined;
+        if (id === undefined) throw new Error(`the device ${pool}/${device} is not on this node`);
+        const holder = store.all().find((other) => other.devices.some((held) => held.id === id && !held.admin));
+        if (holder && !adminAccess)
+          throw new Error(`${id} is still held by the claim ${holder.namespace}/${holder.name}`);
+        return { request: request.split("/")[0] ?? request, id, admin: adminAccess || undefined };
+      });
+    if (devices.length === 0) throw new Error(`the claim has been allocated no device of ${driver}`);
+    return { uid, namespace, name, devices };
+  }
+
+  private async editsFor({ devices }: PreparedClaim): Promise<Map<string, ContainerEdits>> {
+    const resource = this.options.resource();
+    if (!resource) throw new Error("the resource is no longer offered");
+    const healthy = ({ id }: { id: string }): Device => {
+      const device = resource.slots.get(id);
+      if (!device || device.fault !== undefined)
+        throw new Error(`${id} is unhealthy: ${device?.fault ?? "it is gone"}`);
+      return device;
+    };
+    const requests = Map.groupBy(devices, ({ request }) => request);
+    const edits = new Map<string, ContainerEdits>();
+    for (const [request, own] of requests) edits.set(request, await resource.allocate(own.map(healthy)));
+    return withPathsApart(edits);
+  }
+}
+
+/** One container may use several requests, and of two nodes at one path it would get only the last. */
+function withPathsApart(requests: ReadonlyMap<string, ContainerEdits>): Map<string, ContainerEdits> {
+  const owners = new Map<string, string>();
+  const freePath = (wanted: string, hostPath: string, use = 1): string => {
+    const path = use === 1 ? wanted : `${wanted}-${use}`;
+    if ((owners.get(path) ?? hostPath) !== hostPath) return freePath(wanted, hostPath, use + 1);
+    owners.set(path, hostPath);
+    return path;
+  };
+  return new Map(
+    Array.from(requests, ([request, edits]) => [
+      request,
+      {
+        ...edits,
+        nodes: edits.nodes.map((node) => ({ ...node, containerPath: freePath(node.containerPath, node.hostPath) })),
+      },
+    ]),
+  );
+}

@@ -1,0 +1,147 @@
+import { expect, spyOn, test } from "bun:test";
+import * as fc from "fast-check";
+import { FakeApi } from "../testing/fake-api.ts";
+import { FakeClock } from "../testing/fake-clock.ts";
+import { afterTest, recordLog } from "../testing/fixtures.ts";
+import { NODE, SLICE } from "./objects.ts";
+import { DEVICES_PER_SLICE, Publisher } from "./publisher.ts";
+import { Registrar } from "./registrar.ts";
+
+// A failure prints its seed and the shortest schedule that shows it. SEED and RUNS replay or widen the search.
+const SEARCH = { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 1000) };
+const CALM_MS = 60_000;
+const DEVICES = Array.from({ length: 2 * DEVICES_PER_SLICE + 1 }, (_, index) => ({ name: `d${index}`, attributes: {} }));
+const SIZES = [0, 1, 2, DEVICES_PER_SLICE, DEVICES_PER_SLICE + 1, DEVICES.length];
+
+/** The real publisher and registrar, between an API server and a plugin watcher that misbehave on invented time. */
+class World {
+  clock = new FakeClock();
+  api = new FakeApi(this.clock);
+  devices = DEVICES.slice(0, 1);
+  /** What becomes of the next calls to the API server, and of the next registrations. */
+  fates = [];
+  verdicts = [];
+  sockets = new Set();
+  kubelet = { seen: new Set(), holds: undefined };
+
+  constructor() {
+    this.api.create(NODE, { metadata: { name: "n" } });
+    this.startAgent();
+  }
+
+  startAgent() {
+    const { clock } = this;
+    const { log, problems } = recordLog();
+    const context = { clock, log, problems, resource: "a.com/b", onRecovered() {} };
+    const client = this.api.client(() => this.fates.shift() ?? {});
+    const publisher = new Publisher({ ...context, client, driver: "b.a.com", node: "n" });
+    const registrar = new Registrar({ ...context, listen: async () => this.listen(), isKubeletUp: () => !!this.kubelet });
+    Object.assign(this, { publisher, registrar, problems });
+    publisher.publish(this.devices);
+  }
+
+  listen() {
+    const socket = { isReachable: () => this.sockets.has(socket), close: () => this.sockets.delete(socket) };
+    this.sockets.add(socket);
+    this.clock.after(1, () => this.watchSockets());
+    return socket;
+  }
+
+  /** As kubelet's watcher: each socket gets one try. */
+  watchSockets() {
+    for (const socket of this.kubelet ? this.sockets.difference(this.kubelet.seen) : []) {
+      this.kubelet.seen.add(socket);
+      const verdict = this.verdicts.shift();
+      if (!verdict) this.kubelet.holds = socket;
+      if (verdict !== "silence") this.registrar.notified(verdict);
+    }
+  }
+
+  wipe() {
+    for (const { metadata } of this.api.all(SLICE)) this.api.delete(SLICE, metadata);
+  }
+
+  run(ms) {
+    this.clock.advance(ms, () => {
+      if (this.sockets.size > 1) throw new Error("there are two sockets");
+    });
+  }
+}
+
+const FAULTS = {
+  kubeletCrash(world) {
+    world.kubelet = undefined;
+    world.registrar.kubeletChanged();
+  },
+  kubeletStart(world, pick) {
+    FAULTS.kubeletCrash(world);
+    world.kubelet = { seen: new Set() };
+    world.registrar.kubeletChanged();
+    world.watchSockets();
+    world.clock.after(pick % 50, () => world.wipe());
+  },
+  agentCrash(world) {
+    void Promise.all([world.publisher.stop(), world.registrar.stop()]);
+    world.run(0);
+    world.startAgent();
+  },
+  deleteSocket(world) {
+    world.sockets.clear();
+    world.registrar.look();
+  },
+  refuse: (world, pick) => world.verdicts.push(pick % 2 ? "no" : "silence"),
+  trouble(world, pick) {
+    const fate = [{ lose: "request" }, { lose: "reply" }, { delayMs: pick }][pick % 3];
+    world.fates.push(...Array(pick % 4).fill({}), fate);
+  },
+  hotPlug(world, pick) {
+    world.devices = DEVICES.slice(0, SIZES[pick % SIZES.length]);
+    world.publisher.publish(world.devices);
+  },
+};
+
+const step = fc.tuple(fc.constantFrom(...Object.keys(FAULTS)), fc.nat(200), fc.constantFrom(0, 1, 3, 10, 2000));
+
+function play(schedule) {
+  const world = new World();
+  for (const [fault, pick, pauseMs] of schedule) {
+    FAULTS[fault](world, pick);
+    world.run(pauseMs);
+  }
+  Object.assign(world, { fates: [], verdicts: [] });
+  if (!world.kubelet) FAULTS.kubeletStart(world, 0);
+  world.run(CALM_MS);
+
+  const slices = world.api.all(SLICE).map(({ spec }) => spec);
+  const names = (devices) => devices.map(({ name }) => name).sort();
+  expect(names(slices.flatMap(({ devices }) => devices))).toEqual(names(world.devices));
+  for (const { pool } of slices) expect(pool).toEqual({ ...slices[0].pool, resourceSliceCount: slices.length });
+  expect([...world.sockets]).toEqual([world.kubelet.holds]);
+  expect(world.registrar.registeredAt).toBeDefined();
+  expect(world.problems.list()).toEqual([]);
+
+  const writes = world.api.history.length;
+  world.run(CALM_MS);
+  expect(world.api.history.length).toBe(writes);
+}
+
+const search = () => fc.assert(fc.property(fc.array(step, { maxLength: 12 }), play), SEARCH);
+
+test("whatever fails, the pool ends up whole, kubelet knows the driver, and then nothing is written", search);
+
+test("the simulation fails without replacing a socket that kubelet has passed over", async () => {
+  const spy = spyOn(Registrar.prototype, "faultNow").mockReturnValue(undefined);
+  afterTest(() => spy.mockRestore());
+  await expect((async () => search())()).rejects.toThrow("Property failed");
+});
+
+test("a pool's generation rises with each change, also past a predecessor's", () => {
+  const world = new World();
+  const generationAfter = (fault, pick) => {
+    FAULTS[fault](world, pick);
+    world.run(1000);
+    return world.api.all(SLICE)[0].spec.pool.generation;
+  };
+  const steps = [["refuse"], ["hotPlug", 2], ["agentCrash"], ["hotPlug", 5], ["kubeletStart", 0]];
+  expect(steps.map(([fault, pick]) => generationAfter(fault, pick))).toEqual([1, 2, 2, 3, 4]);
+});

@@ -1,0 +1,87 @@
+import { expect, test } from "bun:test";
+import * as fc from "fast-check";
+import { healthySlotIds } from "../model/resource.ts";
+import { createSlots } from "../model/slots.ts";
+import { FakeClock } from "../testing/fake-clock.ts";
+import { device, recordLog } from "../testing/fixtures.ts";
+import { Faces } from "./faces.ts";
+
+const APIS = ["device-plugin", "dra"];
+
+/** A face that takes a moment to withdraw, and whose pods the test starts and ends. */
+function fakeFace(clock) {
+  const [offers, leaving, held] = [new Map(), new Set(), new Map()];
+  const offer = (resource) => offers.set(resource.name, resource);
+  return {
+    held,
+    ids: (name) => (offers.has(name) ? healthySlotIds(offers.get(name)) : []),
+    offer,
+    offerToHolders: offer,
+    withdraw(name) {
+      if (!offers.delete(name)) return;
+      leaving.add(name);
+      clock.after(50, () => leaving.delete(name));
+    },
+    isServing: (name) => offers.has(name) || leaving.has(name),
+    heldIds: (name) => new Set(held.get(name)),
+  };
+}
+
+function setUp() {
+  const clock = new FakeClock();
+  const { problems } = recordLog();
+  const [plugins, dra] = APIS.map(() => fakeFace(clock));
+  const faces = new Faces({ clock, problems, plugins, loadDra: () => dra, hasPreparedClaims: () => false });
+  const set = (name, api, hardware = ["/usb1/a", "/usb1/b"]) => {
+    const devices = hardware.map((path) => device(path.split("/").at(-1), { hardware: [path] }));
+    faces.set(name, { name, api, devices, slots: createSlots(devices, 1) });
+    clock.advance(0);
+  };
+  return { clock, faces, plugins, dra, set, problems };
+}
+
+test("a switch waits for the pods that hold the resource, and meanwhile offers only what they hold", () => {
+  const { clock, plugins, dra, set, problems } = setUp();
+  set("r", "device-plugin");
+  plugins.held.set("r", ["a"]);
+  set("r", "dra");
+  clock.advance(10_000);
+  expect([plugins.ids("r"), dra.ids("r")]).toEqual([["a"], []]);
+  expect(problems.list()).toMatchObject([{ message: "it moves to DRA once the pods that hold a have gone" }]);
+  plugins.held.clear();
+  clock.advance(10_000);
+  expect([plugins.ids("r"), dra.ids("r"), problems.list()]).toEqual([[], ["a", "b"], []]);
+});
+
+test("hardware that both APIs select stays with DRA while a claim holds it, and no longer", () => {
+  const { faces, plugins, dra, set } = setUp();
+  set("claims", "dra", ["/usb1/a", "/usb1/b", "/usb1/c"]);
+  dra.held.set("claims", ["a"]);
+  set("plugin", "device-plugin", ["/usb1/a/ttyA", "/usb1/b"]);
+  expect([dra.ids("claims"), plugins.ids("plugin")]).toEqual([["a", "c"], ["b"]]);
+  dra.held.clear();
+  faces.refresh("claims");
+  expect([dra.ids("claims"), plugins.ids("plugin")]).toEqual([["c"], ["ttyA", "b"]]);
+});
+
+test("however edits and pods come and go, a resource is never on both APIs, and ends up on the one asked for", () => {
+  const step = fc.tuple(fc.constantFrom(...APIS, "start", "end"), fc.constantFrom(0, 30, 250, 1500));
+  const property = fc.property(fc.array(step, { maxLength: 15 }), (steps) => {
+    const { clock, plugins, dra, set } = setUp();
+    const inUse = (face) => face.ids("r").length > 0 || face.heldIds("r").size > 0;
+    const check = () => expect(inUse(plugins) && inUse(dra)).toBe(false);
+    let asked = "dra";
+    for (const [action, pauseMs] of [[asked, 0], ...steps, ["end", 5000]]) {
+      if (APIS.includes(action)) asked = action;
+      if (action === asked) set("r", asked);
+      for (const face of [plugins, dra]) {
+        if (action === "end") face.held.clear();
+        if (action === "start" && face.ids("r").includes("a")) face.held.set("r", ["a"]);
+      }
+      check();
+      clock.advance(pauseMs, check);
+    }
+    expect((asked === "dra" ? dra : plugins).ids("r")).toEqual(["a", "b"]);
+  });
+  return fc.assert(property, { seed: 1, numRuns: 500 });
+});
