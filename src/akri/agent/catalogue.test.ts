@@ -1,5 +1,5 @@
 import { describe, expect, test } from "bun:test";
-import { existsSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { existsSync, readFileSync, readlinkSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
@@ -177,6 +177,17 @@ describe("what is remembered", () => {
     expect(existsSync(fileOf(akri))).toBe(true);
     akri.consider(configuration("cam", {}, { deletionTimestamp: "now" }));
     expect(existsSync(fileOf(akri))).toBe(false);
+  });
+
+  test("that cannot be written costs no device, and is written when it can be", () => {
+    const akri = new AkriNode().find([discovered("foo0")]);
+    const obstacle = write(join(akri.stateDirectory, "akri"));
+    akri.consider(configuration("cam"));
+    expect(akri.events).toEqual([expect.stringContaining("StateNotSaved: cannot write")]);
+    expect(akri.healthy(FOO)).toHaveLength(1);
+    rmSync(obstacle);
+    expect(akri.find([discovered("foo0")]).complaints()).toEqual([]);
+    expect(existsSync(fileOf(akri))).toBe(true);
   });
 
   test.each([

@@ -52,6 +52,10 @@ export class Offering {
     this.publish(this.options.configuration, pool, (ids) => this.allocateFromPool(ids));
   }
 
+  hasFaults(): boolean {
+    return this.faults.values().some((fault) => fault !== undefined);
+  }
+
   /** The Instance that a free ID of the pool stands for. */
   vacancyBehind(deviceId: string): Planned | undefined {
     return this.planned.values().find(({ name }) => this.vacancies.get(name) === deviceId);

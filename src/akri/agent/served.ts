@@ -31,6 +31,8 @@ export class Served implements Contender {
   /** Until the handler has answered, that a device is not planned says nothing. */
   scanned = false;
   private found?: Found;
+  /** False while something on disk is still to be put right, which the next scan then tries again. */
+  private settled = false;
   private search?: Search;
   /** The UID of each Instance whose record of this node's claims has been taken over. */
   private readonly inherited = new Map<string, string>();
@@ -176,8 +178,11 @@ export class Served implements Contender {
     const { complaints, onDiscovery, onFirstScan } = this.context;
     const first = !this.scanned;
     const sorted = devices.toSorted((one, other) => (one.id < other.id ? -1 : Number(one.id > other.id)));
-    this.found = { shared, devices: sorted };
-    this.reconsider();
+    const found = { shared, devices: sorted };
+    if (!this.settled || !Bun.deepEquals(found, this.found)) {
+      [this.found, this.settled] = [found, false];
+      this.reconsider();
+    }
     this.scanned = true;
     complaints.set(this.key, "DiscoveryFailed", []);
     complaints.set(this.key, "DiscoveryWarning", warnings);
@@ -210,8 +215,10 @@ export class Served implements Contender {
     const { identity, recipe, found } = this;
     try {
       this.memory.save({ node, identity, recipe, found, claims: this.ledger.all() });
+      this.settled = !this.offering.hasFaults();
       complaints.set(this.key, "StateNotSaved", []);
     } catch (error) {
+      this.settled = false;
       complaints.set(this.key, "StateNotSaved", [messageOf(error)]);
     }
   }

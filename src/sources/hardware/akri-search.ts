@@ -29,8 +29,20 @@ export function openAkriSearch(hardware: HardwareSources, rules: readonly string
       throw new Error(`${label}: ${messageOf(error)}`);
     }
   });
-  const { read, close } = hardware.follow(changed);
-  return { run: () => read((tree) => search(tree, readings)), close };
+  // The tree answers from memory until it says that it has changed, so a run before that would find the same.
+  let latest: ReturnType<UdevSearch["run"]> | undefined;
+  const { read, close } = hardware.follow(() => {
+    latest = undefined;
+    changed();
+  });
+  const run: UdevSearch["run"] = () => {
+    latest ??= read((tree) => search(tree, readings)).catch((error: unknown) => {
+      latest = undefined;
+      throw error;
+    });
+    return latest;
+  };
+  return { run, close };
 }
 
 async function search(tree: DeviceTree, readings: readonly Reading[]): ReturnType<UdevSearch["run"]> {
