@@ -9,7 +9,7 @@ const REPORT = allow("", ["events"], ["create", "patch"]);
 const AGENT_RIGHTS: Rights = {
   cluster: [
     allow(AKRI_GROUP, ["configurations"], ["get", "list", "watch", "patch"]),
-    allow(AKRI_GROUP, ["instances"], ["get", "list", "watch", "create", "update", "patch", "delete"]),
+    allow(AKRI_GROUP, ["instances"], ["get", "list", "watch", "create", "patch", "delete"]),
     REPORT,
   ],
 };
