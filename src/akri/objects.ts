@@ -58,6 +58,11 @@ const apiVersion = `${AKRI_GROUP}/v0`;
 export const CONFIGURATION: Kind<Configuration> = { apiVersion, kind: "Configuration", plural: "configurations" };
 export const INSTANCE: Kind<Instance> = { apiVersion, kind: "Instance", plural: "instances" };
 
+/** The CRD allows an Instance with no spec, and applying a finalizer to one that has just gone makes one. */
+export function withSpec(instance: Instance): Instance {
+  return instance.spec ? instance : { ...instance, spec: { configurationName: "", cdiName: "", capacity: 0 } };
+}
+
 /** Who holds a slot: a node, through the Instance's own resource or through a device ID of the Configuration's. */
 export type Usage =
   | { readonly level: "instance"; readonly node: string }

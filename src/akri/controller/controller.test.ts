@@ -111,6 +111,13 @@ test("brokers stay while their Configuration is unknown, or says two things", ()
   expect(world.namesAfter(1000, POD)).toEqual(["a-cam-1-pod"]);
 });
 
+test("an Instance with no spec disturbs no other, and is deleted", () => {
+  const world = new World({ configurationServiceSpec: {} });
+  world.api.create(INSTANCE, { metadata: at("blank") });
+  world.serve("cam-1", ["a"]);
+  expect([world.namesAfter(1000, INSTANCE), world.namesAfter(0, SERVICE)]).toEqual([["cam-1"], ["cam-svc"]]);
+});
+
 describe("a node is lost", () => {
   test("only once it has been unready for the whole grace period", () => {
     const world = new World();

@@ -7,7 +7,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import type { Log } from "../../runtime/log.ts";
 import { Problems } from "../../runtime/problems.ts";
 import { Semaphore } from "../../runtime/semaphore.ts";
-import { CONFIGURATION, type Configuration, INSTANCE, type Instance } from "../objects.ts";
+import { CONFIGURATION, type Configuration, INSTANCE, type Instance, withSpec } from "../objects.ts";
 import { type Blueprint, brokerJobs, brokerPods, configurationServices, instanceServices } from "./blueprints.ts";
 import type { Context } from "./context.ts";
 import { Dependents, type Wanted } from "./dependents.ts";
@@ -63,7 +63,7 @@ export class Controller {
     this.instances = new Informer({
       ...context,
       kind: INSTANCE,
-      keep: withAgents,
+      keep: (instance) => withAgents(withSpec(instance)),
       onChange: (...change) => this.instanceChanged(...change),
     });
     void this.begin();
