@@ -2,7 +2,7 @@ import { afterAll, beforeAll, describe, expect, test } from "bun:test";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { listDirectory } from "../src/runtime/files.ts";
 import { eventually } from "../src/testing/eventually.ts";
-import { FakeSysfs } from "../src/testing/fake-sysfs.ts";
+import type { FakeSysfs } from "../src/testing/fake-sysfs.ts";
 import { GPU, GpuHost, uuid } from "../src/testing/nvidia/gpu-host.ts";
 import { Cluster } from "./rig/cluster.ts";
 import { createClaim, DRA_KUBECONFIG, publishedIds, setUpDra, slicesOf } from "./rig/dra.ts";
@@ -27,7 +27,7 @@ let pluggedB: string;
 
 beforeAll(async () => {
   cluster = await Cluster.up("ResourceHealthStatus=true");
-  sysfs = await cluster.fakeSysfs(ROOT);
+  sysfs = cluster.fakeSysfs(ROOT);
   sysfs.stick("1-1", "ttyUSB0", "A", "1:8");
   pluggedB = sysfs.stick("1-2", "ttyUSB1", "B", "1:7");
   await setUpDra(cluster, [STICK, NULL, GPU]);
@@ -35,7 +35,8 @@ beforeAll(async () => {
 }, 600_000);
 afterAll(() => cluster?.down());
 
-const untilPublished = (resource, ids) => eventually(async () => expect(await publishedIds(cluster, resource)).toEqual(ids));
+const untilPublished = (resource, ids) =>
+  eventually(async () => expect(await publishedIds(cluster, resource)).toEqual(ids));
 const cdiFiles = () => listDirectory(cluster.path("/run/cdi"));
 const doctor = async () => (await cluster.attempt("devplugd", "doctor")).stdout;
 
@@ -95,7 +96,10 @@ describe("a pod whose claim selects one of two sticks", () => {
     await eventually(async () => {
       const [{ metadata, spec }] = await slicesOf(cluster, STICK);
       expect(metadata.uid).not.toBe(before.metadata.uid);
-      expect(spec).toEqual({ ...before.spec, pool: { ...before.spec.pool, generation: before.spec.pool.generation + 1 } });
+      expect(spec).toEqual({
+        ...before.spec,
+        pool: { ...before.spec.pool, generation: before.spec.pool.generation + 1 },
+      });
     });
     await pod.untilRunning();
     await expectNode("1:7");
@@ -173,7 +177,10 @@ test("a cluster without DRA is named, and other resources go on", async () => {
   const command = /^ExecStart=.*/m.exec(unit)[0];
   await cluster.override("apiserver", `[Service]\nExecStart=\n${command} --runtime-config resource.k8s.io/v1=false\n`);
   await cluster.systemctl("restart", "apiserver");
-  await eventually(async () => expect(await cluster.run("devplugd", "status")).toContain("this cluster has no DRA"), 60_000);
+  await eventually(
+    async () => expect(await cluster.run("devplugd", "status")).toContain("this cluster has no DRA"),
+    60_000,
+  );
   expect(await doctor()).toContain("this cluster has no DRA");
   expect(await cluster.held(PLAIN)).toEqual(["zero"]);
 });

@@ -3,7 +3,7 @@ import { chmodSync, chownSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse } from "yaml";
 import { eventually } from "../src/testing/eventually.ts";
-import { FakeSysfs } from "../src/testing/fake-sysfs.ts";
+import type { FakeSysfs } from "../src/testing/fake-sysfs.ts";
 import { RECIPES } from "../src/testing/recipes.ts";
 import { Cluster } from "./rig/cluster.ts";
 import { LoopDevices } from "./rig/loop-devices.ts";
@@ -37,9 +37,7 @@ describe("two identical sticks", () => {
   let sysfs: FakeSysfs;
 
   beforeAll(async () => {
-    sysfs = new FakeSysfs(cluster.path(ROOT), (path, number) => {
-      Bun.spawnSync(["mknod", "-m", "666", path, "c", ...number.split(":")]);
-    });
+    sysfs = cluster.fakeSysfs(ROOT);
     plugged.A = sysfs.stick("1-1", "ttyUSB0", "A", "1:3");
     plugged.B = sysfs.stick("1-2", "ttyUSB1", "B", "1:5");
     await cluster.install({ resources: [zigbee], ...settings });

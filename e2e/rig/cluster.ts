@@ -6,6 +6,7 @@ import { DevicePlugin } from "../../src/rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { listDirectory, lstat } from "../../src/runtime/files.ts";
 import { call, openClient } from "../../src/standin/grpc.ts";
 import { eventually } from "../../src/testing/eventually.ts";
+import { FakeSysfs } from "../../src/testing/fake-sysfs.ts";
 import { plainReply } from "../../src/testing/plain-reply.ts";
 
 const RIG = join(import.meta.dir, "rig");
@@ -38,8 +39,9 @@ export class Cluster {
     this.podResources = this.podResourcesUnder("/var/lib/kubelet");
   }
 
-  static async up(): Promise<Cluster> {
-    const directory = await succeed([RIG, "up"]);
+  /** `gates` are feature gates, as Name=true. */
+  static async up(gates = process.env.GATES ?? ""): Promise<Cluster> {
+    const directory = await succeed(["env", `GATES=${gates}`, RIG, "up"]);
     return new Cluster(readFileSync(join(directory, "pid"), "utf8").trim());
   }
 
@@ -87,6 +89,13 @@ export class Cluster {
   async makeNode(inside: string, major = 1, minor = 3): Promise<void> {
     mkdirSync(dirname(this.path(inside)), { recursive: true });
     await succeed(["mknod", "-m", "666", this.path(inside), "c", String(major), String(minor)]);
+  }
+
+  /** A machine of invented hardware under `inside`, whose nodes are real ones. */
+  fakeSysfs(inside: string): FakeSysfs {
+    return new FakeSysfs(this.path(inside), (path, number) => {
+      Bun.spawnSync(["mknod", "-m", "666", path, "c", ...number.split(":")]);
+    });
   }
 
   /** Lays a drop-in over a unit; without `text`, empties it again. */

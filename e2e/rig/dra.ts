@@ -1,6 +1,6 @@
 import type { ResourceSlice } from "../../src/dra/objects.ts";
 import { driverNameOf } from "../../src/model/names.ts";
-import { tokenOf, writeKubeconfig } from "./api.ts";
+import { tokenOf, writeKubeconfig } from "../akri/setup.ts";
 import { BINARY, type Cluster } from "./cluster.ts";
 
 export const DRA_KUBECONFIG = "/etc/devplugd/dra.kubeconfig";
@@ -27,14 +27,26 @@ export async function publishedIds(cluster: Cluster, resource: string): Promise<
   const slices = (await slicesOf(cluster, resource)).map(({ spec }) => spec);
   const whole = { ...slices[0]?.pool, resourceSliceCount: slices.length };
   if (!slices.every(({ pool }) => Bun.deepEquals(pool, whole))) throw new Error(`the pool of ${resource} is not whole`);
-  return slices.flatMap(({ devices = [] }) => devices.flatMap(({ attributes }) => Object.values(attributes.id ?? {}).map(String))).sort();
+  return slices
+    .flatMap(({ devices = [] }) => devices.flatMap(({ attributes }) => Object.values(attributes.id ?? {}).map(String)))
+    .sort();
 }
 
 /** With `expression`, a selector in CEL, in which `own` stands for the driver's attributes. */
-export async function createClaim(cluster: Cluster, name: string, resource: string, expression?: string): Promise<void> {
+export async function createClaim(
+  cluster: Cluster,
+  name: string,
+  resource: string,
+  expression?: string,
+): Promise<void> {
   const driver = driverNameOf(resource);
-  const selectors = expression && [{ cel: { expression: expression.replaceAll("own.", `device.attributes["${driver}"].`) } }];
+  const selectors = expression && [
+    { cel: { expression: expression.replaceAll("own.", `device.attributes["${driver}"].`) } },
+  ];
   const spec = { devices: { requests: [{ name: "main", exactly: { deviceClassName: driver, selectors } }] } };
-  cluster.write("/run/claim.json", JSON.stringify({ apiVersion: "resource.k8s.io/v1", kind: "ResourceClaim", metadata: { name }, spec }));
+  cluster.write(
+    "/run/claim.json",
+    JSON.stringify({ apiVersion: "resource.k8s.io/v1", kind: "ResourceClaim", metadata: { name }, spec }),
+  );
   await cluster.run("kubectl", "create", "-f", "/run/claim.json");
 }

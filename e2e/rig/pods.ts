@@ -2,6 +2,11 @@ import { eventually } from "../../src/testing/eventually.ts";
 import type { Cluster } from "./cluster.ts";
 
 const POD_LIMIT_MS = 60_000;
+const IDLE = {
+  image: "localhost/busybox:rig",
+  imagePullPolicy: "Never",
+  command: ["sh", "-c", "until [ -e /dev/exit ]; do sleep 0.2; done"],
+};
 
 /** A bare pod of one idle container. */
 export class Pod {
@@ -18,14 +23,7 @@ export class Pod {
     container: object = {},
     more: object = {},
   ): Promise<Pod> {
-    const main = {
-      name: "main",
-      image: "localhost/busybox:rig",
-      imagePullPolicy: "Never",
-      command: ["sh", "-c", "until [ -e /dev/exit ]; do sleep 0.2; done"],
-      resources: { limits },
-      ...container,
-    };
+    const main = { ...IDLE, name: "main", resources: { limits }, ...container };
     const spec = {
       hostNetwork: true,
       automountServiceAccountToken: false,
@@ -45,6 +43,20 @@ export class Pod {
     }
   }
 
+  /** All its containers share one ResourceClaim. */
+  static withClaim(cluster: Cluster, name: string, claim: string, containers = ["main"]): Promise<Pod> {
+    return Pod.start(
+      cluster,
+      name,
+      {},
+      {},
+      {
+        containers: containers.map((name) => ({ ...IDLE, name, resources: { claims: [{ name: "device" }] } })),
+        resourceClaims: [{ name: "device", resourceClaimName: claim }],
+      },
+    );
+  }
+
   static async deleteAll(cluster: Cluster): Promise<void> {
     await cluster.run("kubectl", "delete", "pods", "--all", "--wait");
   }
@@ -57,8 +69,8 @@ export class Pod {
     return undefined;
   }
 
-  sh(script: string): Promise<string> {
-    return this.cluster.run("kubectl", "exec", this.name, "--", "sh", "-c", script);
+  sh(script: string, container = "main"): Promise<string> {
+    return this.cluster.run("kubectl", "exec", this.name, "-c", container, "--", "sh", "-c", script);
   }
 
   /** A rejected pod's phase can read Running for many seconds, so only getting into it proves that it runs. */

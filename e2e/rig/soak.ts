@@ -1,8 +1,10 @@
 import * as fc from "fast-check";
 import { messageOf } from "../../src/runtime/errors.ts";
+import { askAgents } from "../../src/status/control.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import { type Cluster, DEVICE_PLUGINS } from "./cluster.ts";
-import { type Usage, usageOf } from "./usage.ts";
+import { DRA_KUBECONFIG, hasDra, publishedIds, setUpDra } from "./dra.ts";
+import { REST_MS, type Usage, usageOf } from "./usage.ts";
 
 const REGISTRY = "/var/lib/kubelet/plugins_registry";
 const IDS = ["null", "null::1", "zero", "zero::1"];
@@ -43,8 +45,14 @@ export async function soak(
   { rounds, seed, onSample }: SoakOptions,
 ): Promise<{ rounds: number; failures: string[] }> {
   const [own, witnessed] = [resourcesOf("agent.test"), resourcesOf("witness.test")];
-  await cluster.install({ resources: own });
-  cluster.write("/run/witness.yaml", JSON.stringify({ resources: witnessed }));
+  const drivers = (await hasDra(cluster)) ? ["agent.test/dra", "witness.test/dra"] : [];
+  if (drivers.length > 0) await setUpDra(cluster, drivers);
+  const configOf = (resources: readonly SoakResource[], name: string | undefined): object => ({
+    kubeconfig: DRA_KUBECONFIG,
+    resources: [...resources, ...(name ? [{ name, api: "dra", paths: "/dev/full", replicas: 2 }] : [])],
+  });
+  await cluster.install(configOf(own, drivers[0]));
+  cluster.write("/run/witness.yaml", JSON.stringify(configOf(witnessed, drivers[1])));
   await cluster.startTwin(WITNESS, "Environment=DEVPLUGD_CONFIG=/run/witness.yaml");
   const witnessPid = await cluster.unitProperty(WITNESS, "MainPID");
 
@@ -54,11 +62,12 @@ export async function soak(
     await Promise.all(Object.entries(victims).map(([unit, fate]) => killAndStart(cluster, unit, fate)));
     done++;
     try {
-      await eventually(() => checkBooks(cluster, [...own, ...witnessed]));
+      await eventually(() => checkBooks(cluster, [...own, ...witnessed], drivers));
     } catch (error) {
       failures.push(`round ${done} of seed ${seed}, ${JSON.stringify(victims)}: ${messageOf(error)}`);
     }
     if (onSample && done % Math.ceil(rounds / 10) === 0) {
+      await Bun.sleep(REST_MS);
       onSample({ round: done, witness: await usageOf(cluster, WITNESS), agent: await usageOf(cluster, "devplugd") });
     }
   }
@@ -93,7 +102,11 @@ async function killAndStart(cluster: Cluster, unit: string, fate: Victim): Promi
   await cluster.systemctl("start", "--no-block", unit);
 }
 
-async function checkBooks(cluster: Cluster, resources: readonly SoakResource[]): Promise<void> {
+async function checkBooks(
+  cluster: Cluster,
+  resources: readonly SoakResource[],
+  drivers: readonly string[],
+): Promise<void> {
   const view = await cluster.podResources.allocatable();
   for (const { name } of resources) {
     const held = [...(view.get(name) ?? [])].sort();
@@ -104,7 +117,20 @@ async function checkBooks(cluster: Cluster, resources: readonly SoakResource[]):
     [REGISTRY, "plugin-watcher"],
   ]) {
     const sockets = cluster.sockets(directory);
-    const expected = resources.filter(({ registration }) => registration === route).length;
+    const expected =
+      resources.filter(({ registration }) => registration === route).length + (route === "direct" ? 0 : drivers.length);
     if (sockets.length !== expected) throw new Error(`${directory} has the sockets [${sockets}]`);
+  }
+  if (drivers.length > 0) await checkDrivers(cluster, drivers);
+}
+
+/** Kubelet has no books to read for DRA. An agent calls a driver registered only on kubelet's word. */
+async function checkDrivers(cluster: Cluster, drivers: readonly string[]): Promise<void> {
+  const resources = (await askAgents(cluster.path("/run/devplugd"), "status")).flatMap((agent) => agent.resources);
+  for (const driver of drivers) {
+    const state = resources.find(({ name }) => name === driver)?.state;
+    const ids = await publishedIds(cluster, driver);
+    if (state !== "registered" || ids.join() !== "full,full")
+      throw new Error(`${driver} is ${state}, and has [${ids}]`);
   }
 }

@@ -2,6 +2,9 @@ import { readdirSync, readFileSync } from "node:fs";
 import { readText } from "../../src/runtime/files.ts";
 import type { Cluster } from "./cluster.ts";
 
+/** After this long at rest, the agent has collected the garbage of whatever it did. */
+export const REST_MS = 6000;
+
 export interface Usage {
   readonly descriptors: number;
   readonly residentMiB: number;

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { connect } from "node:http2";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { type Cluster, DEVICE_PLUGINS } from "../../e2e/rig/cluster.ts";
-import { cpuSecondsOf, type Usage, usageOf } from "../../e2e/rig/usage.ts";
+import { cpuSecondsOf, REST_MS, type Usage, usageOf } from "../../e2e/rig/usage.ts";
 import { AllocateRequestSchema } from "../../src/rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { dial } from "../../src/runtime/unix-socket.ts";
 import { type Bench, inTurn, medianMs, percentile, repeat, report } from "./figures.ts";
@@ -12,7 +12,8 @@ import type { Subject } from "./subjects.ts";
 const SETTLE_SECONDS = 10;
 const IDLE_SECONDS = 90;
 
-const memory = ({ residentMiB, privateMiB }: Usage): string => `${residentMiB.toFixed(1)} / ${privateMiB.toFixed(1)}`;
+export const memory = ({ residentMiB, privateMiB }: Usage): string =>
+  `${residentMiB.toFixed(1)} / ${privateMiB.toFixed(1)}`;
 
 /** One call at a time on one connection, as kubelet makes them. The client is bare HTTP/2, to add little of its own. */
 export async function timeAllocates(cluster: Cluster, subject: Subject, calls: number): Promise<number[]> {
@@ -68,6 +69,7 @@ export const leaks: Bench = async (cluster, subjects) => {
       await cluster.systemctl("restart", "kubelet");
       for (const subject of subjects) await subject.untilHeld(1);
     });
+    await Bun.sleep(REST_MS);
     return Promise.all(subjects.map(({ unit }) => usageOf(cluster, unit)));
   });
   report("After 10,000 Allocates and 100 kubelet restarts, MiB", ...(tenths[0] ?? []).map(memory));
@@ -79,7 +81,7 @@ export const scale: Bench = async (cluster, subjects) => {
   for (const devices of [1000, 10_000]) {
     const results = await inTurn(subjects, async (subject) => {
       await subject.start(1, devices);
-      await Bun.sleep(3000);
+      await Bun.sleep(REST_MS);
       const usage = await usageOf(cluster, subject.unit);
       const restarts = await repeat(3, () => timeKubeletRestart(cluster, subject, 1, devices));
       return { usage, restarts, plugs: await repeat(3, () => timeHotPlug(cluster, subject, devices)) };

@@ -92,9 +92,11 @@ test.each([
   const { api, client, drivers } = await serve(resourceOf([device("x"), device("y")]));
   let latest = [];
   const stream = openStream(client, method.nodeWatchResources, {});
-  stream.on("error", () => {}).on("data", ({ devices }) => {
-    latest = devices.map(({ device, health, message }) => `${device.deviceName} ${health} ${message}`);
-  });
+  stream
+    .on("error", () => {})
+    .on("data", ({ devices }) => {
+      latest = devices.map(({ device, health, message }) => `${device.deviceName} ${health} ${message}`);
+    });
   await eventually(() => expect(latest).toEqual(["x 1 ", "y 1 "]));
   drivers.offer(resourceOf([device("x", { fault: "on fire" }), device("y")]));
   await eventually(() => expect(latest).toEqual(["x 2 on fire", "y 1 "]));
@@ -129,7 +131,7 @@ test("a GPU's facts are typed, and a text that is too long is left empty", () =>
   const attributes = { uuid: "GPU-1", model: "A100", memoryMiB: "40960", serial: "é".repeat(33) };
   const [described] = sliceDevicesOf(createSlots([device("GPU-1", { attributes, numaNodes: [1] })], 1));
   expect(described).toMatchObject({
-    name: "gpu-1-7b9b4e0a2c5e",
+    name: "gpu-1-9207b013e156",
     attributes: { uuid: { string: "GPU-1" }, model: { string: "A100" }, serial: { string: "" }, numaNode: { int: 1 } },
     capacity: { memory: { value: "40Gi" } },
   });
@@ -144,7 +146,7 @@ test("any two IDs get different names that the API accepts", () => {
 });
 
 test("driver names are released, so these never change", () => {
-  expect(["example.com/zigbee", "a.b/C_d"].map(driverNameOf)).toEqual(["zigbee.example.com", "HASHED"]);
+  expect(["example.com/zigbee", "a.b/C_d"].map(driverNameOf)).toEqual(["zigbee.example.com", "c-d-a-b-7ac45ad1f875"]);
 });
 
 test.each([

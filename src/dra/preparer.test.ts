@@ -11,7 +11,8 @@ import { Preparer } from "./preparer.ts";
 import { ClaimStore } from "./store.ts";
 
 const DRIVER = "b.a.com";
-const stick = (id, hostPath) => device(id, { nodes: [{ hostPath, containerPath: hostPath, permissions: "rw", link: id }] });
+const stick = (id, hostPath) =>
+  device(id, { nodes: [{ hostPath, containerPath: hostPath, permissions: "rw", link: id }] });
 
 class Node {
   root = scratchDirectory();
@@ -20,7 +21,9 @@ class Node {
   claims = new Map();
 
   constructor(settings = {}) {
-    const text = JSON.stringify({ resources: { name: "a.com/b", paths: "/a", api: "dra", containerPath: "/dev/stick", ...settings } });
+    const text = JSON.stringify({
+      resources: { name: "a.com/b", paths: "/a", api: "dra", containerPath: "/dev/stick", ...settings },
+    });
     [this.spec] = parseConfig([{ file: "test", text }]).resources;
     this.plug(stick("a", "/dev/null"), stick("b", "/dev/zero"));
     this.restart();
@@ -43,8 +46,16 @@ class Node {
 
   /** A result is a device's name, or what differs from the usual. */
   allocate(uid, results, config) {
-    const full = (result) => ({ request: "r", driver: DRIVER, pool: "n", ...(result.length ? { device: result } : result) });
-    this.claims.set(uid, { metadata: { uid }, status: { allocation: { devices: { results: results.map(full), config } } } });
+    const full = (result) => ({
+      request: "r",
+      driver: DRIVER,
+      pool: "n",
+      ...(result.length ? { device: result } : result),
+    });
+    this.claims.set(uid, {
+      metadata: { uid },
+      status: { allocation: { devices: { results: results.map(full), config } } },
+    });
   }
 
   prepare(uid, ...results) {
@@ -65,13 +76,19 @@ class Node {
 test("a claim gets a CDI device with the resource's edits, and the same again without the API server", async () => {
   const node = new Node({ env: { MODE: "a=b" }, mounts: [{ hostPath: "/etc", readOnly: true }] });
   const reply = await node.prepare("c1", { device: "b", request: "r/fallback" }, { device: "x", driver: "other" });
-  expect(reply).toEqual([{ requestNames: ["r"], poolName: "n", deviceName: "b", cdiDeviceIds: ["k8s.b.a.com/claim=c1-r"] }]);
+  expect(reply).toEqual([
+    { requestNames: ["r"], poolName: "n", deviceName: "b", cdiDeviceIds: ["k8s.b.a.com/claim=c1-r"] },
+  ]);
   const containerEdits = {
     env: ["MODE=a=b"],
     deviceNodes: [{ path: "/dev/stick", hostPath: "/dev/zero", permissions: "rw" }],
     mounts: [{ hostPath: "/etc", containerPath: "/etc", options: ["rbind", "rprivate", "ro"] }],
   };
-  expect(node.specOf("c1")).toEqual({ cdiVersion: "0.5.0", kind: "k8s.b.a.com/claim", devices: [{ name: "c1-r", containerEdits }] });
+  expect(node.specOf("c1")).toEqual({
+    cdiVersion: "0.5.0",
+    kind: "k8s.b.a.com/claim",
+    devices: [{ name: "c1-r", containerEdits }],
+  });
   node.claims.clear();
   node.restart();
   expect(await node.prepare("c1")).toEqual(reply);

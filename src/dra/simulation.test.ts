@@ -1,5 +1,6 @@
 import { expect, spyOn, test } from "bun:test";
 import * as fc from "fast-check";
+import { Informer } from "../kube/informer.ts";
 import { FakeApi } from "../testing/fake-api.ts";
 import { FakeClock } from "../testing/fake-clock.ts";
 import { afterTest, recordLog } from "../testing/fixtures.ts";
@@ -10,7 +11,10 @@ import { Registrar } from "./registrar.ts";
 // A failure prints its seed and the shortest schedule that shows it. SEED and RUNS replay or widen the search.
 const SEARCH = { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 1000) };
 const CALM_MS = 60_000;
-const DEVICES = Array.from({ length: 2 * DEVICES_PER_SLICE + 1 }, (_, index) => ({ name: `d${index}`, attributes: {} }));
+const DEVICES = Array.from({ length: 2 * DEVICES_PER_SLICE + 1 }, (_, index) => ({
+  name: `d${index}`,
+  attributes: {},
+}));
 const SIZES = [0, 1, 2, DEVICES_PER_SLICE, DEVICES_PER_SLICE + 1, DEVICES.length];
 
 /** The real publisher and registrar, between an API server and a plugin watcher that misbehave on invented time. */
@@ -35,7 +39,11 @@ class World {
     const context = { clock, log, problems, resource: "a.com/b", onRecovered() {} };
     const client = this.api.client(() => this.fates.shift() ?? {});
     const publisher = new Publisher({ ...context, client, driver: "b.a.com", node: "n" });
-    const registrar = new Registrar({ ...context, listen: async () => this.listen(), isKubeletUp: () => !!this.kubelet });
+    const registrar = new Registrar({
+      ...context,
+      listen: async () => this.listen(),
+      isKubeletUp: () => !!this.kubelet,
+    });
     Object.assign(this, { publisher, registrar, problems });
     publisher.publish(this.devices);
   }
@@ -129,8 +137,8 @@ const search = () => fc.assert(fc.property(fc.array(step, { maxLength: 12 }), pl
 
 test("whatever fails, the pool ends up whole, kubelet knows the driver, and then nothing is written", search);
 
-test("the simulation fails without replacing a socket that kubelet has passed over", async () => {
-  const spy = spyOn(Registrar.prototype, "faultNow").mockReturnValue(undefined);
+test("the simulation fails without watching for slices that kubelet deletes", async () => {
+  const spy = spyOn(Informer.prototype, "take").mockReturnValue(undefined);
   afterTest(() => spy.mockRestore());
   await expect((async () => search())()).rejects.toThrow("Property failed");
 });

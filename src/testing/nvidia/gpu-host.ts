@@ -63,11 +63,11 @@ export class GpuHost {
     write(this.path("proc/driver/nvidia-caps/mig-minors"), `config 1\nmonitor 2\n${lines.join("")}`);
   }
 
-  /** An nvidia-smi that shows these GPUs, each `{ model, migs }`, with NVLink between GPU N and GPU N^2. */
+  /** An nvidia-smi that shows these GPUs, each `{ model, migs, memoryMiB }`, with NVLink between GPU N and GPU N^2. */
   installSmi(gpus) {
     const answer = (args, text) => write(this.path(`smi/${args}`), text);
-    const listing = gpus.map(({ model = "NVIDIA A100", migs }, gpu) => {
-      answer(`-q -x --id=${uuid(gpu)}`, smiXml(gpu, migs));
+    const listing = gpus.map(({ model = "NVIDIA A100", migs, memoryMiB = 40960 }, gpu) => {
+      answer(`-q -x --id=${uuid(gpu)}`, smiXml(gpu, migs, memoryMiB));
       const lines = (migs ?? []).map(
         (profile, index) => `  MIG ${profile}     Device  ${index}: (UUID: ${migUuid(gpu, index)})\n`,
       );
@@ -116,7 +116,7 @@ export class GpuHost {
   }
 }
 
-function smiXml(gpu, migs) {
+function smiXml(gpu, migs, memoryMiB) {
   const memory = (mib) => `<fb_memory_usage>\n<total>${mib} MiB</total>\n</fb_memory_usage>`;
   const devices = (migs ?? []).map(
     (_, index) => `<mig_device><index>${index}</index><gpu_instance_id>${index + 1}</gpu_instance_id>
@@ -125,5 +125,5 @@ function smiXml(gpu, migs) {
   return `<?xml version="1.0" ?><nvidia_smi_log><driver_version>570.86.15</driver_version>
     <gpu id="00000000:A${gpu}:00.0"><mig_mode><current_mig>${migs ? "Enabled" : "Disabled"}</current_mig></mig_mode>
     <mig_devices>${devices.join("") || "None"}</mig_devices><minor_number>${gpu}</minor_number>
-    <pci><pci_bus_id>00000000:A${gpu}:00.0</pci_bus_id></pci>${memory(40960)}</gpu></nvidia_smi_log>`;
+    <pci><pci_bus_id>00000000:A${gpu}:00.0</pci_bus_id></pci>${memory(memoryMiB)}</gpu></nvidia_smi_log>`;
 }
