@@ -1,16 +1,13 @@
 import { cannot } from "../../runtime/errors.ts";
+import { paced } from "./paced.ts";
 
-/** A match costs up to this many steps for each character, and `x{1000}` multiplies them. */
+/** A short pattern can compile to a large program: `x{1000}` does. */
 const MAX_PROGRAM_SIZE = 1000;
-const SLICE_MS = 5;
 const LITERAL = /^[\w :/%-]*$/;
-
-let sliceStart = 0;
-let pause: Promise<void> | undefined;
 
 /**
  * A regular expression as Akri applies it: the first match found has to span the whole value. Like Akri's, the engine
- * takes linear time, and it lets the event loop turn between values.
+ * takes linear time.
  */
 export function compileAkriRegex(pattern: string): (value: string) => boolean | Promise<boolean> {
   if (LITERAL.test(pattern)) return (value) => value === pattern;
@@ -24,16 +21,9 @@ export function compileAkriRegex(pattern: string): (value: string) => boolean | 
   }
   if (regex.programSize() > MAX_PROGRAM_SIZE) throw new Error("the regular expression is too large");
 
-  return async (value) => {
-    while (performance.now() - sliceStart > SLICE_MS) await nextSlice();
-    const matcher = regex.matcher(value);
-    return matcher.lookingAt() && matcher.end() === value.length;
-  };
-}
-
-function nextSlice(): Promise<void> {
-  pause ??= new Promise<void>((resolve) => setImmediate(resolve)).then(() => {
-    [sliceStart, pause] = [performance.now(), undefined];
-  });
-  return pause;
+  return (value) =>
+    paced(regex.programSize(), value, () => {
+      const matcher = regex.matcher(value);
+      return matcher.lookingAt() && matcher.end() === value.length;
+    });
 }

@@ -2,6 +2,7 @@ import { compileFnmatch } from "../../model/fnmatch.ts";
 import { parseUdevRule, type UdevClause, type UdevKey } from "../../model/udev-rule.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { compileAkriRegex } from "./akri-regex.ts";
+import { paced } from "./paced.ts";
 import { type Clause, Rule, type Values } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
 import { recordOf } from "./udev.ts";
@@ -91,17 +92,22 @@ function anyOf(clauses: readonly AkriClause[]): Clause {
 
 function testOf({ text, key, pattern, negated, onParent }: AkriClause): Test {
   if (!onParent) {
-    if (key === "SUBSYSTEM" || key === "ATTR") return compileFnmatch(pattern);
-    if (!negated && (key === "KERNEL" || key === "ENV")) return compileFnmatch(pattern);
+    if (key === "SUBSYSTEM" || key === "ATTR") return globOf(pattern);
+    if (!negated && (key === "KERNEL" || key === "ENV")) return globOf(pattern);
     if (!negated && key === "TAG") return (tag) => tag === pattern;
     // The only values that do not make Akri's scan fail are paths under /sys.
-    if (!negated && key === "DEVPATH") return compileFnmatch(pattern.replace(/^\/sys(?=\/)|\/$/g, ""));
+    if (!negated && key === "DEVPATH") return globOf(pattern.replace(/^\/sys(?=\/)|\/$/g, ""));
   }
   try {
     return compileAkriRegex(pattern);
   } catch (error) {
     throw new Error(`${text}: ${messageOf(error)}`);
   }
+}
+
+function globOf(pattern: string): Test {
+  const matches = compileFnmatch(pattern);
+  return pattern.includes("*") ? (value) => paced(pattern.length, value, () => matches(value)) : matches;
 }
 
 function notesOn(rule: string, clauses: readonly AkriClause[]): string[] {

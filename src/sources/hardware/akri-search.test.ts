@@ -118,6 +118,14 @@ test("a device is not judged by its properties until udev has written them", asy
 
 test("a pattern that would take a backtracking engine years is answered", async () => {
   add("/devices/virtual/misc/long", "misc", { attributes: { text: "a".repeat(2000) } });
-  expect((await run(`KERNEL=="long", ATTRS{text}=="${".*a".repeat(30)}b"`)).names).toEqual([]);
-  expect((await run(`KERNEL=="long", ATTRS{text}=="${".*a".repeat(30)}"`)).names).toEqual(["long"]);
+  expect((await run(`KERNEL=="long", ATTRS{text}=="${".*a".repeat(20)}b"`)).names).toEqual([]);
+  expect((await run(`KERNEL=="long", ATTRS{text}=="${".*a".repeat(20)}"`)).names).toEqual(["long"]);
 });
+
+test.each([`ATTRS{text}==".*a.{900}b"`, `ATTR{text}=="*${"?".repeat(900)}b"`])(
+  "a large pattern is not run over a long value (%#)",
+  async (rule) => {
+    add("/devices/virtual/misc/long", "misc", { attributes: { text: "a".repeat(4000) } });
+    await expect(run(rule)).rejects.toThrow("too large to be matched against a value of 4000 characters");
+  },
+);

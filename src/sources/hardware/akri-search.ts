@@ -7,7 +7,8 @@ import { akriRule } from "./akri-rule.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import type { HardwareSources } from "./hardware.ts";
 import { inBatches } from "./in-batches.ts";
-import type { Rule } from "./rule.ts";
+import { paced } from "./paced.ts";
+import { type Clause, Rule } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
 import { udevRule } from "./udev.ts";
 
@@ -24,7 +25,7 @@ export function openAkriSearch(hardware: HardwareSources, rules: readonly string
   const readings = rules.map((text, index): Reading => {
     const label = `udevRules[${index}]`;
     try {
-      return { label, ...akriRule(text), asUdev: text.trim() === "" ? undefined : udevRule(text) };
+      return { label, ...akriRule(text), asUdev: text.trim() === "" ? undefined : pacedRule(udevRule(text)) };
     } catch (error) {
       throw new Error(`${label}: ${messageOf(error)}`);
     }
@@ -43,6 +44,20 @@ export function openAkriSearch(hardware: HardwareSources, rules: readonly string
     return latest;
   };
   return { run, close };
+}
+
+/** A clause with a star is judged as it is read, and gives values only if it holds. */
+function pacedRule({ parts }: Rule): Rule {
+  const pace = (clause: Clause): Clause => ({
+    ...clause,
+    async read(device) {
+      const values = await clause.read(device);
+      return (await paced(clause.wanted.length, values?.join() ?? "", () => clause.accepts(values))) ? [] : undefined;
+    },
+    accepts: (values) => values !== undefined,
+  });
+  const careful = (clause: Clause): Clause => (clause.wanted.includes("*") ? pace(clause) : clause);
+  return new Rule({ ...parts, own: parts.own.map(careful), inherited: parts.inherited.map(careful) });
 }
 
 async function search(tree: DeviceTree, readings: readonly Reading[]): ReturnType<UdevSearch["run"]> {
