@@ -202,10 +202,9 @@ test("a Configuration that is deleted and at once created again, 50 times, comes
 
 // Last, since Kubernetes' own programs take up to half a minute to find a restarted API server.
 describe("with brokers running", () => {
-  test.each(["devplugd", "kubelet", CONTROLLER, "apiserver"])("restarting %s deletes nothing", async (unit) => {
+  test.each(["devplugd", "kubelet", CONTROLLER])("restarting %s deletes nothing", async (unit) => {
     const [before, log] = [await identities(), await cluster.follow("kubelet")];
     await cluster.systemctl("restart", unit);
-    await eventually(() => cluster.run("kubectl", "get", "akric"), BROKER_LIMIT_MS);
     await untilAllHaveCaughtUp();
     // A restarted kubelet has admitted its pods again only once it lets us into them.
     for (const { metadata } of await list(POD, "controller=akri.sh")) {
@@ -215,7 +214,7 @@ describe("with brokers running", () => {
     expect(await log()).not.toContain("Pod admission denied");
   });
 
-  test("nor does an API server that is away until the controller's term has run out", async () => {
+  test("nor does restarting the API server, slowly enough to end the controller's term", async () => {
     const [before, log] = [await identities(), await cluster.follow(CONTROLLER)];
     await cluster.systemctl("stop", "apiserver");
     await eventually(async () => expect(await log()).toContain("no longer leading"));
