@@ -119,6 +119,28 @@ test("a udev device has Akri's Instance, and a pod at each level gets it and giv
   await cluster.untilHeld(`akri.sh/${name}`, [`${name}-0`, `${name}-1`]);
 });
 
+test("an init container, which kubelet's list leaves out, keeps its slot", async () => {
+  const name = nameOf("early", "foo0");
+  await configure("early", echo("foo0"), { capacity: 2 });
+  await cluster.untilHeld("akri.sh/early", ["early-0"]);
+  const container = { image: "localhost/busybox:rig", imagePullPolicy: "Never" };
+  const spec = {
+    hostNetwork: true,
+    automountServiceAccountToken: false,
+    terminationGracePeriodSeconds: 1,
+    initContainers: [{ ...container, name: "init", resources: { limits: { "akri.sh/early": 1 } } }],
+    containers: [{ ...container, name: "main" }],
+  };
+  await admin.create(POD, { metadata: ref("early"), spec });
+  const held = { [`${name}-0`]: `C:early-0:${NODE}` };
+  await usageBecomes(name, held);
+
+  // A later claim with no pod behind it: once that has lapsed, the first has had its chance to.
+  await cluster.allocate(`akri.sh-${name}.sock`, [`${name}-1`]);
+  await usageBecomes(name, { ...held, [`${name}-1`]: NODE });
+  await usageBecomes(name, held);
+});
+
 test("devices sent again in another order while their plugins start have one socket each, and leave nothing", async () => {
   const ids = Array.from({ length: 12 }, (_, index) => `device${index}`);
   const names = ids.map((id) => nameOf("shuffled", id)).sort();
@@ -151,9 +173,12 @@ test("devices sent again in another order while their plugins start have one soc
 
 test("Instances follow the devices and the spec, and one that is deleted comes back", async () => {
   const name = nameOf("echo", "foo0");
+  // Akri can leave an Instance with no spec at all.
+  await admin.create(INSTANCE, { metadata: ref(name) });
   await configure("echo", echo("foo0"), { brokerProperties: { OLD: "1" } });
+  await eventually(async () => expect((await instance(name)).spec.nodes).toEqual([NODE]));
   await cluster.untilHeld(`akri.sh/${name}`, [`${name}-0`]);
-  const { uid } = await eventually(async () => (await instance(name)).metadata);
+  const { uid } = (await instance(name)).metadata;
 
   for (const key of ["NEW", "NEWER"]) {
     await configure("echo", echo("foo0"), { capacity: 2, brokerProperties: { [key]: "1" } });

@@ -7,7 +7,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Problems } from "../../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
-import { CONFIGURATION, type Configuration, INSTANCE, type Instance } from "../objects.ts";
+import { CONFIGURATION, type Configuration, INSTANCE, type Instance, withSpec } from "../objects.ts";
 import { type AkriApi, involves } from "./api.ts";
 import type { Catalogue } from "./catalogue.ts";
 import { InstanceKeeper, type Wish } from "./instance-keeper.ts";
@@ -55,8 +55,8 @@ export class ClusterSide {
     this.instances = new Informer({
       ...common,
       kind: INSTANCE,
-      keep: (instance) => (instance.spec.shared || involves(node, instance) ? withoutManagedFields : outline)(instance),
-      onChange: (key, current, previous) => this.instanceChanged(key, current ?? previous),
+      keep: (instance) => worthKeeping(node, withSpec(withoutManagedFields(instance))),
+      onChange: (key) => this.instanceChanged(key),
     });
   }
 
@@ -120,11 +120,11 @@ export class ClusterSide {
     this.finalizers.add(key);
   }
 
-  private instanceChanged(key: string, instance: Instance | undefined): void {
-    if (this.syncedAt === undefined || !instance) return;
-    const parent = parentOf(instance);
+  private instanceChanged(key: string): void {
+    if (this.syncedAt === undefined) return;
+    const parent = parentOf(refOf(key));
     const served = this.options.catalogue.get(parent);
-    served?.instanceChanged(instance.metadata.name);
+    served?.instanceChanged(refOf(key).name);
     this.keeper.queue.add(key);
     if (!served) this.finalizers.add(parent);
   }
@@ -132,8 +132,7 @@ export class ClusterSide {
   private wishFor(key: string): Wish {
     const { catalogue } = this.options;
     const { namespace, name } = refOf(key);
-    const actual = this.instances.get(key);
-    const parent = actual ? parentOf(actual) : keyOf({ namespace, name: name.slice(0, name.lastIndexOf("-")) });
+    const parent = parentOf({ namespace, name });
     const [owner, served] = [this.configurations.get(parent), catalogue.get(parent)];
     if (!owner || owner.metadata.deletionTimestamp || !catalogue.honours(namespace)) return "unwanted";
     const planned = served?.planned.get(name);
@@ -154,7 +153,9 @@ export class ClusterSide {
   }
 
   private marked(parent: string): Instance[] {
-    return [...this.instances.values()].filter((one) => parentOf(one) === parent && involves(this.options.node, one));
+    return [...this.instances.values()].filter(
+      (one) => parentOf(one.metadata) === parent && involves(this.options.node, one),
+    );
   }
 
   private report(key: string, messages: readonly string[]): void {
@@ -162,8 +163,9 @@ export class ClusterSide {
   }
 }
 
-function parentOf({ metadata, spec }: Instance): string {
-  return keyOf({ namespace: metadata.namespace, name: spec.configurationName });
+/** By the name alone, which is all there is of an Instance that is yet to be made. */
+function parentOf({ namespace, name }: Ref): string {
+  return keyOf({ namespace, name: name.slice(0, name.lastIndexOf("-")) });
 }
 
 /** Annotations often hold the whole object again, and the brokers' specs are the controller's business. */
@@ -176,6 +178,7 @@ function agentsPart({ metadata, spec }: Configuration): Configuration {
 }
 
 /** Most of a cluster's Instances are other nodes' own. */
-function outline(instance: Instance): Instance {
-  return withoutManagedFields({ ...instance, spec: { ...instance.spec, brokerProperties: undefined } });
+function worthKeeping(node: string, instance: Instance): Instance {
+  if (instance.spec.shared || involves(node, instance)) return instance;
+  return { ...instance, spec: { ...instance.spec, brokerProperties: undefined } };
 }
