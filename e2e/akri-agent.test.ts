@@ -365,7 +365,7 @@ describe("a shared device", () => {
           .map((value) => decodeUsage(value).node)
           .sort(),
       ).toEqual(winners.sort());
-      expect(spec.capacity).toBe(2);
+      await eventually(async () => expect((await instance(NAME)).spec.capacity).toBe(2));
     }
 
     // No pod stands behind those claims, so they lapse, and every node sees it.

@@ -32,9 +32,11 @@ export interface InstanceKeeperOptions {
 }
 
 interface Membership {
-  readonly uid: string;
-  readonly common: CommonSpec;
-  readonly rejoinAt: number;
+  /** Of the Instance, once this node has been in it. */
+  uid?: string;
+  /** What this node last wrote. Merely having agreed does not count: the copy may have been behind. */
+  said?: CommonSpec;
+  rejoinAt: number;
 }
 
 /** Makes each Instance say what is true of this node. */
@@ -90,17 +92,22 @@ export class InstanceKeeper {
     }
 
     const known = this.memberships.get(key);
-    const membership = known?.uid === actual?.metadata.uid ? known : undefined;
-    let rejoinAt = known?.rejoinAt ?? 0;
-    if (membership && !nodes.includes(node)) {
-      if (clock.now() < rejoinAt) return { againInMs: rejoinAt - clock.now() };
-      rejoinAt = clock.now() + REJOIN_MS;
+    const membership: Membership = known && known.uid === actual?.metadata.uid ? known : { rejoinAt: 0 };
+    this.memberships.set(key, membership);
+    if (membership.uid && !nodes.includes(node)) {
+      if (clock.now() < membership.rejoinAt) return { againInMs: membership.rejoinAt - clock.now() };
+      membership.rejoinAt = clock.now() + REJOIN_MS;
     }
-    // Nodes may see a shared device differently. Each says so once, and then lets the last word stand.
-    const hasSaid = others.length > 0 && Bun.deepEquals(membership?.common, common);
-    const inOrder = actual && nodes.includes(node) && controllerOf(actual) && (hasSaid || agrees(actual, common));
-    const instance = inOrder ? actual : await api.join(owner, planned.name, common, actual);
-    this.memberships.set(key, { uid: instance.metadata.uid, common, rejoinAt });
+    // Nodes may see a shared device differently, so each says a thing once and then lets the last word stand. Whoever
+    // had that word speaks again when its own view changes, so no outdated spec is left standing.
+    const hasSaid = others.length > 0 && Bun.deepEquals(membership.said, common);
+    let instance = actual;
+    if (!instance || !nodes.includes(node) || !controllerOf(instance) || !(hasSaid || agrees(instance, common))) {
+      membership.said = undefined;
+      instance = await api.join(owner, planned.name, common, actual);
+      membership.said = common;
+    }
+    membership.uid = instance.metadata.uid;
 
     if (instance.metadata.deletionTimestamp) return;
     await allocator.record(instance);

@@ -1,0 +1,87 @@
+import { expect, test } from "bun:test";
+import { configuration } from "../../testing/akri-node.ts";
+import { FakeClock } from "../../testing/fake-clock.ts";
+import { recordLog } from "../../testing/fixtures.ts";
+import { commonSpec } from "./api.ts";
+import { InstanceKeeper } from "./instance-keeper.ts";
+
+const owner = configuration("cam");
+const plan = (capacity, shared = true) => ({ name: "cam-1", hash: "1", shared, capacity, properties: {} });
+const wanted = (...given) => ({ owner, planned: plan(...given), allocator: { record: async () => {} } });
+
+function instance(capacity, nodes, metadata = {}) {
+  const ownerReferences = [{ uid: owner.metadata.uid, controller: true }];
+  return {
+    metadata: { name: "cam-1", uid: "u", finalizers: nodes, ownerReferences, ...metadata },
+    spec: { ...commonSpec("cam", plan(capacity)), nodes },
+  };
+}
+
+/** Node `a`. Each step shows it an Instance and a wish, and gives what it then wrote. */
+function keeper() {
+  const [clock, { problems, lines }, state, writes] = [new FakeClock(), recordLog(), {}, []];
+  const api = {
+    join: async (_owner, _name, { capacity }) => writes.push(`join ${capacity}`) && instance(capacity, ["a"]),
+    leave: async () => writes.push("leave"),
+    setFinalizer: async (_kind, _object, present) => present || writes.push("release"),
+  };
+  const { queue } = new InstanceKeeper({
+    node: "a",
+    api,
+    clock,
+    problems,
+    actual: () => state.actual,
+    wish: () => state.wish,
+  });
+  const step = (actual, wish, waitMs = 0) => {
+    Object.assign(state, { actual, wish });
+    queue.add("default/cam-1");
+    clock.advance(waitMs);
+    return writes.splice(0);
+  };
+  return { step, lines };
+}
+
+test("nothing is written where all is in order, or where the wish is unknown", () => {
+  const { step } = keeper();
+  expect(step(instance(1, ["a"]), wanted(1))).toEqual([]);
+  expect(step(instance(1, ["a"]), "unknown")).toEqual([]);
+  expect(step(instance(1, ["b"]), "unwanted")).toEqual([]);
+  expect(step(instance(1, ["a"]), "unwanted")).toEqual(["leave"]);
+});
+
+test("nodes that disagree do not fight, but a node alone always puts its Instance right", () => {
+  const { step } = keeper();
+  expect(step(instance(2, ["a", "b"]), wanted(1))).toEqual(["join 1"]);
+  expect(step(instance(2, ["a", "b"]), wanted(1))).toEqual([]);
+  expect(step(instance(2, ["a"]), wanted(1))).toEqual(["join 1"]);
+});
+
+test("a node that wrote an outdated spec corrects it, even if it heard of the edit before its own write", () => {
+  const { step } = keeper();
+  expect(step(instance(2, ["b"]), wanted(1))).toEqual(["join 1"]);
+  expect(step(instance(2, ["a", "b"]), wanted(2))).toEqual([]);
+  expect(step(instance(1, ["a", "b"]), wanted(2))).toEqual(["join 2"]);
+});
+
+test("a node that is taken out again and again comes back, but not at once", () => {
+  const { step } = keeper();
+  step(instance(1, ["a", "b"]), wanted(1));
+  expect(step(instance(1, ["b"]), wanted(1))).toEqual(["join 1"]);
+  expect(step(instance(1, ["b"]), wanted(1))).toEqual([]);
+  expect(step(instance(1, ["b"]), wanted(1), 15_000)).toEqual(["join 1"]);
+});
+
+test("the Instance of an earlier Configuration of that name goes before its successor is made", () => {
+  const { step } = keeper();
+  const ownerReferences = [{ uid: "earlier", controller: true }];
+  expect(step(instance(1, ["a"], { ownerReferences }), wanted(1))).toEqual(["leave"]);
+  expect(step(instance(1, ["a"], { ownerReferences, deletionTimestamp: "now" }), wanted(1))).toEqual(["release"]);
+  expect(step(undefined, wanted(1))).toEqual(["join 1"]);
+});
+
+test("another node's unshared Instance of the same name is left alone", () => {
+  const { step, lines } = keeper();
+  expect(step(instance(1, ["b"]), wanted(1, false))).toEqual([]);
+  expect(lines.join()).toContain("a device on b has the same Instance name");
+});
