@@ -96,12 +96,20 @@ export class Driver {
       this.watchRegistry();
       this.registrar.look();
     });
-    this.publisher = new Publisher({ ...context, resource, driver });
+    this.publisher = new Publisher({
+      ...context,
+      resource,
+      driver,
+      isRegistered: () => this.registrar.registeredAt !== undefined,
+    });
     this.registrar = new Registrar({
       ...context,
       resource,
       listen: () => this.listen(),
-      onRecovered: (outageMs) => context.onRecovered(resource, outageMs),
+      onRegistered: (outageMs) => {
+        this.publisher.look();
+        if (outageMs !== undefined) context.onRecovered(resource, outageMs);
+      },
     });
     this.serve(offer);
   }

@@ -58,6 +58,7 @@ async function serve(resource, spoil = (client) => client) {
   const path = join(registry, sockets()[0]);
   const client = openClient(path, encodeURIComponent(path));
   afterTest(() => client.close());
+  await call(client, Registration.method.notifyRegistrationStatus, { pluginRegistered: true });
   const claim = (uid, name) => {
     const results = [{ request: "r", driver: "b.a.com", pool: "n", device: name }];
     const ref = { namespace: "ns", name: uid };

@@ -20,6 +20,7 @@ export interface PublisherOptions {
   readonly resource: string;
   readonly driver: string;
   readonly node: string;
+  readonly isRegistered: () => boolean;
 }
 
 /** Keeps one driver's ResourceSlices for this node, in a pool named after the node. */
@@ -51,14 +52,18 @@ export class Publisher {
       fieldSelector: this.selector,
       keep: ({ metadata: { name, uid, resourceVersion } }) => ({ metadata: { name, uid, resourceVersion } }),
       onChange: () => this.queue.add("publish"),
-      onListed: () => this.queue.retryNow("publish"),
-      onReconnected: () => this.queue.retryNow("publish"),
+      onListed: () => this.look(),
+      onReconnected: () => this.look(),
     });
   }
 
   publish(devices: readonly SliceDevice[]): void {
     if (Bun.deepEquals(devices, this.devices)) return;
     this.devices = devices;
+    this.look();
+  }
+
+  look(): void {
     this.queue.retryNow("publish");
   }
 
@@ -89,6 +94,12 @@ export class Publisher {
     this.generation = Math.max(this.generation, ...stored.values().map(({ spec }) => spec.pool.generation));
 
     if (!this.agree(stored, wanted)) {
+      // A pod that reaches kubelet before its driver does is not tried again for a minute.
+      if (wanted.size > 0 && !this.options.isRegistered()) {
+        this.isCurrent = false;
+        this.report([]);
+        return undefined;
+      }
       // Consumers take the highest generation, and wait until all its slices are there.
       const pool = { name: node, generation: ++this.generation, resourceSliceCount: wanted.size };
       let owner: KubeObject | undefined;

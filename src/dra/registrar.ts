@@ -16,7 +16,8 @@ export interface RegistrarOptions {
   /** On a path in plugins_registry that kubelet has never seen. */
   readonly listen: () => Promise<Listener>;
   readonly isKubeletUp: () => boolean;
-  readonly onRecovered: (outageMs: number) => void;
+  /** `outageMs` is absent the first time. */
+  readonly onRegistered: (outageMs: number | undefined) => void;
 }
 
 /**
@@ -62,14 +63,14 @@ export class Registrar {
 
   /** Kubelet's verdict. */
   notified(refusal: string | undefined): void {
-    const { clock, log, problems, resource, onRecovered } = this.options;
+    const { clock, log, problems, resource, onRegistered } = this.options;
     this.refusal = refusal;
     if (refusal === undefined && this.registeredAt === undefined) {
       this.registeredAt = clock.now();
       const outageMs = this.lostAt === undefined ? undefined : this.registeredAt - this.lostAt;
       problems.set("registration", resource, []);
       log("info", "registered with kubelet as a DRA driver", { resource, outageMs: outageMs && Math.round(outageMs) });
-      if (outageMs !== undefined) onRecovered(outageMs);
+      onRegistered(outageMs);
     }
     this.look();
   }

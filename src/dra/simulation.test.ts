@@ -36,9 +36,15 @@ class World {
   startAgent() {
     const { clock } = this;
     const { log, problems } = recordLog();
-    const context = { clock, log, problems, resource: "a.com/b", onRecovered() {} };
+    const context = { clock, log, problems, resource: "a.com/b", onRegistered: () => publisher.look() };
     const client = this.api.client(() => this.fates.shift() ?? {});
-    const publisher = new Publisher({ ...context, client, driver: "b.a.com", node: "n" });
+    const publisher = new Publisher({
+      ...context,
+      client,
+      driver: "b.a.com",
+      node: "n",
+      isRegistered: () => registrar.registeredAt !== undefined,
+    });
     const registrar = new Registrar({
       ...context,
       listen: async () => this.listen(),
@@ -143,6 +149,15 @@ test("the simulation fails without watching for slices that kubelet deletes", as
   await expect((async () => search())()).rejects.toThrow("Property failed");
 });
 
+test("nothing is published before kubelet knows the driver", () => {
+  const world = new World();
+  world.verdicts.push("silence");
+  world.run(5000);
+  expect(world.api.all(SLICE)).toEqual([]);
+  world.run(15_000);
+  expect(world.api.all(SLICE)).toHaveLength(1);
+});
+
 test("a pool's generation rises with each change, also past a predecessor's", () => {
   const world = new World();
   const generationAfter = (fault, pick) => {
@@ -150,6 +165,6 @@ test("a pool's generation rises with each change, also past a predecessor's", ()
     world.run(1000);
     return world.api.all(SLICE)[0].spec.pool.generation;
   };
-  const steps = [["refuse"], ["hotPlug", 2], ["agentCrash"], ["hotPlug", 5], ["kubeletStart", 0]];
+  const steps = [["hotPlug", 1], ["hotPlug", 2], ["agentCrash"], ["hotPlug", 5], ["kubeletStart", 0]];
   expect(steps.map(([fault, pick]) => generationAfter(fault, pick))).toEqual([1, 2, 2, 3, 4]);
 });
