@@ -119,25 +119,34 @@ test("a udev device has Akri's Instance, and a pod at each level gets it and giv
   await cluster.untilHeld(`akri.sh/${name}`, [`${name}-0`, `${name}-1`]);
 });
 
-test("an init container, which kubelet's list leaves out, keeps its slot", async () => {
+test("init containers, which kubelet's list leaves out, keep their slots, running or yet to start", async () => {
   const name = nameOf("early", "foo0");
-  await configure("early", echo("foo0"), { capacity: 2 });
-  await cluster.untilHeld("akri.sh/early", ["early-0"]);
-  const container = { image: "localhost/busybox:rig", imagePullPolicy: "Never" };
-  const spec = {
-    hostNetwork: true,
-    automountServiceAccountToken: false,
-    terminationGracePeriodSeconds: 1,
-    initContainers: [{ ...container, name: "init", resources: { limits: { "akri.sh/early": 1 } } }],
-    containers: [{ ...container, name: "main" }],
-  };
-  await admin.create(POD, { metadata: ref("early"), spec });
-  const held = { [`${name}-0`]: `C:early-0:${NODE}` };
+  await configure("early", echo("foo0"), { capacity: 3 });
+  const held = {};
+  for (const [index, image] of ["localhost/busybox:rig", "localhost/absent:rig"].entries()) {
+    await eventually(async () => expect((await cluster.counts("akri.sh/early")).allocatable).toBe(index + 1));
+    const container = { image, imagePullPolicy: "Never" };
+    const spec = {
+      hostNetwork: true,
+      automountServiceAccountToken: false,
+      terminationGracePeriodSeconds: 1,
+      initContainers: [{ ...container, name: "init", resources: { limits: { "akri.sh/early": 1 } } }],
+      containers: [{ ...container, name: "main" }],
+    };
+    const metadata = ref(`early-${index}`);
+    await eventually(async () => {
+      const pod = (await admin.get(POD, metadata)) ?? (await admin.create(POD, { metadata, spec }));
+      // Kubelet can refuse a pod by a count older than the scheduler's, after it has asked for the device.
+      if (pod.status.reason?.startsWith("OutOf")) await admin.delete(POD, metadata, {});
+      expect(JSON.stringify(pod.status.initContainerStatuses?.[0].state)).toMatch(/running|ErrImageNeverPull/);
+    });
+    held[`${name}-${index}`] = `C:early-${index}:${NODE}`;
+  }
   await usageBecomes(name, held);
 
-  // A later claim with no pod behind it: once that has lapsed, the first has had its chance to.
-  await cluster.allocate(`akri.sh-${name}.sock`, [`${name}-1`]);
-  await usageBecomes(name, { ...held, [`${name}-1`]: NODE });
+  // A later claim with no pod behind it: once that has lapsed, the others have had their chance to.
+  await cluster.allocate(`akri.sh-${name}.sock`, [`${name}-2`]);
+  await usageBecomes(name, { ...held, [`${name}-2`]: NODE });
   await usageBecomes(name, held);
 });
 

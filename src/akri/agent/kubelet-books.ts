@@ -18,12 +18,14 @@ export function readTraces({ checkpoint, podResourcesSocket }: KubeletDirectorie
   let processes: ReturnType<typeof containerProcesses> | undefined;
   return readCheckpoint(checkpoint)
     .filter(({ podUid }) => stat(join(pods, podUid)))
-    .flatMap(({ podUid, resource, ids }) => {
-      const isRunning = (): boolean => {
+    .flatMap(({ podUid, container, resource, ids }) => {
+      const isInUse = (): boolean => {
+        // Kubelet makes this directory only once it has the image.
+        if (!stat(join(pods, podUid, "containers", container))) return true;
         processes ??= containerProcesses();
         return processes.some((process) => process.podUid === podUid);
       };
-      return ids.map((id) => ({ resource, id, isRunning }));
+      return ids.map((id) => ({ resource, id, isInUse }));
     });
 }
 

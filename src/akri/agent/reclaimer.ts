@@ -14,7 +14,8 @@ type Grant = Pick<Holding, "resource" | "id">;
 
 /** A grant in kubelet's checkpoint, to a pod that kubelet has not cleaned up. */
 export interface Trace extends Grant {
-  readonly isRunning: () => boolean;
+  /** The container is yet to start, or its pod has a process. */
+  readonly isInUse: () => boolean;
 }
 
 export interface ReclaimerOptions {
@@ -81,7 +82,7 @@ export class Reclaimer {
     const kubeletMayLag = clock.now() - (syncedAt() ?? clock.now()) < KUBELET_LAG_MS;
     const freed = overdue.filter(({ claim, unconfirmed }) => {
       const found = traces.get(textOf(served.grantOf(claim))) ?? [];
-      return !found.some((trace) => (unconfirmed && kubeletMayLag) || trace.isRunning());
+      return !found.some((trace) => (unconfirmed && kubeletMayLag) || trace.isInUse());
     });
     for (const { claim } of freed) {
       ledger.release(claim);

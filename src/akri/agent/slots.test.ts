@@ -136,15 +136,15 @@ describe("a slot is freed", () => {
 
   test("not while a pod that kubelet does not list is running", async () => {
     const akri = await holding();
-    akri.traces = [{ ...grant, isRunning: () => true }];
+    akri.traces = [{ ...grant, isInUse: () => true }];
     expect(isFreeAfter(akri, 600_000)).toBe(false);
-    akri.traces = [{ ...grant, isRunning: () => false }];
+    akri.traces = [{ ...grant, isInUse: () => false }];
     expect(isFreeAfter(akri, 5000)).toBe(true);
   });
 
   test("not after a boot, until kubelet too must have heard from the API server", async () => {
     const akri = new AkriNode({ stateDirectory: (await holding()).stateDirectory }).find([discovered("foo0")]);
-    Object.assign(akri, { syncedAt: undefined, traces: [{ ...grant, isRunning: () => false }] });
+    Object.assign(akri, { syncedAt: undefined, traces: [{ ...grant, isInUse: () => false }] });
     akri.catalogue.recall();
     expect(isFreeAfter(akri, 600_000)).toBe(false);
     akri.syncedAt = akri.clock.now();
