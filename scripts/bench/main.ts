@@ -2,8 +2,11 @@
 
 import { cpus } from "node:os";
 import { Cluster } from "../../e2e/rig/cluster.ts";
+import { akriHotPlug, akriInstances } from "./akri-agent.ts";
+import { akriController } from "./akri-controller.ts";
 import { gpuPlacement, scan } from "./computing.ts";
 import { allocate, idle, leaks, scale } from "./cost.ts";
+import { dra } from "./dra.ts";
 import { type Bench, report } from "./figures.ts";
 import { agentRestart, hotPlug, kubeletRestart, powerCut } from "./recovery.ts";
 import { Subject } from "./subjects.ts";
@@ -19,6 +22,10 @@ const BENCHES: Record<string, Bench> = {
   gpuPlacement,
   powerCut,
   leaks,
+  dra,
+  akriHotPlug,
+  akriInstances,
+  akriController,
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHES);
