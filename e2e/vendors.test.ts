@@ -159,6 +159,26 @@ describe("as generic-device-plugin", () => {
     seen: "a:e5",
   });
 
+  test("doctor points out the old domain also once only the Node lists it", async () => {
+    const patch = JSON.stringify({ status: { capacity: { "squat.ai/null": "0" } } });
+    await cluster.run(
+      "kubectl",
+      "patch",
+      "node",
+      "rig-node",
+      "--subresource",
+      "status",
+      "--type",
+      "merge",
+      "-p",
+      patch,
+    );
+    cluster.write("/run/other.yaml", "resources: [{name: devic.es/null, paths: /dev/null}]");
+    await cluster.startTwin("other", "Environment=DEVPLUGD_CONFIG=/run/other.yaml");
+    expect((await cluster.attempt("devplugd", "doctor")).stdout).toContain("the node also lists squat.ai/null");
+    await cluster.systemctl("stop", "other");
+  });
+
   test("answers /health, and has the vendor's metrics", async () => {
     expect(await get("/health")).toBe("");
     await cluster.systemctl("restart", "kubelet");

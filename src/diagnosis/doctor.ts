@@ -8,10 +8,11 @@ import { messageOf } from "../runtime/errors.ts";
 import { askAgents } from "../status/control.ts";
 import type { AgentReport, ProblemReport, ResourceReport } from "../status/report.ts";
 import { type Finding, note, problem } from "./finding.ts";
-import { checkKubeletSocket, checkOtherDomain, compareWithKubelet, unreadableBooks } from "./kubelet-checks.ts";
+import { checkKubeletSocket, compareWithKubelet, unreadableBooks } from "./kubelet-checks.ts";
+import { checkOtherDomain, onNodeObject } from "./old-domain.ts";
 import { checkContainers, checkNodeModes } from "./pod-checks.ts";
 import { type Preview, preview } from "./preview.ts";
-import { containerProcesses, runningKubeletRoot } from "./processes.ts";
+import { containerProcesses, runningKubeletFlag } from "./processes.ts";
 
 /** What to do about each topic of the agent's own problems. Those that doctor finds out for itself are left out. */
 const FIXES: Record<string, string | undefined> = {
@@ -81,7 +82,7 @@ async function examine(
 ): Promise<Finding[]> {
   const rootDir = dirname(dirname(kubelet.podResourcesSocket));
   const directories = new KubeletDirectories({ rootDir, devicePluginsDir: dirname(kubelet.socket) });
-  const runningRoot = runningKubeletRoot();
+  const runningRoot = runningKubeletFlag("root-dir");
   const roots = [rootDir, ...(runningRoot ? [runningRoot] : []), ...KNOWN_ROOTS];
   const socketFindings = await checkKubeletSocket(kubelet.socket, kubelet.podResourcesSocket, roots);
   const findings = [...socketFindings, ...relay(problems)];
@@ -89,7 +90,11 @@ async function examine(
     if (socketFindings.length === 0) findings.push(unreadableBooks(messageOf(error), runningRoot));
   });
   const [checkpoint, processes] = [readCheckpoint(directories.checkpoint), containerProcesses()];
-  const known = new Set([...(view?.keys() ?? []), ...resourcesInCheckpoint(directories.checkpoint)]);
+  const known = new Set([
+    ...(view?.keys() ?? []),
+    ...resourcesInCheckpoint(directories.checkpoint),
+    ...(await onNodeObject(resources)),
+  ]);
   for (const { name } of resources) known.delete(name);
 
   for (const resource of resources) {

@@ -5,7 +5,7 @@ import { lstat } from "../runtime/files.ts";
 import { count, some } from "../runtime/text.ts";
 import { isServed } from "../runtime/unix-socket.ts";
 import type { ResourceReport } from "../status/report.ts";
-import { type Finding, note, problem } from "./finding.ts";
+import { type Finding, problem } from "./finding.ts";
 
 /** `roots` are the places where a kubelet might be, were the settings wrong. */
 export async function checkKubeletSocket(
@@ -50,12 +50,4 @@ export function compareWithKubelet({ name, devices, state }: ResourceReport, vie
   return [
     problem("kubelet-differs", cause, "the agent registers again within 30 s; if this stays, read kubelet's log", name),
   ];
-}
-
-/** Generic-device-plugin changed its default domain, and pods that ask for the old name just stay Pending. */
-export function checkOtherDomain({ name }: ResourceReport, othersOnNode: ReadonlySet<string>): Finding[] {
-  const earlier = name.replace(/^devic\.es\//, "squat.ai/");
-  if (!othersOnNode.has(earlier)) return [];
-  const cause = `the node also lists ${earlier}, which this agent does not serve; pods that ask for it will not start`;
-  return [note("old-domain", cause, `change those pods to ${name}, or keep the old name with --domain squat.ai`, name)];
 }

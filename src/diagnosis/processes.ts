@@ -37,12 +37,16 @@ export function containerProcesses(proc = "/proc"): ContainerProcess[] {
   return [...found.values()];
 }
 
-/** The --root-dir of a running kubelet, if it was given one. */
-export function runningKubeletRoot(proc = "/proc"): string | undefined {
+/** The value of a running kubelet's flag, if it was given one. */
+export function runningKubeletFlag(
+  flag: "root-dir" | "kubeconfig" | "hostname-override",
+  proc = "/proc",
+): string | undefined {
   for (const directory of processDirectories(proc)) {
     const [program = "", ...args] = read(`${directory}/cmdline`).split("\0");
-    const root = basename(program) === "kubelet" && /(?:^|\0)--?root-dir[=\0]([^\0]+)/.exec(args.join("\0"))?.[1];
-    if (root) return root;
+    const value =
+      basename(program) === "kubelet" && new RegExp(`(?:^|\0)--?${flag}[=\0]([^\0]+)`).exec(args.join("\0"))?.[1];
+    if (value) return value;
   }
   return undefined;
 }
