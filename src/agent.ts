@@ -89,7 +89,7 @@ export class Agent {
       ...services,
       plugins: pluginFace(this.reconciler, this.held),
       loadDra: () => this.dra ?? this.loadDra(),
-      hasPreparedClaims: (name) => lstat(this.claimsFileOf(name)) !== undefined,
+      hasPreparedClaims: (name) => ["", ".damaged"].some((ending) => lstat(this.claimsFileOf(name) + ending)),
     });
     this.sources = new Sources({ ...services, directories });
     this.inventory = new Inventory({
@@ -282,6 +282,7 @@ function pluginFace(reconciler: Reconciler, held: HeldDevices): Face {
     withdraw: (name) => reconciler.withdraw(name),
     isServing: (name) => reconciler.isServing(name),
     heldIds: (name) => held.granted(name),
+    heldDevices: () => held.grantedDevices(),
     standing: (name) => reconciler.standing(name),
   };
 }

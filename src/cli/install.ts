@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { loadConfig } from "../config/load.ts";
-import { type Layout, layOut, putExecutable, removeFiles, UNIT } from "../install/files.ts";
+import { type Layout, layOut, putExecutable, refuseOtherPrefix, removeFiles, UNIT } from "../install/files.ts";
 import { hasSystemd, isMeantToRun, systemctl, unitProperty } from "../install/systemctl.ts";
 import { findVendorUnit, giveBack, takenOver, takeOver, type VendorUnit } from "../install/takeover.ts";
 import { InputError } from "../runtime/errors.ts";
@@ -95,5 +95,7 @@ function layoutOf({ root, prefix }: InstallOptions): Layout {
   if (root === "") throw new InputError("--root is empty; leave it out to work on this machine.");
   if (!root && process.getuid?.() !== 0) throw new Error("this needs root; run it with sudo, or give --root");
   if (!root && !hasSystemd()) throw new Error("systemd is not running here; give --root to work on the files alone");
-  return { root: resolve(root ?? "/"), prefix: resolve(prefix) };
+  const layout = { root: resolve(root ?? "/"), prefix: resolve(prefix) };
+  refuseOtherPrefix(layout);
+  return layout;
 }

@@ -4,7 +4,7 @@ import * as v from "valibot";
 import { AbsolutePath } from "../config/values.ts";
 import type { ContainerEdits } from "../model/device.ts";
 import { cannot } from "../runtime/errors.ts";
-import { listDirectory, readText, removeFile, writeAtomically } from "../runtime/files.ts";
+import { readText, removeFile, writeAtomically } from "../runtime/files.ts";
 
 const KIND_PART = "[A-Za-z][\\w.-]*[A-Za-z0-9]";
 
@@ -49,13 +49,6 @@ export class CdiFiles {
     // A CDI vendor has to start with a letter, which a driver need not.
     this.kind = `k8s.${driver}/claim`;
     this.prefix = `k8s.${driver}-claim_`;
-  }
-
-  /** The UIDs of the claims that have a file. */
-  list(): string[] {
-    return listDirectory(this.directory)
-      .filter((name) => name.startsWith(this.prefix) && name.endsWith(".json"))
-      .map((name) => name.slice(this.prefix.length, -".json".length));
   }
 
   pathOf(uid: string): string {

@@ -169,6 +169,7 @@ export class Driver {
 
   private async refresh(): Promise<Outcome> {
     this.cdiWatch.track((notice) => {
+      notice.path(this.store.damagedPath);
       for (const { uid } of this.store.all()) notice.path(this.cdi.pathOf(uid));
     });
     const faults = await this.preparer.refresh();

@@ -1,5 +1,6 @@
 import { basename } from "node:path";
 import type { Face, Standing } from "../model/face.ts";
+import { deviceIdOf } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Watch } from "../runtime/file-watcher.ts";
@@ -76,6 +77,16 @@ export class Drivers implements Face {
     return this.storeOf(name).heldIds();
   }
 
+  doubtOver(name: string): string | undefined {
+    return this.storeOf(name).problem;
+  }
+
+  heldDevices(): Map<string, string> {
+    return new Map(
+      [...this.stores].flatMap(([name, store]) => [...store.heldIds()].map((id) => [deviceIdOf(id), name])),
+    );
+  }
+
   claims(name: string): { namespace: string; name: string; uid: string; replicaIds: string[] }[] {
     return this.storeOf(name)
       .all()
@@ -119,6 +130,8 @@ export class Drivers implements Face {
       if (running) running.driver.serve(this.offerFor(name));
       else {
         const unlock = await lock(name);
+        // Another agent may have written the file until now.
+        this.stores.delete(name);
         this.actual.set(name, {
           driver: new Driver(name, this.offerFor(name), this.storeOf(name), this.context),
           unlock,

@@ -5,6 +5,8 @@ import * as fc from "fast-check";
 import { parseConfig } from "../config/config.ts";
 import { createResource } from "../inventory/create-resource.ts";
 import { Links } from "../inventory/links.ts";
+import { toDnsLabel } from "../model/names.ts";
+import { listDirectory } from "../runtime/files.ts";
 import { device, scratchDirectory, write } from "../testing/fixtures.ts";
 import { CdiFiles } from "./cdi.ts";
 import { Preparer } from "./preparer.ts";
@@ -63,6 +65,11 @@ class Node {
     return this.preparer.prepare({ uid, name: uid, namespace: "ns" });
   }
 
+  /** The UIDs of the claims that have a CDI file. */
+  filed() {
+    return listDirectory(join(this.root, "cdi")).map((name) => /_(.*)\.json$/.exec(name)[1]);
+  }
+
   specOf(uid) {
     return JSON.parse(readFileSync(this.files.pathOf(uid), "utf8"));
   }
@@ -116,7 +123,23 @@ test.each([
   const node = new Node();
   await node.prepare("c1", "a");
   await expect(prepare(node)).rejects.toThrow(message);
-  expect([node.files.list(), node.store.all().map(({ uid }) => uid)]).toEqual([["c1"], ["c1"]]);
+  expect([node.filed(), node.store.all().map(({ uid }) => uid)]).toEqual([["c1"], ["c1"]]);
+});
+
+test("a holder whose claim no longer exists gives way", async () => {
+  const node = new Node();
+  await node.prepare("c1", "a");
+  node.claims.clear();
+  await node.prepare("c2", "a");
+  expect(node.filed()).toEqual(["c2"]);
+});
+
+test("a claim keeps its file when replicas is lowered", async () => {
+  const node = new Node({ replicas: 3 });
+  await node.prepare("c1", toDnsLabel("a::2"));
+  node.spec = { ...node.spec, replicas: 1 };
+  node.plug(stick("a", "/dev/null"));
+  expect([await node.preparer.refresh(), node.filed()]).toEqual([[], ["c1"]]);
 });
 
 test("admin access shares a device that is held", async () => {
@@ -130,7 +153,7 @@ test("a file follows a replug and comes back after a reboot, but never names a n
   await node.prepare("c1", "a");
   node.plug(stick("b", "/dev/null"));
   expect(await node.preparer.refresh()).toEqual([expect.stringContaining("ns/c1 cannot start: a is unhealthy")]);
-  expect(node.files.list()).toEqual([]);
+  expect(node.filed()).toEqual([]);
   node.plug(stick("a", "/dev/full"));
   await node.preparer.refresh();
   rmSync(join(node.root, "cdi"), { recursive: true });
@@ -142,7 +165,7 @@ test("a file follows a replug and comes back after a reboot, but never names a n
 test("a spec that would be invalid is never written", async () => {
   const node = new Node();
   await expect(node.prepare("c1", { device: "a", request: "r!" })).rejects.toThrow("invalid at devices.0.name");
-  expect(node.files.list()).toEqual([]);
+  expect(node.filed()).toEqual([]);
 });
 
 test("a damaged store is reported and kept, and so are the files that it no longer accounts for", async () => {
@@ -153,9 +176,9 @@ test("a damaged store is reported and kept, and so are the files that it no long
   await node.preparer.refresh();
   expect(node.store.problem).toContain("was damaged");
   expect(readFileSync(`${node.storePath}.damaged`, "utf8")).toBe('{"version": 1, "clai');
-  expect(node.files.list()).toEqual(["c1"]);
+  expect(node.filed()).toEqual(["c1"]);
   await node.preparer.unprepare("c1");
-  expect(node.files.list()).toEqual([]);
+  expect(node.filed()).toEqual([]);
 });
 
 test("a newer store is left as it is", async () => {
@@ -188,10 +211,10 @@ test("killed before any write, the agent still has every claim that it confirmed
       node.restart();
       await node.preparer.refresh();
       if (!preparing) confirmed.delete(uid);
-      expect(node.files.list()).toEqual(expect.arrayContaining([...confirmed]));
+      expect(node.filed()).toEqual(expect.arrayContaining([...confirmed]));
       await act();
       if (preparing) confirmed.add(uid);
-      expect(node.files.list().sort()).toEqual([...confirmed].sort());
+      expect(node.filed().sort()).toEqual([...confirmed].sort());
       expect(existsSync(node.storePath)).toBe(confirmed.size > 0);
     }
   });

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import type { Ref } from "../kube/objects.ts";
 import type { ContainerEdits, Device } from "../model/device.ts";
-import { toDnsLabel } from "../model/names.ts";
+import { deviceIdOf, toDnsLabel } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { Semaphore } from "../runtime/semaphore.ts";
@@ -44,6 +44,7 @@ export class Preparer {
     if (!v.is(ClaimUid, ref.uid)) throw new Error("the claim's UID is not one that Kubernetes makes");
     const known = store.get(ref.uid);
     const fetched = known ? undefined : await getClaim(ref);
+    if (fetched) await this.releaseDeletedHolders(fetched);
     return this.turns.run(async () => {
       const claim = store.get(ref.uid) ?? known ?? this.admit(ref, fetched);
       const edits = await this.editsFor(claim);
@@ -82,9 +83,18 @@ export class Preparer {
           faults.push(`containers of the claim ${claim.namespace}/${claim.name} cannot start: ${messageOf(error)}`);
         }
       }
-      if (!store.problem) for (const uid of files.list()) if (!store.get(uid)) files.remove(uid);
       return faults;
     });
+  }
+
+  /** A kubelet that was reset never unprepares what its predecessor had prepared. */
+  private async releaseDeletedHolders({ status }: ResourceClaim): Promise<void> {
+    const { store, getClaim } = this.options;
+    const wanted = new Set(status?.allocation?.devices?.results?.map(({ device }) => device));
+    for (const { uid, namespace, name, devices } of store.all()) {
+      if (!devices.some(({ id }) => wanted.has(toDnsLabel(id)))) continue;
+      if ((await getClaim({ namespace, name }))?.metadata.uid !== uid) await this.unprepare(uid);
+    }
   }
 
   private admit({ uid, namespace, name }: ClaimRef, claim: ResourceClaim | undefined): PreparedClaim {
@@ -114,7 +124,8 @@ export class Preparer {
     const resource = this.options.resource();
     if (!resource) throw new Error("the resource is no longer offered");
     const healthy = ({ id }: { id: string }): Device => {
-      const device = resource.slots.get(id);
+      // A claim keeps its device when `replicas` is lowered past its own number.
+      const device = resource.slots.get(id) ?? resource.devices.find((one) => one.id === deviceIdOf(id));
       if (!device || device.fault !== undefined)
         throw new Error(`${id} is unhealthy: ${device?.fault ?? "it is gone"}`);
       return device;

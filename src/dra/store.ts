@@ -34,11 +34,15 @@ export class ClaimStore {
     }
   }
 
+  get damagedPath(): string {
+    return `${this.path}.damaged`;
+  }
+
   /** Set while there may be prepared claims that are not known here. */
   get problem(): string | undefined {
-    const kept = `${this.path}.damaged`;
+    const kept = this.damagedPath;
     if (this.locked || !lstat(kept)) return this.locked;
-    return `the record of prepared claims was damaged, and is kept as ${kept}; until kubelet is restarted, their devices do not follow a replug. Then delete that file`;
+    return `the record of prepared claims was damaged, and is kept as ${kept}; delete that file once the pods that were running then have gone, or the node has been rebooted`;
   }
 
   all(): PreparedClaim[] {
@@ -80,6 +84,6 @@ export class ClaimStore {
     if (stored.success) this.claims = new Map(stored.output.claims.map((claim) => [claim.uid, claim]));
     else if (v.is(v.object({ version: v.pipe(v.number(), v.gtValue(VERSION)) }), json)) {
       this.locked = `${this.path} is from a newer devplugd; it is left as it is, and no claim is prepared`;
-    } else renameSync(this.path, `${this.path}.damaged`);
+    } else renameSync(this.path, this.damagedPath);
   }
 }

@@ -2,7 +2,7 @@ import { expect, test } from "bun:test";
 import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { loadConfig } from "../config/load.ts";
-import { cli, scratchDirectory, write } from "../testing/fixtures.ts";
+import { cli, plug, scratchDirectory, write } from "../testing/fixtures.ts";
 import { layOut, putExecutable, removeFiles } from "./files.ts";
 
 function image(prefix) {
@@ -45,4 +45,21 @@ test("installing again keeps the config and the choice of early start; uninstall
 test.each(["relative", "/opt/a b", "/opt/%h"])("the prefix %j is refused", async (prefix) => {
   const { status, stderr } = await cli("install", "--root", scratchDirectory(), "--prefix", prefix);
   expect([status, stderr]).toEqual([2, expect.stringContaining("--prefix must be")]);
+});
+
+test("a link that leads out of the image is not followed", () => {
+  const { root, install, layout } = image("/usr/local");
+  const outside = scratchDirectory();
+  plug(join(root, "usr/local"), outside);
+  expect(install).toThrow("leads out of");
+  expect(() => removeFiles(layout)).toThrow("leads out of");
+  expect(readdirSync(outside)).toEqual([]);
+});
+
+test("another prefix than the installed one is refused", async () => {
+  const { root, install } = image("/usr");
+  install();
+  const { status, stderr } = await cli("uninstall", "--root", root);
+  expect([status, stderr]).toEqual([2, expect.stringContaining("give --prefix /usr")]);
+  expect((await cli("uninstall", "--root", root, "--prefix", "/usr")).status).toBe(0);
 });

@@ -40,11 +40,13 @@ test("the drop-in keeps the arguments that are in force, as they were written", 
 test.each([
   [undefined, `there is no ${UNIT} or nvidia-device-plugin.service`],
   ["wrapped", "does not start the plugin itself, but runs: /usr/bin/docker run plugin"],
+  ["scripted", "does not start the plugin itself"],
   ["masked.service", "there is no masked.service"],
   ["../wrapped", "--unit must be the name of a service"],
 ])("the unit %j is refused", (unit, message) => {
   const { root } = image({
     "etc/systemd/system/wrapped.service": "[Service]\nExecStart=/usr/bin/docker run plugin\n",
+    "etc/systemd/system/scripted.service": "[Service]\nExecStart=/opt/start-device-plugin.sh\n",
     "etc/systemd/system/masked.service": "",
   });
   expect(() => findVendorUnit(root, NVIDIA, unit)).toThrow(message);

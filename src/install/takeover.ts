@@ -4,7 +4,7 @@ import { InputError } from "../runtime/errors.ts";
 import { listDirectory, readText } from "../runtime/files.ts";
 import type { VendorName } from "../vendors/names.ts";
 import { put, removeDropIn } from "./changes.ts";
-import { type Layout, pathsUnder, SHIPPED_EXECUTABLE } from "./files.ts";
+import { inside, type Layout, pathsUnder, SHIPPED_EXECUTABLE } from "./files.ts";
 
 /** Drop-ins apply in name order, and this one has to come after any that sets the vendor's command. */
 const DROP_IN = "zz-devplugd.conf";
@@ -35,7 +35,8 @@ export function findVendorUnit(root: string, vendor: VendorName, given: string |
     if (text === undefined) continue;
     const command = [...text.matchAll(/^[ \t]*ExecStart[ \t]*=(.*)$/gm)].at(-1)?.[1]?.trim() ?? "";
     const [, program = "", args = ""] = /^[-+!]*"?([^\s"@:]+)"?(\s.*)?$/.exec(command) ?? [];
-    if (!basename(program).includes("plugin")) {
+    // A wrapper may hold settings, which would be lost with it.
+    if (![vendor, ...USUAL_UNITS[vendor].map((unit) => basename(unit, ".service"))].includes(basename(program))) {
       throw new InputError(
         `${name} does not start the plugin itself, but runs: ${command}\nPut "devplugd as ${vendor}" in the plugin's place by hand.`,
       );
@@ -50,11 +51,11 @@ export function takeOver({ root, prefix }: Layout, { name, vendor, args }: Vendo
   const text = takeoverText
     .replaceAll(SHIPPED_EXECUTABLE, executable)
     .replace("as VENDOR", () => `as ${vendor}${args}`);
-  return put(join(root, units, `${name}.d`, DROP_IN), text);
+  return put(inside(root, join(units, `${name}.d`, DROP_IN)), text);
 }
 
 export function giveBack({ root, prefix }: Layout, unit: string): string[] {
-  return removeDropIn(join(root, pathsUnder(prefix).units, `${unit}.d`, DROP_IN));
+  return removeDropIn(inside(root, join(pathsUnder(prefix).units, `${unit}.d`, DROP_IN)));
 }
 
 /** The units that run devplugd in place of this vendor, or of any. */

@@ -23,6 +23,7 @@ function fakeFace(clock) {
       clock.after(50, () => leaving.delete(name));
     },
     isServing: (name) => offers.has(name) || leaving.has(name),
+    heldDevices: () => new Map([...held].flatMap(([name, ids]) => ids.map((id) => [id, name]))),
     heldIds: (name) => new Set(held.get(name)),
   };
 }
@@ -62,6 +63,32 @@ test("hardware that both APIs select stays with DRA while a claim holds it, and 
   dra.held.clear();
   faces.refresh("claims");
   expect([dra.ids("claims"), plugins.ids("plugin")]).toEqual([["c"], ["ttyA", "b"]]);
+});
+
+test.each([APIS, APIS.toReversed()])("a device held through %s is kept from a new name under %s", (from, to) => {
+  const { clock, faces, plugins, dra, set } = setUp();
+  const [old, next] = from === "dra" ? [dra, plugins] : [plugins, dra];
+  set("old", from);
+  old.held.set("old", ["a"]);
+  faces.set("old", undefined);
+  set("new", to);
+  clock.advance(10_000);
+  expect(next.ids("new")).toEqual(["b"]);
+  old.held.clear();
+  clock.advance(10_000);
+  expect(next.ids("new")).toEqual(["a", "b"]);
+});
+
+test("a switch from DRA waits while its holders are unknown", () => {
+  const { clock, plugins, dra, set, problems } = setUp();
+  set("r", "dra");
+  dra.doubtOver = () => "the record was damaged";
+  set("r", "device-plugin");
+  clock.advance(10_000);
+  expect([plugins.ids("r"), problems.list()[0].message]).toEqual([
+    [],
+    expect.stringContaining("the record was damaged"),
+  ]);
 });
 
 test("however edits and pods come and go, a resource is never on both APIs, and ends up on the one asked for", () => {

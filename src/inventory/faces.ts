@@ -1,7 +1,7 @@
 import type { Device } from "../model/device.ts";
 import type { Api, Face, Standing } from "../model/face.ts";
 import type { Resource } from "../model/resource.ts";
-import type { Clock } from "../runtime/clock.ts";
+import type { Cancel, Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { some } from "../runtime/text.ts";
@@ -35,6 +35,7 @@ export class Faces {
   private readonly served = new Map<string, Resource>();
   private readonly switches: WorkQueue<string>;
   private dra?: DraFace;
+  private cancelRecheck?: Cancel;
 
   constructor(private readonly options: FacesOptions) {
     this.switches = new WorkQueue({
@@ -58,8 +59,8 @@ export class Faces {
   }
 
   /** For when the resource, or who holds it, has changed. With DRA in use that can bear on any other. */
-  refresh(changed: string): void {
-    for (const name of this.dra ? this.settled.keys() : [changed]) {
+  refresh(changed?: string): void {
+    for (const name of this.dra || !changed ? this.settled.keys() : [changed]) {
       const resource = this.wanted.get(name);
       if (!resource || !this.settled.has(name)) continue;
       const offered = this.dra ? this.withoutContested(resource, this.dra) : resource;
@@ -80,6 +81,7 @@ export class Faces {
   }
 
   stop(): Promise<void> {
+    this.cancelRecheck?.();
     return this.switches.stop();
   }
 
@@ -110,13 +112,13 @@ export class Faces {
     const held = await old.heldIds(name);
     if (this.wanted.get(name) !== asked || this.settled.has(name)) return { againInMs: 0 };
 
-    if (held.size > 0) {
+    const doubt = old.doubtOver?.(name);
+    if (held.size > 0 || doubt) {
       const remainder = { ...only(asked, held), api: from };
       this.served.set(name, remainder);
       old.offerToHolders(remainder);
-      problems.set("switch", name, [
-        `it moves to ${API_NAMES[to]} once the pods that hold ${some([...held].sort())} have gone`,
-      ]);
+      const reason = doubt ? `: ${doubt}` : ` once the pods that hold ${some([...held].sort())} have gone`;
+      problems.set("switch", name, [`it ${doubt ? "cannot yet move" : "moves"} to ${API_NAMES[to]}${reason}`]);
       return { againInMs: HOLDER_POLL_MS };
     }
     if (old.isServing(name)) {
@@ -137,11 +139,22 @@ export class Faces {
     const isDra = apiOf(resource) === "dra";
     const own = new Set(isDra ? claimed(resource) : []);
     const faults = new Map<Device, string>();
+    const heldElsewhere = (isDra ? this.options.plugins : dra).heldDevices();
     for (const rival of this.wanted.values()) {
       if (apiOf(rival) === apiOf(resource)) continue;
       const isContested = touchingAnyOf(isDra ? rival.devices : claimed(rival));
       const fault = `its hardware is offered as ${rival.name}, through ${API_NAMES[apiOf(rival)]}`;
       for (const device of resource.devices) if (!own.has(device) && isContested(device)) faults.set(device, fault);
+    }
+    // A resource that was renamed, or has given a device up, is no rival any more. Its pods still are.
+    for (const device of resource.devices) {
+      const holder = own.has(device) ? undefined : heldElsewhere.get(device.id);
+      if (holder === undefined || faults.has(device)) continue;
+      faults.set(device, `a pod holds it as ${holder}, through ${API_NAMES[isDra ? "device-plugin" : "dra"]}`);
+      this.cancelRecheck ??= this.options.clock.after(HOLDER_POLL_MS, () => {
+        this.cancelRecheck = undefined;
+        this.refresh();
+      });
     }
     if (faults.size === 0) return resource;
     const marked = new Map(Array.from(faults, ([device, fault]) => [device, { ...device, fault }]));

@@ -28,19 +28,25 @@ export class HeldDevices {
   /** The replicas that pods hold through the device plugin API. A kubelet that has just started lists no pods yet. */
   async granted(resource: string): Promise<Set<string>> {
     const listed = await this.podResources.holdings().catch(() => []);
-    const checkpointed = readCheckpoint(this.directories.checkpoint)
-      .filter((entry) => entry.resource === resource && stat(this.directories.podDirectory(entry.podUid)))
-      .flatMap(({ ids }) => ids);
-    return new Set([...idsOf(resource, listed), ...checkpointed]);
+    return new Set(idsOf(resource, [...listed, ...this.ofExistingPods()]));
+  }
+
+  /** The same for every resource, by device ID, from the checkpoint alone. */
+  grantedDevices(): Map<string, string> {
+    return new Map(this.ofExistingPods().map(({ id, resource }) => [deviceIdOf(id), resource]));
+  }
+
+  private ofExistingPods(): Grant[] {
+    return this.checkpointed().filter(({ podUid }) => stat(this.directories.podDirectory(podUid)));
   }
 
   private devicesOf(resource: string, grants: readonly Grant[]): Set<string> {
     return new Set([...idsOf(resource, grants), ...this.claimed(resource)].map(deviceIdOf));
   }
 
-  private checkpointed(): Grant[] {
-    return readCheckpoint(this.directories.checkpoint).flatMap(({ resource, ids }) =>
-      ids.map((id) => ({ resource, id })),
+  private checkpointed(): (Grant & { podUid: string })[] {
+    return readCheckpoint(this.directories.checkpoint).flatMap(({ resource, ids, podUid }) =>
+      ids.map((id) => ({ resource, id, podUid })),
     );
   }
 }

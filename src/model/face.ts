@@ -21,5 +21,9 @@ export interface Face {
   isServing(name: string): boolean;
   /** The replicas that pods hold through this face. */
   heldIds(name: string): ReadonlySet<string> | Promise<ReadonlySet<string>>;
+  /** Why `heldIds` may be missing some. */
+  doubtOver?(name: string): string | undefined;
+  /** Every device that pods hold through this face, by ID, with its resource: also one that is no longer offered. */
+  heldDevices(): ReadonlyMap<string, string>;
   standing(name: string): Standing;
 }

@@ -127,3 +127,11 @@ test("a start before kubelet does not wait for a held device that is there", asy
   await kubelet.admit("holder", NAME);
   expect(agent.awaited()).toEqual([]);
 });
+
+test("a node that another resource selects too is reported", async () => {
+  const { agent } = await TestNode.serving((node) => [
+    { name: NAME, generic: { paths: { path: node.plug("a") } } },
+    { name: "a.com/other", paths: node.path("dev/a") },
+  ]);
+  await agent.logs(`${NAME}: shares a with a.com/other`);
+});

@@ -8,6 +8,7 @@ import { listDirectory, lstat, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
 import { expandGlob, isGlob } from "./expand-glob.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
+import { hardwareAt } from "./paths.ts";
 import type { Source, SourceContext } from "./source.ts";
 
 /** The kernel removes a USB device's node a moment before its entry in sysfs, and only the node makes an event. */
@@ -46,7 +47,9 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
       const devices = new Map<string, Device>();
       for (const [index, { usb, count }] of groups.entries()) {
         for (const device of [...(fromPaths[index] ?? []), ...joinUsb(usb, bus, directories)]) {
-          devices.set(device.id, { ...device, replicas: Math.max(count, devices.get(device.id)?.replicas ?? 0) });
+          const replicas = Math.max(count, devices.get(device.id)?.replicas ?? 0);
+          const hardware = device.nodes.map(({ hostPath }) => hardwareAt(directories, hostPath));
+          devices.set(device.id, { ...device, replicas, hardware });
         }
       }
       return { devices: [...devices.values()], warnings: danglingIn([...devices.values()]) };

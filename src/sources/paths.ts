@@ -51,6 +51,12 @@ export function paths(patterns: readonly string[], spec: ResourceSpec, roots: Ro
   };
 }
 
+/** What names the hardware behind a path alike in every resource. */
+export function hardwareAt({ sys }: Roots, path: string): string {
+  const stats = stat(path);
+  return (stats && isNode(stats) && devpathBehind(`${sys}/dev/${numberOf(stats)}`)) || path;
+}
+
 async function describeNumber(roots: Roots, number: string): Promise<Description> {
   const devpath = devpathBehind(`${roots.sys}/dev/${number}`);
   if (!devpath) return UNKNOWN;

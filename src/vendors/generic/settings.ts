@@ -46,7 +46,6 @@ const File = v.strictObject({
   "plugin-directory": Text,
   listen: Text,
   "log-level": Text,
-  version: Text,
 });
 
 export interface DeviceSpec extends Located<v.InferOutput<typeof Spec>> {
@@ -68,7 +67,7 @@ export function readSettings(args: readonly string[], env: Environment, warn: (m
   if (env.DEVICE) throw new InputError("the variable DEVICE is not supported, here or by the vendor; use --device");
 
   const likeGo = ({ where, name, advice }: IgnoredKey): void =>
-    warn(`${where}: ${name} is ignored, as it is by generic-device-plugin${advice ? `; ${advice}` : ""}`);
+    warn(`${where}: ${name} is ignored, since it is no setting of generic-device-plugin${advice ? `; ${advice}` : ""}`);
   const path = flag("config") || findFile();
   const [file] = path ? readYaml(path, asYaml(path), File, { likeGo }) : [];
   const fromFlags = (flags.get("device") ?? []).map((text, index): DeviceSpec => {
@@ -80,7 +79,7 @@ export function readSettings(args: readonly string[], env: Environment, warn: (m
   if (fromFlags.length > 0 && fromFile.length > 0) warn(`the devices in ${path} are ignored, since there is --device`);
 
   // VERSION often holds a release number, which Go takes for false.
-  const versionAsked = /^(1|t|true)$/i.test(flag("version") ?? (env.VERSION || file?.value.version) ?? "");
+  const versionAsked = /^(1|t|true)$/i.test(flag("version") ?? env.VERSION ?? "");
   return {
     asked: versionAsked ? "version" : undefined,
     specs: fromFlags.length > 0 ? fromFlags : fromFile,

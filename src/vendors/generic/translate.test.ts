@@ -80,7 +80,7 @@ test("a number in a file that is too long to be hexadecimal is decimal, as it is
 
 test.each([
   [{ device: withPath("{path: /dev/input/*, mountPath: /dev/input}") }, "lands on the one path /dev/input"],
-  [{ device: withPath("{path: /a, mountpaht: /b}") }, ":1:41: groups[0].paths[0].mountpaht is ignored, as it is by"],
+  [{ device: withPath("{path: /a, mountpaht: /b}") }, ":1:41: groups[0].paths[0].mountpaht is ignored"],
   [{ device: withPath("{path: /a, count: 2}") }, "it belongs in groups[]"],
   [{ device: withPath("{path: /a, type: mount}") }, 'the type "mount" passes nothing'],
   [{ device: withPath("{path: /a, readOnly: true}") }, "readOnly is ignored for a Device"],
@@ -92,6 +92,7 @@ test.each([
   [{ device: "{name: aa, groups: [{}]}" }, "it offers nothing"],
   [{ file: `devices: [${withUsb("{vendor: 0bda, product: 2838}")}]` }, 'the vendor read it as "0b16"'],
   [{ device: FUSE, file: `devices: [${FUSE}]` }, "are ignored, since there is --device"],
+  [{ device: FUSE, file: "version: 1" }, "version is ignored"],
   [{ device: FUSE, args: ["stray"] }, 'the argument "stray" is ignored'],
   [{ device: FUSE, args: ["--listen="] }, "/health and /metrics are off"],
 ])("%j is served with a warning", (given, warning) => {
