@@ -1,10 +1,11 @@
 import { join } from "node:path";
 import type { AkriService } from "./akri/agent/service.ts";
-import { type Config, nodeNameOf, stateDirectoryOf } from "./config/config.ts";
+import { type Config, nodeNameOf, stateDirectoryOf, usesHandlers } from "./config/config.ts";
 import { sourceOf } from "./config/resource-schema.ts";
 import { Claims } from "./deviceplugin/claims.ts";
 import { NodeHost } from "./deviceplugin/node-host.ts";
 import { Reconciler } from "./deviceplugin/reconciler.ts";
+import type { Registrar } from "./discovery/registrar.ts";
 import type { Drivers } from "./dra/drivers.ts";
 import { Faces } from "./inventory/faces.ts";
 import { Inventory } from "./inventory/inventory.ts";
@@ -57,6 +58,7 @@ export class Agent {
   private readonly faces: Faces;
   private akri?: AkriService;
   private dra?: Drivers;
+  private registrar?: Registrar;
   private kubeconfig?: string;
   private presenceWatch?: Watch;
 
@@ -91,7 +93,7 @@ export class Agent {
       loadDra: () => this.dra ?? this.loadDra(),
       hasPreparedClaims: (name) => lstat(this.claimsFileOf(name)) !== undefined,
     });
-    this.sources = new Sources({ ...services, directories });
+    this.sources = new Sources({ ...services, directories, handlers: () => this.loadRegistrar().handlers });
     this.inventory = new Inventory({
       ...services,
       directories,
@@ -131,6 +133,7 @@ export class Agent {
     this.kubeconfig = config.kubeconfig;
     // Before any scan, which has to know the devices that claims hold.
     if (!this.dra && config.resources.some(({ api }) => api === "dra")) this.loadDra();
+    if (this.registrar || usesHandlers(config)) this.loadRegistrar().configure(config);
     this.inventory.configure(config.resources);
     this.http.listenOn(config.listen);
 
@@ -169,7 +172,8 @@ export class Agent {
   async stop(): Promise<void> {
     this.presenceWatch?.close();
     this.inventory.stop();
-    await Promise.all([this.faces, this.akri, this.dra, this.reconciler, this.http].map((part) => part?.stop()));
+    const parts = [this.faces, this.akri, this.dra, this.registrar, this.reconciler, this.http];
+    await Promise.all(parts.map((part) => part?.stop()));
     // Last, since the locks on the resources stand for as long as this does.
     this.presence.close();
   }
@@ -193,6 +197,12 @@ export class Agent {
       onChange: (name, resource) => this.faces.set(name, resource),
       onDiscovery: (result) => this.http.metrics?.akri.discovered(result),
     });
+  }
+
+  private loadRegistrar(): Registrar {
+    const { Registrar } = require("./discovery/registrar.ts") as typeof import("./discovery/registrar.ts");
+    this.registrar ??= new Registrar({ ...this.services, directories: this.started.directories });
+    return this.registrar;
   }
 
   private loadDra(): Drivers {

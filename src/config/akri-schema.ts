@@ -18,6 +18,10 @@ export const NodeName = v.pipe(
 
 export const AkriSchema = v.strictObject({
   namespaces: about("Serve only the Configurations in these. Default: all.", v.optional(listOf(Namespace))),
+  propertyNamespaces: about(
+    "Namespaces whose Secrets and ConfigMaps any Configuration may use, beside its own.",
+    v.optional(v.array(Namespace)),
+  ),
   allowDevices: about(
     "Nodes that are withheld from Configurations unless named here.",
     v.optional(v.array(v.picklist(WITHHELD_DEVICES))),

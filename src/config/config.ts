@@ -6,6 +6,7 @@ import type { Placement } from "../model/placement.ts";
 import type { Route } from "../model/resource.ts";
 import type { LogFormat, LogLevel } from "../runtime/log.ts";
 import type { AkriSettings } from "./akri-schema.ts";
+import { DEFAULT_GRACE_SECONDS } from "./handler-schema.ts";
 import type { WrittenResource } from "./resource-schema.ts";
 import { type ConfigFile, FileSchema } from "./schema.ts";
 import { inputErrors, type Located, readYaml } from "./yaml-reader.ts";
@@ -26,6 +27,7 @@ export const DEFAULT_DIRECTORIES = {
   dev: "/dev",
   udev: "/run/udev",
   cdi: "/var/run/cdi",
+  handlers: "/var/lib/akri",
 };
 export type Directories = Readonly<typeof DEFAULT_DIRECTORIES>;
 
@@ -39,6 +41,7 @@ export interface Config {
   readonly resources: readonly ResourceSpec[];
   readonly registration: Route;
   readonly akri?: AkriSettings;
+  readonly handlers: { readonly graceSeconds: number };
   readonly kubeconfig?: string;
   readonly nodeName?: string;
   readonly kubelet: KubeletSettings;
@@ -50,6 +53,10 @@ export interface Config {
 /** By default as kubelet names the node. */
 export function nodeNameOf({ nodeName }: Config): string {
   return nodeName ?? (process.env.NODE_NAME || hostname().toLowerCase());
+}
+
+export function usesHandlers({ akri, resources }: Config): boolean {
+  return akri !== undefined || resources.some(({ handler }) => handler);
 }
 
 export interface ConfigText {
@@ -67,6 +74,10 @@ export function parseConfig(texts: readonly ConfigText[]): Config {
     resources: collectResources(documents, route),
     registration: route,
     akri: akri.length > 0 ? merge<AkriSettings>({}, akri) : undefined,
+    handlers: merge(
+      { graceSeconds: DEFAULT_GRACE_SECONDS },
+      files.map((file) => file.handlers),
+    ),
     kubeconfig: files.findLast((file) => file.kubeconfig)?.kubeconfig,
     nodeName: files.findLast((file) => file.nodeName)?.nodeName,
     kubelet: merge<KubeletSettings>(

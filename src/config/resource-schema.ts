@@ -4,6 +4,7 @@ import { APIS } from "../model/face.ts";
 import { REPLICA_ID_SCHEMES, resourceNameFault } from "../model/names.ts";
 import { ROUTES } from "../model/resource.ts";
 import { GenericGroup } from "./generic-schema.ts";
+import { HandlerSource } from "./handler-schema.ts";
 import { UdevRule, UsbSelector } from "./hardware-schema.ts";
 import { NvidiaSchema } from "./nvidia-schema.ts";
 import { AbsolutePath, about, EnvName, listOf, unless, wholeNumber } from "./values.ts";
@@ -45,6 +46,7 @@ const SOURCES = {
   usb: about("USB devices. One that matches any of these is selected.", v.optional(listOf(UsbSelector))),
   isolatedCpus: about("The CPUs that the kernel has isolated.", v.optional(v.boolean())),
   nvidia: about("NVIDIA GPUs.", v.optional(NvidiaSchema)),
+  handler: about("The devices that an external discovery handler lists.", v.optional(HandlerSource)),
   generic: about("Groups, as generic-device-plugin has them, with its IDs.", v.optional(v.array(GenericGroup))),
 };
 
@@ -109,6 +111,9 @@ export const ResourceSchema = v.pipe(
     if (resource.generic && (resource.containerPath || resource.group !== "none" || resource.ids !== "serial")) {
       return "generic takes no containerPath, group or ids: its groups say all of that";
     }
+    if (resource.handler && (resource.containerPath || resource.group !== "none" || resource.ids !== "serial")) {
+      return "handler takes no containerPath, group or ids: the handler says all of that";
+    }
     if (resource.generic && resource.replicas > 1) return "generic takes no replicas: give each group a count";
     const hashed = (resource.replicaIds ?? (resource.generic && "sha1")) === "sha1";
     if (hashed && (resource.vanished ?? "remove") !== "remove") {
@@ -122,6 +127,8 @@ export const ResourceSchema = v.pipe(
       return "isolatedCpus makes no sense with api: dra, since kubelet pins only a device plugin's CPUs";
     if (resource.generic)
       return "generic makes no sense with api: dra, since it is there to keep a device plugin's IDs; use paths or usb";
+    if (resource.handler)
+      return "handler makes no sense with api: dra, since a handler gives variables, not attributes to select by";
     if (resource.nvidia?.listStrategy.includes("cdi-annotations"))
       return "DRA cannot pass cdi-annotations; use cdi-cri";
     const idle = (["placement", "checkBeforeStart", "socket", "registration"] as const).find((key) => resource[key]);

@@ -3,6 +3,7 @@ import { parseListenAddress } from "../model/listen-address.ts";
 import { ROUTES } from "../model/resource.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { AkriSchema, NodeName } from "./akri-schema.ts";
+import { HandlersSchema } from "./handler-schema.ts";
 import { ResourceSchema } from "./resource-schema.ts";
 import { AbsolutePath, about, unless } from "./values.ts";
 
@@ -40,11 +41,13 @@ export const FileSchema = v.strictObject({
       dev: about("Where the nodes of udev and usb devices are.", Directory),
       udev: about("Udev's runtime directory.", Directory),
       cdi: about("Where the container runtime reads CDI specs, for DRA.", Directory),
+      handlers: about("Where external handlers look for agent-registration.sock.", Directory),
     }),
   ),
   kubeconfig: about("How to reach the API server. Default: the pod's service account.", v.optional(AbsolutePath)),
   nodeName: about("This node's name. Default: NODE_NAME, else the host name in lower case.", v.optional(NodeName)),
   akri: about("Also serve Akri Configurations.", v.optional(AkriSchema)),
+  handlers: about("External discovery handlers.", v.optional(HandlersSchema)),
   listen: about("HOST:PORT for /metrics, /healthz and /readyz. Default: off.", v.optional(ListenAddress)),
   log: v.optional(
     v.strictObject({ level: v.optional(v.picklist(LOG_LEVELS)), format: v.optional(v.picklist(LOG_FORMATS)) }),

@@ -32,6 +32,8 @@ const FIXES: Record<string, string | undefined> = {
   translation: "correct or remove that setting, unless it is meant",
   configuration: "correct the Configuration, or the akri section of this node's config",
   watch: "see that the API server is up, that the kubeconfig is right, and that devplugd manifests akri is applied",
+  handlers: "stop the other agent, be it Akri's or a devplugd, or give this one its own directories.handlers",
+  "handlers-file": "put that right; a handler that is missing registers again when it is restarted",
   http: "free the port, or change `listen`",
 };
 

@@ -25,3 +25,16 @@ export async function within<T>(clock: Clock, limitMs: number, work: Promise<T>,
     cancel();
   }
 }
+
+/** Ends early, and without an error, when the signal aborts. */
+export function sleep(clock: Clock, delayMs: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = (): void => {
+      cancel();
+      signal.removeEventListener("abort", wake);
+      resolve();
+    };
+    const cancel = clock.after(signal.aborted ? 0 : delayMs, wake);
+    signal.addEventListener("abort", wake);
+  });
+}

@@ -21,10 +21,19 @@ export function isOneOff(name: string): boolean {
   return ONE_OFF_ENDING.test(name);
 }
 
-export function dial(path: string): Promise<Socket> {
+/** A Unix socket's path, or a TCP port. */
+export type Address = string | { readonly host: string; readonly port: number };
+
+/** The signal ends the attempt, or the connection. */
+export function dial(address: Address, signal?: AbortSignal): Promise<Socket> {
   return new Promise((resolve, reject) => {
-    const socket = connect(path, () => resolve(socket));
+    signal?.throwIfAborted();
+    const socket = connect(typeof address === "string" ? { path: address } : address, () => resolve(socket));
     socket.on("error", reject);
+    signal?.addEventListener("abort", () => {
+      socket.destroy();
+      reject(signal.reason);
+    });
   });
 }
 

@@ -1,4 +1,5 @@
 import type { Directories, ResourceSpec } from "../config/config.ts";
+import type { ExternalHandlers } from "../discovery/subscription.ts";
 import type { ContainerEdits, Device } from "../model/device.ts";
 import type { Choice, Slots } from "../model/resource.ts";
 import type { Clock } from "../runtime/clock.ts";
@@ -35,6 +36,8 @@ export interface SourceContext {
   readonly clock: Clock;
   readonly log: Log;
   readonly files: FileWatcher;
+  /** Only the agent has them. */
+  readonly handlers?: () => ExternalHandlers;
   /** Only looking: nothing is to be written. */
   readonly dryRun?: boolean;
 }

@@ -22,6 +22,10 @@ export class Sources {
     const { directories, dryRun } = this.context;
     if (spec.isolatedCpus) return isolatedCpus(directories.sys);
     if (spec.generic) return genericGroups(spec.generic, this.context, changed);
+    if (spec.handler) {
+      const { handlerSource } = require("./handler.ts") as typeof import("./handler.ts");
+      return handlerSource(spec.name, spec.handler, this.context, changed);
+    }
     if (spec.nvidia) {
       const { NvidiaSources } = require("./nvidia/nvidia.ts") as typeof import("./nvidia/nvidia.ts");
       this.nvidia ??= new NvidiaSources(this.context);

@@ -40,7 +40,7 @@ export class TestNode {
 
   config(resources, settings = {}) {
     const directories = Object.fromEntries(
-      ["state", "runtime", "sys", "dev", "udev", "cdi"].map((name) => [name, this.path(name)]),
+      ["state", "runtime", "sys", "dev", "udev", "cdi", "handlers"].map((name) => [name, this.path(name)]),
     );
     return JSON.stringify({ resources, kubelet: this.kubelet.settings, directories, ...settings });
   }

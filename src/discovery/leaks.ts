@@ -1,0 +1,40 @@
+import type { DiscoveredDevice } from "../model/discovered.ts";
+
+/** A shorter value, such as the user name "onvif", turns up inside other text by chance. */
+const TELLING_LENGTH = 8;
+
+/** Gives a test for a device that repeats one of these values, and would carry it into Instances and pods. */
+export function leakDetector(secrets: readonly Uint8Array[]): (device: DiscoveredDevice) => boolean {
+  const values = secrets.map((bytes) => Buffer.from(bytes));
+  const texts = values.flatMap((value) => [value.toString().trim(), ...passwordsIn(value.toString())]).filter(Boolean);
+  const whole = new Set(texts);
+  const parts = [
+    ...texts.flatMap((text) => {
+      const forms = [text, encodeURIComponent(text.toWellFormed())];
+      return text.length >= TELLING_LENGTH ? forms : forms.map((form) => `:${form}@`);
+    }),
+    ...values.flatMap((value) => (value.length >= TELLING_LENGTH ? value.toBase64({ omitPadding: true }) : [])),
+  ];
+  return (device) =>
+    values.length > 0 &&
+    textsOf(device).some((text) => whole.has(text.trim()) || parts.some((part) => text.includes(part)));
+}
+
+/** One value may be a JSON document with many credentials, as ONVIF's lists are. */
+function passwordsIn(text: string): string[] {
+  const found: string[] = [];
+  try {
+    JSON.parse(text, (key, value: unknown) => {
+      if (typeof value === "string" && /(password|secret|token|key)$/i.test(key)) found.push(value);
+      return value;
+    });
+  } catch {
+    // Then it is only one credential.
+  }
+  return found;
+}
+
+function textsOf({ id, properties, mounts, nodes }: DiscoveredDevice): string[] {
+  const paths = [...mounts, ...nodes].flatMap(({ hostPath, containerPath }) => [hostPath, containerPath]);
+  return [id, ...Object.entries(properties).flat(), ...paths];
+}

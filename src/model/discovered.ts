@@ -1,0 +1,57 @@
+import * as v from "valibot";
+import type { DeviceNode, Mount } from "./device.ts";
+
+export const HandlerName = v.pipe(
+  v.string(),
+  v.regex(/^[!-~]{1,253}$/, "a handler's name must be 1 to 253 ASCII characters, without spaces"),
+);
+
+/** A device as a discovery handler describes it. */
+export interface DiscoveredDevice {
+  /** What its Instance's name, or its device ID, is made from. */
+  readonly id: string;
+  readonly properties: Readonly<Record<string, string>>;
+  readonly mounts: readonly Mount[];
+  /** A node's `link` need only be unique within its device. */
+  readonly nodes: readonly DeviceNode[];
+}
+
+export interface Found {
+  /** Everything there is, in any order. */
+  readonly devices: readonly DiscoveredDevice[];
+  /** Whether other nodes may see the same devices. */
+  readonly shared: boolean;
+}
+
+const paths = { hostPath: v.string(), containerPath: v.string() };
+
+/** For reading it back from a file. */
+export const Found: v.GenericSchema<Found> = v.object({
+  shared: v.boolean(),
+  devices: v.array(
+    v.object({
+      id: v.string(),
+      properties: v.record(v.string(), v.string()),
+      mounts: v.array(v.object({ ...paths, readOnly: v.boolean() })),
+      nodes: v.array(v.object({ ...paths, permissions: v.string(), link: v.optional(v.string()) })),
+    }),
+  ),
+});
+
+export interface DiscoveryRequest {
+  readonly details: string;
+  readonly properties: ReadonlyMap<string, Uint8Array>;
+  /** The values among the properties that must not be passed on. */
+  readonly secrets?: readonly Uint8Array[];
+  /** What was found before a restart, an edit or a rotation. */
+  readonly previous?: Found;
+}
+
+/** Whether it could be part of a container's environment. */
+export function isVariable(name: string, value: string): boolean {
+  return /^[^=\0]+$/.test(name) && !value.includes("\0");
+}
+
+export function onePerPath<T extends { readonly containerPath: string }>(items: readonly T[]): T[] {
+  return [...new Map(items.map((item) => [item.containerPath, item])).values()];
+}

@@ -1,0 +1,109 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { stateDirectoryOf } from "../config/config.ts";
+import type { HandlerSource } from "../config/handler-schema.ts";
+import { Registry, registrationsFile } from "../discovery/registry.ts";
+import { StoredFile } from "../discovery/stored-file.ts";
+import { type ExternalHandlers, Subscription } from "../discovery/subscription.ts";
+import { type ContainerEdits, type Device, NO_EDITS } from "../model/device.ts";
+import { type DiscoveredDevice, type DiscoveryRequest, Found, onePerPath } from "../model/discovered.ts";
+import { toDeviceId } from "../model/names.ts";
+import { cannot, messageOf } from "../runtime/errors.ts";
+import type { Notice } from "../runtime/file-watcher.ts";
+import { stat } from "../runtime/files.ts";
+import type { Source, SourceContext } from "./source.ts";
+
+/** How long `discover` and `doctor` wait for a handler that says nothing. */
+const PREVIEW_MS = 3000;
+const MAX_PROPERTY_BYTES = 1024 * 1024;
+
+/** The devices that an external handler lists. They are kept on disk: after a reboot, kubelet starts before its pods. */
+export function handlerSource(
+  resource: string,
+  spec: HandlerSource,
+  context: SourceContext,
+  changed: () => void,
+): Source {
+  const { directories, dryRun } = context;
+  const handlers = context.handlers?.() ?? asLastRegistered(context);
+  const file = dryRun ? undefined : new StoredFile(join(stateDirectoryOf(directories, resource), "found.json"), Found);
+  let found: Found = file?.content ?? { devices: [], shared: false };
+  let current: { readonly request: DiscoveryRequest; readonly subscription: Subscription } | undefined;
+
+  function close(): void {
+    current?.subscription.close();
+    current = undefined;
+  }
+
+  function remember(): string[] {
+    try {
+      file?.save(found);
+      return file?.fault ? [file.fault] : [];
+    } catch (error) {
+      return [messageOf(error)];
+    }
+  }
+
+  return {
+    scan(notice) {
+      const request = requestOf(spec, notice);
+      if (!current || !Bun.deepEquals(request, current.request)) {
+        close();
+        current = {
+          request,
+          subscription: new Subscription(handlers, spec.name, { ...request, previous: found }, changed),
+        };
+      }
+      const outlook = current.subscription.look();
+      if (dryRun && outlook.pending) return undefined;
+      found = outlook.found ?? found;
+      return { devices: found.devices.map(toDevice), warnings: [...outlook.warnings, ...remember()] };
+    },
+    edits,
+    close,
+  };
+}
+
+/** For a process that is not the agent: it calls the handlers itself, and leaves the agent's socket alone. */
+function asLastRegistered({ directories, clock }: SourceContext): ExternalHandlers {
+  const { content, fault } = registrationsFile(directories.state);
+  if (fault) throw new Error(fault);
+  return { registry: new Registry(content?.registrations ?? []), clock, graceMs: () => PREVIEW_MS };
+}
+
+function requestOf({ details, properties, secretFiles }: HandlerSource, notice: Notice): DiscoveryRequest {
+  for (const path of Object.values(secretFiles)) notice.content(path);
+  const plain = Object.entries(properties).map(([name, text]) => [name, Buffer.from(text)] as const);
+  const secret = Object.entries(secretFiles).map(([name, path]) => [name, readSecret(path)] as const);
+  return { details, properties: new Map([...plain, ...secret]), secrets: secret.map(([, value]) => value) };
+}
+
+function readSecret(path: string): Buffer {
+  try {
+    const stats = stat(path);
+    if (stats && (!stats.isFile() || stats.size > MAX_PROPERTY_BYTES)) {
+      throw new Error("it is not a regular file of at most 1 MiB");
+    }
+    return readFileSync(path);
+  } catch (error) {
+    throw cannot(`read ${path}`, error);
+  }
+}
+
+function toDevice({ id, properties, nodes, mounts }: DiscoveredDevice): Device {
+  return { id: toDeviceId(id), numaNodes: [], attributes: properties, nodes, mounts };
+}
+
+/** Each variable has one value for each device, in the same order, joined with commas. */
+function edits(granted: readonly Device[]): ContainerEdits {
+  const devices = [...new Set(granted)];
+  const names = new Set(devices.flatMap(({ attributes }) => Object.keys(attributes)));
+  const valuesOf = (name: string): string[] =>
+    devices.map(({ attributes }) => (Object.hasOwn(attributes, name) && attributes[name]) || "");
+  return {
+    ...NO_EDITS,
+    env: Object.fromEntries(Array.from(names, (name) => [name, valuesOf(name).join()])),
+    nodes: onePerPath(devices.flatMap(({ nodes }) => nodes)),
+    mounts: onePerPath(devices.flatMap(({ mounts = [] }) => mounts)),
+  };
+}
