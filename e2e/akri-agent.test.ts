@@ -207,7 +207,7 @@ test("a bad Configuration gets a Warning, keeps what it served, and affects no o
   await configure("glob", udev('KERNEL=="full|zero"'));
   await configure("good", echo("foo0"));
   await warns("edited", "InvalidConfiguration", /^Warning udevRules\[0\]: .*regular expression/);
-  await warns("unknown", "InvalidConfiguration", /no discovery handler "nope"/);
+  await warns("unknown", "DiscoveryFailed", /the handler "nope" is not registered/);
   await warns("glob", "DiscoveryWarning", /misses \/dev\/full, \/dev\/zero, which udev would select/);
   await cluster.untilHeld("akri.sh/good", ["good-0"]);
 
@@ -302,7 +302,7 @@ describe("a shared device", () => {
     const root = scratchDirectory();
     const kubelet = new StandInKubelet(`${root}/kubelet`);
     await kubelet.start();
-    const directories = { state: `${root}/state`, runtime: `${root}/run` };
+    const directories = { state: `${root}/state`, runtime: `${root}/run`, handlers: `${root}/akri` };
     const availabilityFile = `${root}/availability`;
     const config = { nodeName, directories, kubelet: kubelet.settings, kubeconfig: AGENT_KUBECONFIG };
     const path = write(

@@ -192,6 +192,7 @@ export class Agent {
       kubelet: this.kubelet,
       podResources: this.podResources,
       openUdevSearch: (rules, changed) => openAkriSearch(this.sources.hardware, rules, changed),
+      externalHandlers: this.loadRegistrar().handlers,
       // No resource can have this name, and there is no socket to go with it.
       lock: () => this.claims.take("akri", join(directories.runtime, "akri")),
       onChange: (name, resource) => this.faces.set(name, resource),

@@ -19,8 +19,8 @@ export interface AkriSetup {
 }
 
 /** Applies the manifests, and writes a kubeconfig for each of their accounts, so that tests run under those roles. */
-export async function setUpAkri(cluster: Cluster): Promise<AkriSetup> {
-  const items = akriManifests("kube-system");
+export async function setUpAkri(cluster: Cluster, secretNamespaces: string[] = []): Promise<AkriSetup> {
+  const items = akriManifests("kube-system", secretNamespaces);
   cluster.write("/run/akri-manifests.json", JSON.stringify({ apiVersion: "v1", kind: "List", items }));
   await cluster.run("kubectl", "apply", "-f", "/run/akri-manifests.json");
   const [agent, controller, admin] = await Promise.all([

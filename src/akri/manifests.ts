@@ -5,6 +5,7 @@ import { AKRI_GROUP, CONFIGURATION, INSTANCE } from "./objects.ts";
 export const CONTROLLER_LEASE = "devplugd-akri-controller";
 
 const REPORT = allow("", ["events"], ["create", "patch"]);
+const READ_PROPERTIES = allow("", ["secrets", "configmaps"], ["list", "watch"]);
 
 const AGENT_RIGHTS: Rights = {
   cluster: [
@@ -110,8 +111,12 @@ function definition({ kind, plural }: Kind, shortName: string, spec: object, col
   };
 }
 
-/** Everything that a cluster needs before an agent or the controller can run. The accounts go in `namespace`. */
-export function akriManifests(namespace: string): object[] {
+/**
+ * Everything that a cluster needs before an agent or the controller can run. The accounts go in `namespace`. Agents may
+ * read Secrets and ConfigMaps in `secretNamespaces` and nowhere else.
+ */
+export function akriManifests(namespace: string, secretNamespaces: readonly string[] = []): object[] {
+  const within = { purpose: "secrets", namespaces: [...new Set(secretNamespaces)], rules: [READ_PROPERTIES] };
   return [
     definition(CONFIGURATION, "akric", configurationSpec, [column("Capacity", "string", ".spec.capacity")]),
     definition(INSTANCE, "akrii", instanceSpec, [
@@ -119,7 +124,7 @@ export function akriManifests(namespace: string): object[] {
       column("Shared", "boolean", ".spec.shared"),
       column("Nodes", "string", ".spec.nodes"),
     ]),
-    ...roleManifests("akri-agent", namespace, AGENT_RIGHTS),
+    ...roleManifests("akri-agent", namespace, { ...AGENT_RIGHTS, within }),
     ...roleManifests("akri-controller", namespace, CONTROLLER_RIGHTS),
   ];
 }

@@ -8,12 +8,14 @@ import type { ExitStatus } from "./program.ts";
 
 interface ManifestsOptions {
   readonly namespace: string;
+  readonly readSecrets?: readonly string[];
   readonly config?: string;
 }
 
 const SETS = {
-  akri: ({ namespace }: ManifestsOptions): object[] => akriManifests(namespace),
-  dra({ namespace, config }: ManifestsOptions): object[] {
+  akri: ({ namespace, readSecrets }: ManifestsOptions): object[] => akriManifests(namespace, readSecrets),
+  dra({ namespace, config, readSecrets }: ManifestsOptions): object[] {
+    if (readSecrets) throw new InputError("--read-secrets goes with akri only.");
     const names = loadConfig(config).resources.flatMap(({ name, api }) => (api === "dra" ? name : []));
     if (names.length === 0) throw new InputError("No resource in the config has api: dra.");
     return draManifests(namespace, names);

@@ -179,6 +179,11 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .addArgument(new Argument("<feature>").choices(["akri", "dra"]))
     .addOption(configOption())
     .addOption(namespaceOption("where the accounts go"))
+    .option(
+      "--read-secrets <namespace>",
+      "let Akri agents read the Secrets and ConfigMaps there; repeatable",
+      (text, earlier: string[] = []) => [...earlier, namespaceName(text)],
+    )
     .addHelpText("after", examplesText(["manifests akri | kubectl apply -f -", "manifests dra --config ./config.yaml"]))
     .action(async (feature, options) => onStatus(await (await import("./manifests.ts")).manifests(options, feature)));
 
@@ -229,10 +234,12 @@ function prefixOption(): Option {
 }
 
 function namespaceOption(description: string): Option {
-  return new Option("-n, --namespace <name>", description).default("kube-system").argParser((text) => {
-    if (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text)) return text;
-    throw new InvalidArgumentError('Expected at most 63 lower-case letters, digits and "-".');
-  });
+  return new Option("-n, --namespace <name>", description).default("kube-system").argParser(namespaceName);
+}
+
+function namespaceName(text: string): string {
+  if (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text)) return text;
+  throw new InvalidArgumentError('Expected at most 63 lower-case letters, digits and "-".');
 }
 
 function listenAddress(text: string): ListenAddress {

@@ -42,11 +42,10 @@ export class Subscription {
 
   constructor(
     private readonly handlers: ExternalHandlers,
-    private readonly name: string,
     private readonly request: DiscoveryRequest,
     private readonly changed: () => void,
   ) {
-    const { previous, secrets = [] } = request;
+    const { name, previous, secrets = [] } = request;
     this.startedAt = handlers.clock.now();
     this.leaks = leakDetector(secrets);
     [this.known, this.shared] = [previous !== undefined, previous?.shared ?? false];
@@ -58,14 +57,14 @@ export class Subscription {
   look(): Outlook {
     const { registry, clock, graceMs } = this.handlers;
     const isEarly = this.expire(clock.now() - graceMs());
-    const registrations = registry.named(this.name);
+    const registrations = registry.named(this.request.name);
     const feeds = registrations.flatMap(({ endpoint }) => this.feeds.get(endpoint) ?? []);
     const listed = [...feeds.flatMap(({ devices = [] }) => devices), ...this.orphans.values().map((one) => one.device)];
     // Of two with one ID, the first stands.
     const merged = [...new Map(listed.toReversed().map((device) => [device.id, device])).values()];
     const devices = merged.filter((device) => !this.leaks(device));
 
-    const handler = `the handler ${JSON.stringify(this.name.slice(0, 80))}`;
+    const handler = `the handler ${JSON.stringify(this.request.name.slice(0, 80))}`;
     const warnings = [...this.feeds].flatMap(([at, { fault }]) => (fault ? `${handler} at ${at}: ${fault}` : []));
     if (registrations.length === 0) warnings.push(`${handler} is not registered`);
     if (registrations.some(({ shared }) => shared !== this.shared)) {
@@ -88,7 +87,7 @@ export class Subscription {
   }
 
   private followRegistry(renewed?: string): void {
-    const registrations = this.handlers.registry.named(this.name);
+    const registrations = this.handlers.registry.named(this.request.name);
     for (const [endpoint, feed] of this.feeds) {
       if (endpoint === renewed) feed.renew();
       if (registrations.some((one) => one.endpoint === endpoint)) continue;
@@ -112,7 +111,7 @@ export class Subscription {
       onLoss: (devices) => {
         this.orphan(devices, endpoint);
         // The address may pass to a stranger, who must not be sent the properties or be believed.
-        if (clock.now() - (feed.unreachableSince ?? Infinity) > graceMs()) registry.forget(this.name, endpoint);
+        if (clock.now() - (feed.unreachableSince ?? Infinity) > graceMs()) registry.forget(this.request.name, endpoint);
         this.changed();
       },
     });

@@ -1,3 +1,5 @@
+import type { Ref } from "./objects.ts";
+
 const apiVersion = "rbac.authorization.k8s.io/v1";
 
 export interface Rule {
@@ -11,6 +13,12 @@ export interface Rights {
   readonly cluster: readonly Rule[];
   /** Those that it has in its own namespace only. */
   readonly local?: readonly Rule[];
+  /** Those that it has in each of the namespaces named. */
+  readonly within?: {
+    readonly purpose: string;
+    readonly namespaces: readonly string[];
+    readonly rules: readonly Rule[];
+  };
 }
 
 export function allow(apiGroup: string, resources: readonly string[], verbs: readonly string[]): Rule {
@@ -21,19 +29,19 @@ export function allow(apiGroup: string, resources: readonly string[], verbs: rea
  * The ServiceAccount `devplugd-ROLE` and its rights. The group `devplugd:ROLE` has them too, for a node that is known
  * by a client certificate.
  */
-export function roleManifests(role: string, namespace: string, { cluster, local }: Rights): object[] {
+export function roleManifests(role: string, namespace: string, { cluster, local, within }: Rights): object[] {
   const name = `devplugd-${role}`;
   const subjects = [
     { kind: "ServiceAccount", name, namespace },
     { kind: "Group", name: `devplugd:${role}`, apiGroup: "rbac.authorization.k8s.io" },
   ];
-  const grant = (kind: string, metadata: object, rules: readonly Rule[]): object[] => [
+  const grant = (kind: string, metadata: Ref, rules: readonly Rule[]): object[] => [
     { apiVersion, kind, metadata, rules },
     {
       apiVersion,
       kind: `${kind}Binding`,
       metadata,
-      roleRef: { apiGroup: "rbac.authorization.k8s.io", kind, name },
+      roleRef: { apiGroup: "rbac.authorization.k8s.io", kind, name: metadata.name },
       subjects,
     },
   ];
@@ -41,5 +49,8 @@ export function roleManifests(role: string, namespace: string, { cluster, local 
     { apiVersion: "v1", kind: "ServiceAccount", metadata: { name, namespace } },
     ...grant("ClusterRole", { name }, cluster),
     ...(local ? grant("Role", { name, namespace }, local) : []),
+    ...(within?.namespaces.flatMap((other) =>
+      grant("Role", { name: `${name}-${within.purpose}`, namespace: other }, within.rules),
+    ) ?? []),
   ];
 }

@@ -39,6 +39,8 @@ export const Found: v.GenericSchema<Found> = v.object({
 });
 
 export interface DiscoveryRequest {
+  /** The handler's. */
+  readonly name: string;
   readonly details: string;
   readonly properties: ReadonlyMap<string, Uint8Array>;
   /** The values among the properties that must not be passed on. */

@@ -51,7 +51,7 @@ export function handlerSource(
         close();
         current = {
           request,
-          subscription: new Subscription(handlers, spec.name, { ...request, previous: found }, changed),
+          subscription: new Subscription(handlers, { ...request, previous: found }, changed),
         };
       }
       const outlook = current.subscription.look();
@@ -71,11 +71,11 @@ function asLastRegistered({ directories, clock }: SourceContext): ExternalHandle
   return { registry: new Registry(content?.registrations ?? []), clock, graceMs: () => PREVIEW_MS };
 }
 
-function requestOf({ details, properties, secretFiles }: HandlerSource, notice: Notice): DiscoveryRequest {
+function requestOf({ name, details, properties, secretFiles }: HandlerSource, notice: Notice): DiscoveryRequest {
   for (const path of Object.values(secretFiles)) notice.content(path);
-  const plain = Object.entries(properties).map(([name, text]) => [name, Buffer.from(text)] as const);
-  const secret = Object.entries(secretFiles).map(([name, path]) => [name, readSecret(path)] as const);
-  return { details, properties: new Map([...plain, ...secret]), secrets: secret.map(([, value]) => value) };
+  const plain = Object.entries(properties).map(([key, text]) => [key, Buffer.from(text)] as const);
+  const secret = Object.entries(secretFiles).map(([key, path]) => [key, readSecret(path)] as const);
+  return { name, details, properties: new Map([...plain, ...secret]), secrets: secret.map(([, value]) => value) };
 }
 
 function readSecret(path: string): Buffer {

@@ -2,6 +2,7 @@ import { Catalogue } from "../akri/agent/catalogue.ts";
 import { Complaints } from "../akri/agent/complaints.ts";
 import { Reclaimer } from "../akri/agent/reclaimer.ts";
 import { ResourceNames } from "../akri/agent/resource-names.ts";
+import { ValueSources } from "../akri/agent/value-sources.ts";
 import { healthySlotIds } from "../model/resource.ts";
 import { noticeNothing } from "../runtime/file-watcher.ts";
 import { FakeClock } from "./fake-clock.ts";
@@ -32,20 +33,30 @@ export class AkriNode {
   changes = [];
   events = [];
   written = [];
-  private listeners = new Set();
+  /** What the handler has been opened with. */
+  requests = [];
+  /** One for each discovery that is open. */
+  listeners = new Set();
 
-  constructor({ node = "node-a", api = {}, clock = new FakeClock(), stateDirectory = scratchDirectory() } = {}) {
+  constructor({
+    node = "node-a",
+    api = {},
+    client = {},
+    clock = new FakeClock(),
+    stateDirectory = scratchDirectory(),
+  } = {}) {
     const { log, problems } = recordLog();
     Object.assign(this, { node, clock, stateDirectory, problems });
     const answer = (value) => {
       if (value instanceof Error) throw value;
       return value;
     };
-    const handlers = new Map().set("test", ({ details }, changed) => {
-      if (details === "bad") throw new Error("the details are bad");
+    const handler = (request, changed) => {
+      this.requests.push(request);
+      if (request.details === "bad") throw new Error("the details are bad");
       this.listeners.add(changed);
       return { scan: () => answer(this.findings), close: () => this.listeners.delete(changed) };
-    });
+    };
     const events = { warn: (_kind, _object, reason, message) => this.events.push(`${reason}: ${message}`) };
     const context = {
       ...{ node, api, clock, log, stateDirectory },
@@ -53,7 +64,8 @@ export class AkriNode {
       names: new ResourceNames(),
       complaints: new Complaints({ clock, problems, events, configuration: () => ({}) }),
       settings: () => this.settings,
-      handlers: () => handlers,
+      valueSources: new ValueSources(client, clock),
+      handler: () => handler,
       instance: ({ name }) => this.instances.get(name),
       untilListed: async () => {},
       onChange: (name, resource) => {

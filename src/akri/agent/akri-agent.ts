@@ -1,3 +1,4 @@
+import type { ExternalHandlers } from "../../discovery/subscription.ts";
 import { KubeClient } from "../../kube/client.ts";
 import { type Credentials, credentialsFrom } from "../../kube/credentials.ts";
 import { EventRecorder } from "../../kube/events.ts";
@@ -6,6 +7,7 @@ import type { PodResources } from "../../kubelet/pod-resources.ts";
 import type { OpenUdevSearch } from "../../model/udev-match.ts";
 import type { Problems } from "../../runtime/problems.ts";
 import { debugEcho } from "../handlers/debug-echo.ts";
+import { external } from "../handlers/external.ts";
 import type { Handler } from "../handlers/handler.ts";
 import { udev } from "../handlers/udev.ts";
 import { AkriApi } from "./api.ts";
@@ -16,6 +18,7 @@ import type { ServingContext, Settings } from "./context.ts";
 import { readTraces, untilListed } from "./kubelet-books.ts";
 import { Reclaimer } from "./reclaimer.ts";
 import { ResourceNames } from "./resource-names.ts";
+import { ValueSources } from "./value-sources.ts";
 
 export interface AkriAgentOptions
   extends Pick<ServingContext, "node" | "stateDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"> {
@@ -24,6 +27,7 @@ export interface AkriAgentOptions
   readonly podResources: PodResources;
   readonly devDirectory: string;
   readonly openUdevSearch: OpenUdevSearch;
+  readonly externalHandlers: ExternalHandlers;
 }
 
 /**
@@ -52,6 +56,7 @@ export class AkriAgent {
       ["udev", udev(options.openUdevSearch, options.devDirectory)],
       ["debugEcho", debugEcho(settings.debugEcho)],
     ]);
+    const notBuiltIn = external(options.externalHandlers);
 
     const credentials = { access: () => this.credentials.access(), rejected: () => this.credentials.rejected?.() };
     const client = new KubeClient(credentials, clock);
@@ -76,7 +81,8 @@ export class AkriAgent {
       names: this.names,
       complaints: this.complaints,
       settings: () => this.settings,
-      handlers: () => this.handlers,
+      valueSources: new ValueSources(client, clock),
+      handler: (name) => this.handlers.get(name) ?? notBuiltIn,
       instance: (ref) => this.cluster.instances.get(ref),
       untilListed: (resource) => untilListed(podResources, clock, resource),
       onFirstScan: (configuration) => this.cluster.writeInstancesOf(configuration),

@@ -56,11 +56,10 @@ test("an edit reaches running resources, and withdraws none", async () => {
 
 test.each([
   [{ discoveryHandler: { name: "test", discoveryDetails: "bad" } }, "the details are bad"],
-  [{ discoveryHandler: { name: "Test" } }, 'there is no discovery handler "Test"; there are test'],
   [{ discoveryHandler: undefined }, "discoveryHandler.name is missing"],
   [{ capacity: -1 }, "capacity must be from 0 to 10000, not -1"],
   [{ brokerProperties: { "A=B": "" } }, '"A=B" cannot be passed as a variable'],
-  [{ discoveryHandler: { name: "test", discoveryProperties: [{ name: "x", valueFrom: {} }] } }, "x has valueFrom"],
+  [{ discoveryHandler: { name: "test", discoveryProperties: [{ name: "x", valueFrom: {} }] } }, "x: valueFrom needs"],
 ])("a bad edit is reported, and what was served stays (%#)", (spec, cause) => {
   const akri = serving(undefined, { capacity: 2 });
   akri.consider(configuration("cam", spec));

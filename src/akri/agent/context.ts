@@ -4,11 +4,12 @@ import type { Resource, Route } from "../../model/resource.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { FileWatcher } from "../../runtime/file-watcher.ts";
 import type { Log } from "../../runtime/log.ts";
-import type { Handlers } from "../handlers/handler.ts";
+import type { Handler } from "../handlers/handler.ts";
 import type { Instance } from "../objects.ts";
 import type { AkriApi } from "./api.ts";
 import type { Complaints } from "./complaints.ts";
 import type { ResourceNames } from "./resource-names.ts";
+import type { ValueSources } from "./value-sources.ts";
 
 /** All that a reload can change. */
 export interface Settings extends AkriSettings {
@@ -36,7 +37,8 @@ export interface ServingContext {
   readonly names: ResourceNames;
   readonly complaints: Complaints;
   readonly settings: () => Settings;
-  readonly handlers: () => Handlers;
+  readonly valueSources: ValueSources;
+  readonly handler: (name: string) => Handler;
   readonly instance: (ref: Ref) => Instance | undefined;
   readonly untilListed: (resource: Resource) => Promise<void>;
   /** Undefined means that the resource is no longer offered. */

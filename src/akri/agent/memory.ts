@@ -1,6 +1,7 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import * as v from "valibot";
+import { Found } from "../../model/discovered.ts";
 import { cannot } from "../../runtime/errors.ts";
 import { listDirectory, readText, writeAtomically } from "../../runtime/files.ts";
 import { Recipe } from "./recipe.ts";
@@ -8,20 +9,11 @@ import { Recipe } from "./recipe.ts";
 const VERSION = 1;
 const FILE = "served.json";
 
-const Strings = v.record(v.string(), v.string());
-const paths = { hostPath: v.string(), containerPath: v.string() };
-const Device = v.object({
-  id: v.string(),
-  properties: Strings,
-  mounts: v.array(v.object({ ...paths, readOnly: v.boolean() })),
-  nodes: v.array(v.object({ ...paths, permissions: v.string(), link: v.optional(v.string()) })),
-});
-
 const Remembered = v.object({
   node: v.string(),
   identity: v.object({ namespace: v.string(), name: v.string(), uid: v.string(), creationTimestamp: v.string() }),
   recipe: Recipe,
-  found: v.optional(v.object({ shared: v.boolean(), devices: v.array(Device) })),
+  found: v.optional(Found),
   claims: v.array(v.object({ instance: v.string(), slot: v.string(), deviceId: v.optional(v.string()) })),
 });
 
@@ -59,7 +51,7 @@ export class Memory {
     if (text === this.written) return;
     const file = join(this.directory, FILE);
     try {
-      // Discovery properties may be credentials.
+      // A property that the Configuration spells out may be a credential. A Secret's value is never in here.
       writeAtomically(file, text, 0o600);
     } catch (error) {
       throw cannot(`write ${file}`, error);

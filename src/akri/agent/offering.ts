@@ -1,5 +1,6 @@
 import type { Links } from "../../inventory/links.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../../model/device.ts";
+import { onePerPath } from "../../model/discovered.ts";
 import { defaultSocketName } from "../../model/names.ts";
 import type { Resource, Route } from "../../model/resource.ts";
 import { resourceName, slotName } from "../names.ts";
@@ -190,8 +191,4 @@ export class Offering {
 
 function toDevice(id: string, { name, device }: Planned): Device {
   return { id, numaNodes: [], attributes: { instance: name, discoveredAs: device.id }, nodes: device.nodes };
-}
-
-function onePerPath<T extends { readonly containerPath: string }>(items: readonly T[]): T[] {
-  return [...new Map(items.map((item) => [item.containerPath, item])).values()];
 }

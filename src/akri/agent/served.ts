@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { Links } from "../../inventory/links.ts";
 import { controllerOf, keyOf } from "../../kube/objects.ts";
 import type { Holding } from "../../kubelet/pod-resources.ts";
+import type { Found } from "../../model/discovered.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { some } from "../../runtime/text.ts";
 import type { Findings } from "../handlers/handler.ts";
@@ -18,8 +19,6 @@ import type { Contender } from "./resource-names.ts";
 import { Search } from "./search.ts";
 import { claimsOf, firstFree } from "./slots.ts";
 
-type Found = Pick<Findings, "devices" | "shared">;
-
 /** One Configuration on this node: from its handler's findings to its resources, with or without the API server. */
 export class Served implements Contender {
   readonly key: string;
@@ -34,17 +33,21 @@ export class Served implements Contender {
   /** False while something on disk is still to be put right, which the next scan then tries again. */
   private settled = false;
   private search?: Search;
+  /** It may be from before this start. A new search by the same handler carries on from it. */
+  private lastAnswer?: { readonly handler: string; readonly found?: Found };
   /** The UID of each Instance whose record of this node's claims has been taken over. */
   private readonly inherited = new Map<string, string>();
   private readonly memory: Memory;
   private closed = false;
 
-  /** Throws if the handler is unknown or refuses the recipe. */
+  /** Throws if the handler refuses the recipe. */
   constructor(
     readonly identity: Identity,
     public recipe: Recipe,
     private readonly context: ServingContext,
+    recalled?: Found,
   ) {
+    this.lastAnswer = { handler: recipe.handler.name, found: recalled };
     [this.key, this.since] = [keyOf(identity), identity.creationTimestamp];
     this.memory = new Memory(context.stateDirectory, identity);
     this.ledger = new Ledger(context.clock);
@@ -62,7 +65,7 @@ export class Served implements Contender {
   }
 
   static recall({ identity, recipe, found, claims }: Remembered, context: ServingContext): Served {
-    const served = new Served(identity, recipe, context);
+    const served = new Served(identity, recipe, context, found);
     for (const claim of claims) served.ledger.inherit(claim);
     // A node that the kernel numbers may be other hardware after a reboot, so those wait the moment that a scan takes.
     if (!found?.devices.some(({ nodes }) => nodes.some(({ link }) => link !== undefined))) served.found = found;
@@ -76,20 +79,19 @@ export class Served implements Contender {
 
   /** Throws, having changed nothing, for a bad recipe. What was found stays until the new search has answered. */
   follow(recipe: Recipe): void {
-    const handlers = this.context.handlers();
-    const handler = handlers.get(recipe.handler.name);
-    if (!handler) {
-      const name = JSON.stringify(recipe.handler.name.slice(0, 80));
-      throw new Error(`there is no discovery handler ${name}; there are ${[...handlers.keys()].join(", ")}`);
-    }
-    const previous = this.search;
-    if (previous?.handler !== handler || !Bun.deepEquals(previous.request, recipe.handler)) {
+    const handler = this.context.handler(recipe.handler.name);
+    const { search } = this;
+    if (search?.handler === handler && Bun.deepEquals(search.request, recipe.handler)) search.rescan();
+    else {
       this.search = new Search(handler, recipe.handler, {
         ...this.context,
+        mayRead: (namespace) =>
+          [this.identity.namespace, ...(this.context.settings().propertyNamespaces ?? [])].includes(namespace),
+        previous: () => (this.lastAnswer?.handler === recipe.handler.name ? this.lastAnswer.found : undefined),
         onFindings: (findings, seconds) => this.take(findings, seconds),
         onFailure: (message) => this.fail(message),
       });
-      previous?.close();
+      search?.close();
     }
     this.recipe = recipe;
     this.reconsider();
@@ -184,6 +186,7 @@ export class Served implements Contender {
       this.reconsider();
     }
     this.scanned = true;
+    this.lastAnswer = { handler: this.recipe.handler.name, found };
     complaints.set(this.key, "DiscoveryFailed", []);
     complaints.set(this.key, "DiscoveryWarning", warnings);
     onDiscovery({ configuration: this.identity.name, handler: this.recipe.handler.name, seconds });

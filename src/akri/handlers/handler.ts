@@ -1,27 +1,11 @@
-import type { DeviceNode, Mount } from "../../model/device.ts";
+import type { DiscoveredDevice, DiscoveryRequest, Found } from "../../model/discovered.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
 
-export interface DiscoveredDevice {
-  /** What the Instance's name is made from. */
-  readonly id: string;
-  readonly properties: Readonly<Record<string, string>>;
-  readonly mounts: readonly Mount[];
-  /** A node's `link` need only be unique within its device. */
-  readonly nodes: readonly DeviceNode[];
-}
+export type { DiscoveredDevice, DiscoveryRequest };
 
-export interface Findings {
-  /** Everything there is, in any order. */
-  readonly devices: readonly DiscoveredDevice[];
-  /** Whether other nodes may see the same devices. */
-  readonly shared: boolean;
+export interface Findings extends Found {
   /** Each becomes a Warning Event on the Configuration. */
   readonly warnings: readonly string[];
-}
-
-export interface DiscoveryRequest {
-  readonly details: string;
-  readonly properties: ReadonlyMap<string, Uint8Array>;
 }
 
 /** One Configuration's search for devices. */
@@ -36,5 +20,3 @@ export interface Discovery {
 
 /** Throws for bad details. The discovery calls `changed` when it has news that no noticed file would bring. */
 export type Handler = (request: DiscoveryRequest, changed: () => void) => Discovery;
-
-export type Handlers = ReadonlyMap<string, Handler>;

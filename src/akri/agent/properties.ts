@@ -1,0 +1,73 @@
+import type { DiscoveryRequest } from "../../model/discovered.ts";
+import { type Recipe, type Reference, sourceOf } from "./recipe.ts";
+import type { ValueSource, ValueSources } from "./value-sources.ts";
+
+export interface PropertiesOptions {
+  readonly valueSources: Pick<ValueSources, "open">;
+  /** Whether the Configuration may use the Secrets and ConfigMaps there. */
+  readonly mayRead: (namespace: string) => boolean;
+}
+
+export interface Resolved {
+  readonly request: DiscoveryRequest;
+  readonly warnings: readonly string[];
+}
+
+/** Fills in one Configuration's `discoveryProperties`. The values live in memory only. */
+export class Properties {
+  private readonly sources = new Map<string, ValueSource>();
+
+  constructor(
+    private readonly handler: Recipe["handler"],
+    private readonly options: PropertiesOptions,
+    private readonly changed: () => void,
+  ) {}
+
+  /** Undefined until the server has answered. Throws where a value cannot be had. */
+  resolve(): Resolved | undefined {
+    const { name, details, references } = this.handler;
+    this.refuseIfForeign(references);
+    const properties = new Map<string, Uint8Array>(
+      Object.entries(this.handler.properties).map(([property, text]) => [property, Buffer.from(text)]),
+    );
+    const [secrets, warnings]: [Uint8Array[], Set<string>] = [[], new Set()];
+    const readings = references.map((reference) => ({ reference, ...this.sourceFor(reference).read() }));
+    for (const { reference, known, values, fault } of readings) {
+      const [source, value] = [sourceOf(reference), values?.get(reference.key)];
+      const hint = fault?.includes("forbidden") ? "; see devplugd manifests akri --read-secrets" : "";
+      if (!known && fault) throw refusal(reference, `cannot read the ${source}: ${fault}${hint}`);
+      if (!known) return undefined;
+      if (fault) warnings.add(`a change to the ${source} would be missed: ${fault}${hint}`);
+      if (!value && reference.optional) continue;
+      if (!value)
+        throw refusal(reference, values ? `the ${source} has no key ${reference.key}` : `there is no ${source}`);
+      properties.set(reference.property, value);
+      if (reference.kind === "Secret") secrets.push(value);
+    }
+    return { request: { name, details, properties, secrets }, warnings: [...warnings] };
+  }
+
+  close(): void {
+    for (const source of this.sources.values()) source.close();
+    this.sources.clear();
+  }
+
+  /** Whoever writes a Configuration must not get, through the agent's role, at another namespace's Secrets. */
+  private refuseIfForeign(references: readonly Reference[]): void {
+    const foreign = references.find(({ from }) => !this.options.mayRead(from.namespace));
+    if (!foreign) return;
+    this.close();
+    const cause = "is in another namespace, which the node's akri.propertyNamespaces does not list";
+    throw refusal(foreign, `the ${sourceOf(foreign)} ${cause}`);
+  }
+
+  private sourceFor(reference: Reference): ValueSource {
+    const source = this.sources.get(sourceOf(reference)) ?? this.options.valueSources.open(reference, this.changed);
+    this.sources.set(sourceOf(reference), source);
+    return source;
+  }
+}
+
+function refusal({ property }: Reference, cause: string): Error {
+  return new Error(`discoveryProperties: ${property}: ${cause}`);
+}

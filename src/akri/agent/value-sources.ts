@@ -1,0 +1,110 @@
+import type { KubeClient } from "../../kube/client.ts";
+import { Informer } from "../../kube/informer.ts";
+import type { Kind, KubeObject } from "../../kube/objects.ts";
+import type { Clock } from "../../runtime/clock.ts";
+import { type Reference, sourceOf } from "./recipe.ts";
+
+/** Each takes a connection, and Bun's `fetch` has 256 for everything. */
+const MAX_WATCHES = 128;
+
+type Texts = Readonly<Record<string, string>>;
+
+interface Holder extends KubeObject {
+  readonly data?: Texts;
+  readonly binaryData?: Texts;
+}
+
+interface Values extends KubeObject {
+  readonly values: ReadonlyMap<string, Uint8Array>;
+}
+
+const KINDS: Record<Reference["kind"], Kind<Holder>> = {
+  Secret: { apiVersion: "v1", kind: "Secret", plural: "secrets" },
+  ConfigMap: { apiVersion: "v1", kind: "ConfigMap", plural: "configmaps" },
+};
+
+export interface Reading {
+  /** False until the server has answered. */
+  readonly known: boolean;
+  /** Absent where there is no such object. */
+  readonly values?: ReadonlyMap<string, Uint8Array>;
+  /** Why it is not known, or may be out of date. */
+  readonly fault?: string;
+}
+
+export interface ValueSource {
+  read(): Reading;
+  close(): void;
+}
+
+interface Watched {
+  readonly informer: Informer<Holder, Values>;
+  readonly readers: Set<() => void>;
+  fault?: string;
+}
+
+/** Watches the Secrets and ConfigMaps that are in use, each by its name, so that no other ever reaches the node. */
+export class ValueSources {
+  private readonly watched = new Map<string, Watched>();
+
+  constructor(
+    private readonly client: KubeClient,
+    private readonly clock: Clock,
+  ) {}
+
+  open(reference: Reference, changed: () => void): ValueSource {
+    const key = sourceOf(reference);
+    const watched = this.watched.get(key) ?? this.watch(reference);
+    const reader = (): void => changed();
+    this.watched.set(key, watched);
+    const { informer, readers } = watched;
+    readers.add(reader);
+    return {
+      read: () => ({
+        known: informer.synced.get(),
+        values: informer.get(reference.from)?.values,
+        fault: watched.fault,
+      }),
+      close: () => {
+        if (!readers.delete(reader) || readers.size > 0) return;
+        this.watched.delete(key);
+        void informer.stop();
+      },
+    };
+  }
+
+  private watch({ kind, from: { namespace, name } }: Reference): Watched {
+    if (this.watched.size >= MAX_WATCHES) {
+      throw new Error(`this node already follows ${MAX_WATCHES} Secrets and ConfigMaps, which is the limit`);
+    }
+    const tell = (fault?: string): void => {
+      watched.fault = fault;
+      for (const reader of watched.readers) reader();
+    };
+    const watched: Watched = {
+      readers: new Set(),
+      informer: new Informer({
+        client: this.client,
+        clock: this.clock,
+        kind: KINDS[kind],
+        namespace,
+        fieldSelector: `metadata.name=${name}`,
+        keep: (holder) => valuesOf(kind, holder),
+        onChange: () => tell(),
+        onListed: () => tell(),
+        problems: { set: (_topic, _resource, [fault]) => tell(fault) },
+      }),
+    };
+    return watched;
+  }
+}
+
+function valuesOf(kind: Reference["kind"], { metadata, data, binaryData }: Holder): Values {
+  const decode = (texts: Texts | undefined, encoding: "base64" | "utf8"): [string, Uint8Array][] =>
+    Object.entries(texts ?? {}).map(([key, text]) => [key, Buffer.from(text ?? "", encoding)]);
+  const { namespace, name, uid, resourceVersion } = metadata;
+  return {
+    metadata: { namespace, name, uid, resourceVersion },
+    values: new Map([...decode(binaryData, "base64"), ...decode(data, kind === "Secret" ? "base64" : "utf8")]),
+  };
+}
