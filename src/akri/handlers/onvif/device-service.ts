@@ -1,0 +1,73 @@
+import { once } from "node:events";
+import { type IncomingMessage, request } from "node:http";
+import { type Clock, within } from "../../../runtime/clock.ts";
+import { errorCode } from "../../../runtime/errors.ts";
+import { DEVICE, type Login, type Operation, requestMessage } from "./device-messages.ts";
+import type { Endpoint } from "./endpoint.ts";
+import { readBody, select, type XmlElement } from "./soap.ts";
+
+const CALL_LIMIT_MS = 1000;
+const MAX_REPLY_BYTES = 128 * 1024;
+
+/** The camera did answer, and said no. */
+export class Refusal extends Error {}
+
+export interface CallOptions {
+  readonly clock: Clock;
+  readonly signal: AbortSignal;
+  readonly login?: Login;
+}
+
+/**
+ * Gives the operation's response element. Errors hold nothing that the camera wrote.
+ * Not `fetch`, whose pool of requests is shared with the API server's client: hanging cameras would fill it.
+ */
+export async function call(
+  { url, address }: Endpoint,
+  operation: Operation,
+  { clock, signal, login }: CallOptions,
+): Promise<XmlElement> {
+  const body = requestMessage(operation, login);
+  // This client knows no redirects, proxies or compression, and connects to the address that was checked.
+  const outgoing = request({
+    method: "POST",
+    host: address,
+    port: url.port || 80,
+    path: `${url.pathname}${url.search}`,
+    headers: {
+      Host: url.host,
+      "Content-Type": `application/soap+xml; charset=utf-8; action="${DEVICE}/${operation}"`,
+      "Content-Length": Buffer.byteLength(body),
+    },
+    agent: false,
+    signal,
+  });
+  // Destroying it raises an error after the last await has stopped listening.
+  outgoing.on("error", () => {});
+  try {
+    const reply = once(outgoing.end(body), "response").then(([incoming]) => readReply(incoming));
+    const message = await within(clock, CALL_LIMIT_MS, reply, () => {
+      throw new Error(`no reply within ${CALL_LIMIT_MS / 1000} s`);
+    });
+    const [response] = select(readBody(message), `${operation}Response`);
+    if (!response) throw new Refusal(`the reply is no ${operation}Response`);
+    return response;
+  } catch (error) {
+    const code = errorCode(error);
+    throw code ? new Error(`the connection failed with ${code}`) : error;
+  } finally {
+    outgoing.destroy();
+  }
+}
+
+async function readReply(incoming: IncomingMessage): Promise<Uint8Array> {
+  if (incoming.statusCode !== 200) throw new Refusal(`the reply has HTTP status ${incoming.statusCode}`);
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of incoming as AsyncIterable<Buffer>) {
+    size += chunk.length;
+    if (size > MAX_REPLY_BYTES) throw new Error(`the reply exceeds ${MAX_REPLY_BYTES / 1024} KiB`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}

@@ -1,0 +1,40 @@
+import { BlockList, isIPv6 } from "node:net";
+import { hostOf, plainUrl, type Resolve } from "../hosts.ts";
+
+/** The node itself, link-local services such as a cloud's metadata server, and groups. Covers IPv4 in IPv6 form. */
+const OFF_LIMITS = new BlockList();
+for (const [network, bits] of [
+  ["0.0.0.0", 8],
+  ["127.0.0.0", 8],
+  ["169.254.0.0", 16],
+  ["224.0.0.0", 3],
+  ["::", 127],
+  ["fe80::", 10],
+  ["ff00::", 8],
+] as const) {
+  OFF_LIMITS.addSubnet(network, bits, familyOf(network));
+}
+
+export interface Endpoint {
+  readonly url: URL;
+  /** Looked up once, so that a name cannot come to mean another host between the check and the call. */
+  readonly address: string;
+  /** Whether this is the host that answered the probe. No other is sent credentials. */
+  readonly isSender: boolean;
+}
+
+/** Where to call an XAddr that `sender` announced. Throws if it is not to be called. */
+export async function endpointOf(xaddr: string, sender: string, resolve: Resolve): Promise<Endpoint> {
+  const url = plainUrl(xaddr, "http:");
+  if (!url) throw new Error("its XAddr is not a plain http URL");
+  const addresses = await resolve(hostOf(url));
+  if (addresses.includes(sender)) return { url, address: sender, isSender: true };
+  if (addresses.length === 0) throw new Error(`${url.hostname} does not resolve`);
+  const address = addresses.find((one) => !OFF_LIMITS.check(one, familyOf(one)));
+  if (!address) throw new Error(`${url.hostname} is a local address, and not the one that answered`);
+  return { url, address, isSender: false };
+}
+
+function familyOf(address: string): "ipv4" | "ipv6" {
+  return isIPv6(address) ? "ipv6" : "ipv4";
+}

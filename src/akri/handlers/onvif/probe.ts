@@ -1,0 +1,126 @@
+import { createSocket, type Socket } from "node:dgram";
+import { once } from "node:events";
+import { isIPv6 } from "node:net";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Clock } from "../../../runtime/clock.ts";
+import { cannot, messageOf } from "../../../runtime/errors.ts";
+import { type ProbeMatch, parseProbeMatches, probeMessage } from "./probe-messages.ts";
+import type { Target } from "./targets.ts";
+
+/** Every camera answers at once. The kernel grants up to net.core.rmem_max of this. */
+const RECEIVE_BUFFER_BYTES = 4 * 1024 * 1024;
+const MAX_BYTES = 8 * 1024 * 1024;
+const MAX_BYTES_PER_SENDER = 256 * 1024;
+/** What a datagram counts for at least, so that the limits bound their number too. */
+const MIN_DATAGRAM_BYTES = 1024;
+
+export interface Answer extends ProbeMatch {
+  /** The address that the datagram came from. */
+  readonly sender: string;
+}
+
+export interface ProbeResult {
+  readonly answers: readonly Answer[];
+  readonly warnings: readonly string[];
+  /** False where no probe could be sent, so that silence means nothing. */
+  readonly sent: boolean;
+}
+
+/** Probes every target and listens for `timeoutMs`. */
+export async function probe(
+  targets: readonly Target[],
+  timeoutMs: number,
+  clock: Clock,
+  signal: AbortSignal,
+): Promise<ProbeResult> {
+  const inbox = new Inbox();
+  const failures: string[] = [];
+  const listen = async (target: Target): Promise<void> => {
+    const socket = createSocket(isIPv6(target.address) ? "udp6" : "udp4");
+    // A host that is not listening is reported as an error of the socket. To a search, that is just silence.
+    socket.on("error", () => {});
+    socket.on("message", (datagram, { address }) => inbox.add(address, datagram));
+    try {
+      await bind(socket, target);
+      await send(socket, target);
+      // UDP promises nothing, so once more, and soon enough for the half second that a camera may wait to answer.
+      await pause(clock, timeoutMs / 4, signal);
+      await send(socket, target).catch(() => {});
+      await pause(clock, timeoutMs * (3 / 4), signal);
+    } catch (error) {
+      failures.push(cannot(`probe ${target.label}`, error).message);
+    } finally {
+      socket.close();
+    }
+  };
+  await Promise.all(targets.map(listen));
+  signal.throwIfAborted();
+  const answers = await inbox.read();
+  return { answers, warnings: [...failures, ...inbox.warnings], sent: failures.length < targets.length };
+}
+
+async function bind(socket: Socket, { from }: Target): Promise<void> {
+  const listening = once(socket, "listening");
+  socket.bind({ port: 0, address: from });
+  await listening;
+  socket.setRecvBufferSize(RECEIVE_BUFFER_BYTES);
+  if (from) socket.setMulticastInterface(from);
+}
+
+/** Each probe has an ID of its own: a camera ignores a repeated one, even if its first answer was lost. */
+function send(socket: Socket, { address, port }: Target): Promise<void> {
+  return new Promise((resolve, reject) =>
+    socket.send(probeMessage(), port, address, (error) => (error ? reject(error) : resolve())),
+  );
+}
+
+function pause(clock: Clock, delayMs: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const end = (): void => {
+      cancel();
+      signal.removeEventListener("abort", end);
+      if (signal.aborted) reject(signal.reason);
+      else resolve();
+    };
+    const cancel = clock.after(delayMs, end);
+    signal.addEventListener("abort", end);
+  });
+}
+
+/** Datagrams are only stored while they arrive. Parsing them then would let the kernel's buffer overflow. */
+class Inbox {
+  readonly warnings = new Set<string>();
+  private readonly datagrams: { sender: string; datagram: Uint8Array }[] = [];
+  private readonly bytesBySender = new Map<string, number>();
+  private bytes = 0;
+
+  add(sender: string, datagram: Uint8Array): void {
+    const size = Math.max(datagram.length, MIN_DATAGRAM_BYTES);
+    const fromSender = (this.bytesBySender.get(sender) ?? 0) + size;
+    if (this.bytes + size > MAX_BYTES) {
+      this.warnings.add(`the answers to the probe exceed ${MAX_BYTES / 1024 / 1024} MiB; the rest are ignored`);
+    } else if (fromSender > MAX_BYTES_PER_SENDER) {
+      this.warnings.add(`${sender} floods the probe with answers; the rest are ignored`);
+    } else {
+      this.bytes += size;
+      this.bytesBySender.set(sender, fromSender);
+      this.datagrams.push({ sender, datagram });
+    }
+  }
+
+  /** One answer for each camera and sender. */
+  async read(): Promise<Answer[]> {
+    const answers = new Map<string, Answer>();
+    for (const { sender, datagram } of this.datagrams) {
+      try {
+        for (const match of parseProbeMatches(datagram)) answers.set(`${sender} ${match.uuid}`, { ...match, sender });
+      } catch (error) {
+        this.warnings.add(`${sender} answered the probe, but ${messageOf(error)}`);
+      }
+      // Kubelet's calls must not wait behind a few hundred of these.
+      await nextTurn();
+    }
+    return [...answers.values()];
+  }
+}
