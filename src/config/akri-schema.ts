@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { NETWORK_ENTRIES } from "./network-schema.ts";
 import { AbsolutePath, about, listOf } from "./values.ts";
 
 /** Nodes that give a pod the whole machine. */
@@ -38,6 +39,7 @@ export const AkriSchema = v.strictObject({
       ),
     }),
   ),
+  ...NETWORK_ENTRIES,
 });
 
 export type AkriSettings = v.InferOutput<typeof AkriSchema>;

@@ -9,6 +9,7 @@ import type { Problems } from "../../runtime/problems.ts";
 import { debugEcho } from "../handlers/debug-echo.ts";
 import { external } from "../handlers/external.ts";
 import type { Handler } from "../handlers/handler.ts";
+import { networkHandlers } from "../handlers/network.ts";
 import { udev } from "../handlers/udev.ts";
 import { AkriApi } from "./api.ts";
 import { Catalogue } from "./catalogue.ts";
@@ -55,6 +56,7 @@ export class AkriAgent {
     this.handlers = new Map([
       ["udev", udev(options.openUdevSearch, options.devDirectory)],
       ["debugEcho", debugEcho(settings.debugEcho)],
+      ...networkHandlers({ clock, settings: () => this.settings }),
     ]);
     const notBuiltIn = external(options.externalHandlers);
 
