@@ -24,3 +24,14 @@ test("the controller ends at once on a bad kubeconfig", async () => {
   const stderr = `cannot use ${path}: it has no context named "gone"\n`;
   expect(await cli("akri-controller", "--kubeconfig", path)).toEqual({ status: 2, stdout: "", stderr });
 });
+
+test("agents may read Secrets only where that is asked for", async () => {
+  const readers = (objects) =>
+    objects.filter(({ rules }) => rules?.some(({ resources }) => resources.includes("secrets")));
+  expect(readers(akriManifests("kube-system"))).toEqual([]);
+  const { stdout } = await cli("manifests", "akri", "--read-secrets", "a", "--read-secrets", "b");
+  expect(readers(parseAllDocuments(stdout).map((document) => document.toJS()))).toMatchObject([
+    { kind: "Role", metadata: { namespace: "a" } },
+    { kind: "Role", metadata: { namespace: "b" } },
+  ]);
+});

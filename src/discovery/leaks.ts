@@ -15,9 +15,13 @@ export function leakDetector(secrets: readonly Uint8Array[]): (device: Discovere
     }),
     ...values.flatMap((value) => (value.length >= TELLING_LENGTH ? value.toBase64({ omitPadding: true }) : [])),
   ];
-  return (device) =>
-    values.length > 0 &&
-    textsOf(device).some((text) => whole.has(text.trim()) || parts.some((part) => text.includes(part)));
+  const repeats = (text: string): boolean => whole.has(text.trim()) || parts.some((part) => text.includes(part));
+  // The same list is asked about on every poll.
+  const verdicts = new WeakMap<DiscoveredDevice, boolean>();
+  return (device) => {
+    if (!verdicts.has(device)) verdicts.set(device, values.length > 0 && textsOf(device).some(repeats));
+    return verdicts.get(device) === true;
+  };
 }
 
 /** One value may be a JSON document with many credentials, as ONVIF's lists are. */

@@ -24,7 +24,7 @@ export function parseEndpoint(text: string, type: "unix" | "network"): string {
   const url = !text.startsWith("/") && URL.parse(text.includes("://") ? text : `http://${text}`);
   if (url && url.hostname.length <= MAX_HOST_LENGTH && url.port !== "0" && url.href === `http://${url.host}/`)
     return `http://${url.hostname}:${url.port || 80}`;
-  throw new Error("a NETWORK endpoint must be http://HOST:PORT");
+  throw new Error("a NETWORK endpoint must be a plain http URL with only a host and a port");
 }
 
 export function addressOf(endpoint: string): Address {

@@ -1,0 +1,130 @@
+import { expect, test } from "bun:test";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
+import { FakeApi } from "../../testing/fake-api.ts";
+import { FakeClock } from "../../testing/fake-clock.ts";
+
+const base64 = (text) => Buffer.from(text).toBase64();
+const fromSecret = (name, more = {}) => ({ name, valueFrom: { secretKeyRef: { name: "login", key: name, ...more } } });
+const fromMap = (name) => ({ name, valueFrom: { configMapKeyRef: { name: "login", key: name } } });
+
+/** A node on an API server that records what is watched. */
+class Bench {
+  clock = new FakeClock();
+  api = new FakeApi(this.clock);
+  kinds = { Secret: { kind: "Secret" }, ConfigMap: { kind: "ConfigMap" } };
+  watches = new Map();
+  refusal = undefined;
+
+  constructor() {
+    const inner = this.api.client();
+    const list = ({ kind }, selection, call) => {
+      if (this.refusal) throw new Error(this.refusal);
+      this.watches.set(call.signal, `${kind} ${selection.namespace} ${selection.fieldSelector}`);
+      return inner.list(this.kinds[kind], selection, call);
+    };
+    const watch = ({ kind }, options) => inner.watch(this.kinds[kind], options);
+    this.akri = new AkriNode({ clock: this.clock, client: { list, watch } }).find([discovered("foo0")]);
+  }
+
+  /** Without content, it deletes the object. */
+  put(kind, content, namespace = "default") {
+    const metadata = { namespace, name: "login" };
+    this.api.delete(this.kinds[kind], metadata);
+    if (content) this.api.create(this.kinds[kind], { metadata, ...content });
+    return this.settle();
+  }
+
+  serve(discoveryProperties, name = "cam", metadata = {}) {
+    this.akri.consider(configuration(name, { discoveryHandler: { name: "test", discoveryProperties } }, metadata));
+    return this.settle();
+  }
+
+  settle() {
+    this.clock.advance(20_000);
+    return this;
+  }
+
+  get given() {
+    const { properties = [] } = this.akri.requests.at(-1) ?? {};
+    return Object.fromEntries(Array.from(properties, ([name, value]) => [name, Buffer.from(value).toString()]));
+  }
+
+  get watched() {
+    return [...this.watches].flatMap(([signal, what]) => (signal.aborted ? [] : what));
+  }
+}
+
+test("values come from the spec, Secrets and ConfigMaps, and only the first are stored", () => {
+  const bench = new Bench()
+    .put("Secret", { data: { password: base64("hunter2") } })
+    .put("ConfigMap", { data: { text: "plain" }, binaryData: { bytes: base64("raw") } })
+    .serve([
+      { name: "mode", value: "fast" },
+      ...[fromSecret("password"), fromSecret("absent", { optional: true }), fromMap("text"), fromMap("bytes")],
+    ]);
+  expect(bench.given).toEqual({ mode: "fast", password: "hunter2", text: "plain", bytes: "raw" });
+  expect(bench.akri.requests).toMatchObject([{ secrets: [Buffer.from("hunter2")] }]);
+  expect(bench.akri.complaints()).toEqual([]);
+  const stored = readFileSync(join(bench.akri.stateDirectory, "akri/default/cam/served.json"), "utf8");
+  expect(stored).toContain("fast");
+  expect(stored).not.toMatch(new RegExp(`hunter2|${base64("hunter2")}|plain`));
+});
+
+test("a rotation restarts discovery, a deletion stops it, and neither removes a device", () => {
+  const bench = new Bench().put("Secret", { data: { password: base64("old") } }).serve([fromSecret("password")]);
+  const { akri, api, kinds } = bench;
+  const [ref, changes] = [{ namespace: "default", name: "login" }, [...akri.changes]];
+  api.mergePatch(kinds.Secret, ref, { data: { unrelated: base64("x") } });
+  expect(bench.settle().akri.requests).toHaveLength(1);
+  api.mergePatch(kinds.Secret, ref, { data: { password: base64("new") } });
+  expect(bench.settle().given).toEqual({ password: "new" });
+  expect(akri.requests[1].previous.devices).toEqual([discovered("foo0")]);
+  expect(akri.listeners.size).toBe(1);
+
+  expect(bench.put("Secret", { data: {} }).akri.complaints().join()).toContain("default/login has no key password");
+  expect(bench.put("Secret").akri.complaints().join()).toContain("password: there is no Secret default/login");
+  expect(akri.listeners.size).toBe(0);
+  expect(bench.put("Secret", { data: { password: base64("back") } }).given).toEqual({ password: "back" });
+  expect([akri.complaints(), akri.changes]).toEqual([[], changes]);
+});
+
+test("another namespace's Secret is not even watched, unless and while the node's config allows it", () => {
+  const bench = new Bench().put("Secret", { data: { password: base64("x") } });
+  const { akri } = bench.serve([fromSecret("password")], "cam", { namespace: "tenant" });
+  const allow = (propertyNamespaces) => {
+    akri.settings = { ...akri.settings, propertyNamespaces };
+    akri.catalogue.reconsider();
+    return bench.settle();
+  };
+  expect(akri.complaints().join()).toContain("Secret default/login is in another namespace");
+  expect([bench.watches.size, akri.requests]).toEqual([0, []]);
+  expect(allow(["default"]).given).toEqual({ password: "x" });
+  expect([allow([]).watched, akri.listeners.size]).toEqual([[], 0]);
+});
+
+test("Configurations share one watch, by name, which ends with the last of them", () => {
+  const bench = new Bench().serve([fromSecret("a"), fromSecret("b")], "one").serve([fromSecret("a")], "two");
+  expect(bench.serve([], "one").watched).toEqual(["Secret default metadata.name=login"]);
+  expect(bench.serve([], "two").watched).toEqual([]);
+});
+
+test("a Secret that may not be read is not taken for a missing one, even if it is optional", () => {
+  const bench = new Bench();
+  bench.refusal = "secrets is forbidden";
+  const { akri } = bench.serve([fromSecret("password", { optional: true })]);
+  expect([akri.requests, akri.complaints()]).toEqual([[], [expect.stringContaining("--read-secrets")]]);
+  bench.refusal = undefined;
+  expect([bench.settle().akri.requests.length, akri.complaints()]).toEqual([1, []]);
+});
+
+test.each([
+  [[fromSecret("a", { key: undefined })], "key is missing"],
+  [[fromSecret("a", { name: "x,metadata.name!=y" })], "not one that Kubernetes allows"],
+  [[fromSecret("a", { namespace: ".." })], "not one that Kubernetes allows"],
+  [Array.from({ length: 33 }, (_, n) => fromSecret(`p${n}`, { name: `s${n}` })), "limited to 32"],
+])("a bad reference is refused (%#)", (properties, cause) => {
+  const bench = new Bench().serve(properties);
+  expect([bench.akri.complaints(), bench.watched]).toEqual([[expect.stringContaining(cause)], []]);
+});
