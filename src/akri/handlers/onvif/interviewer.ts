@@ -1,11 +1,10 @@
 import type { Clock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { Semaphore } from "../../../runtime/semaphore.ts";
-import type { Resolve } from "../hosts.ts";
 import type { Credentials } from "./credentials.ts";
 import { type Addresses, readAddresses, readTime } from "./device-messages.ts";
 import { call, Refusal } from "./device-service.ts";
-import { type Endpoint, endpointOf } from "./endpoint.ts";
+import type { Endpoint } from "./endpoint.ts";
 import type { Answer } from "./probe.ts";
 
 const MAX_CALLS_AT_ONCE = 64;
@@ -36,7 +35,7 @@ export class Interviewer {
   constructor(
     private readonly clock: Clock,
     private readonly credentials: Credentials,
-    private readonly resolve: Resolve,
+    private readonly endpointOf: (xaddr: string, sender: string) => Promise<Endpoint>,
   ) {}
 
   forgetOld(): void {
@@ -59,7 +58,7 @@ export class Interviewer {
   }
 
   private async contact(xaddr: string, sender: string, signal: AbortSignal): Promise<Contact> {
-    const endpoint = await endpointOf(xaddr, sender, this.resolve);
+    const endpoint = await this.endpointOf(xaddr, sender);
     const time = readTime(await call(endpoint, "GetSystemDateAndTime", { clock: this.clock, signal }));
     return { ...endpoint, xaddr, clockOffsetMs: (time ?? Date.now()) - this.clock.now() };
   }

@@ -6,6 +6,7 @@ import type { Properties, Round } from "../rounds.ts";
 import { readCredentials } from "./credentials.ts";
 import type { OnvifDetails } from "./details.ts";
 import type { Addresses } from "./device-messages.ts";
+import { endpointOf } from "./endpoint.ts";
 import { Interviewer } from "./interviewer.ts";
 import { type Answer, probe } from "./probe.ts";
 import { probeTargets } from "./targets.ts";
@@ -24,7 +25,8 @@ export interface OnvifOptions {
 /** Probes, drops the cameras that their own answers rule out, and interviews the rest. */
 export function onvifRound({ clock, details, properties, settings }: OnvifOptions): Round {
   const credentials = readCredentials(properties);
-  const interviewer = new Interviewer(clock, credentials, systemResolver(clock));
+  const resolve = systemResolver(clock);
+  const interviewer = new Interviewer(clock, credentials, (xaddr, sender) => endpointOf(xaddr, sender, resolve));
   const isWanted = ({ uuid, scopes }: Answer): boolean =>
     admitsAnyCase(details.uuids, uuid) && admits(details.scopes, scopes);
 
