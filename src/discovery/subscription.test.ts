@@ -38,7 +38,7 @@ class Bench {
 
   send(endpoint, ...ids) {
     this.calls.get(endpoint).onList(ids.map((id) => discovered(id)));
-    return this.after(0);
+    return this.after(200);
   }
 
   fail(endpoint) {
@@ -110,6 +110,16 @@ test("a handler that registers again after each failure cannot make the agent sp
   const bench = new Bench().start("/a");
   for (let round = 0; round < 1000; round++) bench.fail("/a").start("/a").after(1);
   expect(bench.connections).toBeLessThan(10);
+});
+
+test("of lists that come in a rush, only a few are passed on, the last among them", () => {
+  const bench = new Bench().start("/a");
+  const seen = new Set();
+  for (let n = 0; n < 50; n++) {
+    bench.calls.get("/a").onList([discovered(`d${n}`)]);
+    seen.add(bench.after(20).ids.join());
+  }
+  expect([...seen]).toEqual(["d0", "d9", "d19", "d29", "d39", "d49"]);
 });
 
 test("endpoints that disagree on sharing are reported", () => {

@@ -6,6 +6,9 @@ import { Feed, type FeedOptions } from "./feed.ts";
 import { leakDetector } from "./leaks.ts";
 import type { Registry } from "./registry.ts";
 
+/** Each change costs writes to disk, to kubelet and to the API server, so those that follow closely are taken together. */
+const QUIET_MS = 200;
+
 /** The node's external handlers, as their users see them. */
 export interface ExternalHandlers extends Partial<Pick<FeedOptions, "discover">> {
   readonly registry: Registry;
@@ -39,6 +42,8 @@ export class Subscription {
   private known: boolean;
   private shared: boolean;
   private cancelExpiry?: Cancel;
+  private cancelNews?: Cancel;
+  private quietUntil = 0;
 
   constructor(
     private readonly handlers: ExternalHandlers,
@@ -83,6 +88,7 @@ export class Subscription {
   close(): void {
     this.unfollow();
     this.cancelExpiry?.();
+    this.cancelNews?.();
     for (const feed of this.feeds.values()) feed.close();
   }
 
@@ -125,7 +131,11 @@ export class Subscription {
       if (endpoint === undefined ? allHaveAnswered : endpoint === from) this.orphans.delete(id);
     }
     this.known = true;
-    this.changed();
+    const { clock } = this.handlers;
+    this.cancelNews ??= clock.after(Math.max(0, this.quietUntil - clock.now()), () => {
+      [this.cancelNews, this.quietUntil] = [undefined, clock.now() + QUIET_MS];
+      this.changed();
+    });
   }
 
   private orphan(devices: readonly DiscoveredDevice[], endpoint?: string): void {

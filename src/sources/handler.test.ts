@@ -148,6 +148,10 @@ test("a secret file reaches the handler, also when rotated, and nothing else", a
   handler.devices = ["a"];
   write(node.path("etc/password"), "rotated");
   await eventually(() => expect(handler.requests.at(-1).properties).toEqual({ password: "rotated" }));
+  rmSync(node.path("etc/password"));
+  await agent.logs("etc/password: no such file");
+  await eventually(() => expect(handler.calls.size).toBe(0));
+  await node.holds(NAME, ["a"]);
 });
 
 test("the example handler works, and discover and doctor call it without disturbing the agent", async () => {

@@ -35,6 +35,18 @@ export function handlerSource(
     current = undefined;
   }
 
+  /** None goes on with a secret that has changed or been removed. */
+  function subscribe(notice: Notice): Subscription {
+    let request: DiscoveryRequest | undefined;
+    try {
+      request = requestOf(spec, notice);
+    } finally {
+      if (!Bun.deepEquals(request, current?.request)) close();
+    }
+    current ??= { request, subscription: new Subscription(handlers, { ...request, previous: found }, changed) };
+    return current.subscription;
+  }
+
   function remember(): string[] {
     try {
       file?.save(found);
@@ -46,15 +58,8 @@ export function handlerSource(
 
   return {
     scan(notice) {
-      const request = requestOf(spec, notice);
-      if (!current || !Bun.deepEquals(request, current.request)) {
-        close();
-        current = {
-          request,
-          subscription: new Subscription(handlers, { ...request, previous: found }, changed),
-        };
-      }
-      const outlook = current.subscription.look();
+      const subscription = subscribe(notice);
+      const outlook = subscription.look();
       if (dryRun && outlook.pending) return undefined;
       found = outlook.found ?? found;
       return { devices: found.devices.map(toDevice), warnings: [...outlook.warnings, ...remember()] };
