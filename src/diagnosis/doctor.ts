@@ -37,6 +37,7 @@ const FIXES: Record<string, string | undefined> = {
   "handlers-file": "put that right; a handler that is missing registers again when it is restarted",
   http: "free the port, or change `listen`",
 };
+const HANDLER_FIXES = { ...FIXES, scan: "see that the handler runs, as root, and read its own log" };
 
 /** Compares the config, the running agents and kubelet, and names what stands between a pod and its device. */
 export async function diagnose(configPath: string | undefined): Promise<Finding[]> {
@@ -104,6 +105,7 @@ async function examine(
       ...relay(
         resource.problems.filter(({ topic }) => kubelet.connected || topic !== "registration"),
         resource.name,
+        resource.source === "handler" ? HANDLER_FIXES : FIXES,
       ),
       ...checkDevices(
         resource,
@@ -119,10 +121,10 @@ async function examine(
   return findings;
 }
 
-function relay(problems: readonly ProblemReport[], resource?: string): Finding[] {
+function relay(problems: readonly ProblemReport[], resource?: string, fixes = FIXES): Finding[] {
   return problems.flatMap(({ topic, message }) => {
     const [kind = ""] = topic.split(" ");
-    const fix = Object.hasOwn(FIXES, kind) ? FIXES[kind] : "see journalctl -u devplugd";
+    const fix = Object.hasOwn(fixes, kind) ? fixes[kind] : "see journalctl -u devplugd";
     if (!fix) return [];
     // The vendor's plugin served the same devices with these settings.
     return (topic === "translation" ? note : problem)(topic, message, fix, resource);

@@ -102,8 +102,8 @@ test("what was found before a restart stays until every endpoint has answered", 
 
 test("silence means unknown until the grace period ends, and then none", () => {
   const bench = new Bench().start("/a").after(GRACE_MS - 1);
-  expect(bench.outlook).toEqual({ found: undefined, pending: true, warnings: [] });
-  expect(bench.after(1).outlook).toMatchObject({ found: { devices: [] }, pending: false });
+  expect(bench.outlook).toEqual({ found: undefined, silent: ["/a"], isEarly: true, warnings: [] });
+  expect(bench.after(1).outlook).toMatchObject({ found: { devices: [] }, isEarly: false });
 });
 
 test("a handler that registers again after each failure cannot make the agent spin", () => {

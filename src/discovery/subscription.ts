@@ -20,8 +20,10 @@ export interface Outlook {
   /** Absent while nothing is known. */
   readonly found?: Found;
   readonly warnings: readonly string[];
-  /** Some endpoint has neither answered nor failed, and there is still time. */
-  readonly pending: boolean;
+  /** The endpoints that have neither answered nor failed. Akri's handlers say nothing until they find something. */
+  readonly silent: readonly string[];
+  /** Whether the first grace period is still running. */
+  readonly isEarly: boolean;
 }
 
 /** A device that no open call lists, within its grace period. */
@@ -81,7 +83,8 @@ export class Subscription {
     return {
       found: this.known || !isEarly ? { devices, shared: this.shared } : undefined,
       warnings,
-      pending: isEarly && feeds.some(({ devices, fault }) => !devices && !fault),
+      silent: [...this.feeds].flatMap(([endpoint, { devices, fault }]) => (devices || fault ? [] : endpoint)),
+      isEarly,
     };
   }
 

@@ -58,11 +58,13 @@ export function handlerSource(
 
   return {
     scan(notice) {
-      const subscription = subscribe(notice);
-      const outlook = subscription.look();
-      if (dryRun && outlook.pending) return undefined;
+      const outlook = subscribe(notice).look();
+      const notes = dryRun
+        ? outlook.silent.map((at) => `the handler at ${at} sent no list in ${PREVIEW_MS / 1000} s`)
+        : [];
+      if (notes.length > 0 && outlook.isEarly) return undefined;
       found = outlook.found ?? found;
-      return { devices: found.devices.map(toDevice), warnings: [...outlook.warnings, ...remember()] };
+      return { devices: found.devices.map(toDevice), warnings: [...outlook.warnings, ...notes, ...remember()] };
     },
     edits,
     close,
