@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { NETWORK_ENTRIES } from "./network-schema.ts";
 import { AbsolutePath, about, listOf } from "./values.ts";
 
 /** Nodes that give a pod the whole machine. */
@@ -18,6 +19,10 @@ export const NodeName = v.pipe(
 
 export const AkriSchema = v.strictObject({
   namespaces: about("Serve only the Configurations in these. Default: all.", v.optional(listOf(Namespace))),
+  propertyNamespaces: about(
+    "Namespaces whose Secrets and ConfigMaps any Configuration may use, beside its own.",
+    v.optional(v.array(Namespace)),
+  ),
   allowDevices: about(
     "Nodes that are withheld from Configurations unless named here.",
     v.optional(v.array(v.picklist(WITHHELD_DEVICES))),
@@ -34,6 +39,7 @@ export const AkriSchema = v.strictObject({
       ),
     }),
   ),
+  ...NETWORK_ENTRIES,
 });
 
 export type AkriSettings = v.InferOutput<typeof AkriSchema>;
