@@ -77,6 +77,8 @@ test.each([
   ["resources: [{ paths: /a }]", 'c.yaml:1:13: resources[0]: "name" is missing'],
   ["resources: [{ name: fuse, paths: /a }]", "must be DOMAIN/NAME"],
   ["resources:\n\t- name: a", "c.yaml:2:1: Tabs are not allowed"],
+  [`a: ${"[".repeat(101)}`, "nests more than 100 deep"],
+  ["- ".repeat(101), "nests more than 100 deep"],
   ["version: 2", "reads version 1 only"],
   ["- name: a.com/b", "expected keys and values, found a list"],
   ["resources: [{name: a.com/b-c, paths: /a}, {name: a.com-b/c, paths: /a}]", "the socket a.com-b-c.sock is already"],

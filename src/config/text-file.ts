@@ -29,3 +29,14 @@ function decode(bytes: Buffer): string {
     return bytes.toString("latin1");
   }
 }
+
+const MAX_NESTING = 100;
+
+/** The YAML parser takes seconds, and hundreds of megabytes, to give up on such a text. */
+export function refuseDeepNesting(yaml: string): void {
+  let depth = 0;
+  for (const [mark] of yaml.matchAll(/[[\]{}]|(?:[-?] +){2,}/g)) {
+    depth = Math.max(0, depth + Number("[{".includes(mark)) - Number("]}".includes(mark)));
+    if (depth + mark.replaceAll(" ", "").length > MAX_NESTING) throw new Error(`nests more than ${MAX_NESTING} deep`);
+  }
+}

@@ -1,8 +1,9 @@
 import * as v from "valibot";
 import { type Document, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseAllDocuments } from "yaml";
-import { InputError } from "../runtime/errors.ts";
+import { InputError, messageOf } from "../runtime/errors.ts";
 import { printable } from "../runtime/text.ts";
 import { adviceOn, type Shape, shapeOf } from "./shape.ts";
+import { refuseDeepNesting } from "./text-file.ts";
 
 /** Aliases can multiply a small file. */
 const MAX_VALUES = 200_000;
@@ -44,6 +45,11 @@ export function readYaml<Schema extends v.GenericSchema>(
   schema: Schema,
   { likeGo }: ReadOptions = {},
 ): Located<v.InferOutput<Schema>>[] {
+  try {
+    refuseDeepNesting(text);
+  } catch (error) {
+    throw inputErrors([`${file}:1:1: ${messageOf(error)}`]);
+  }
   const lines = new LineCounter();
   const at = (offset: number): string => `${file}:${lines.linePos(offset).line}:${lines.linePos(offset).col}`;
   // The check for repeated keys is made below: the parser's takes quadratic time.

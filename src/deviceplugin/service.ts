@@ -128,7 +128,7 @@ export function toDeviceList({ slots }: Pick<Resource, "slots">): DeviceList {
 }
 
 function listsAlike(one: Resource, other: Resource): boolean {
-  if (one.slots.size !== other.slots.size) return false;
+  if (one.slots.size !== other.slots.size || one.sending !== other.sending) return false;
   return one.slots.entries().every(([id, { fault, numaNodes }]) => {
     const twin = other.slots.get(id);
     return twin && (twin.fault === undefined) === (fault === undefined) && Bun.deepEquals(twin.numaNodes, numaNodes);

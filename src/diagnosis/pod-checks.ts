@@ -1,7 +1,6 @@
 import type { Stats } from "node:fs";
-import { fromBinary } from "@bufbuild/protobuf";
-import type { CheckpointEntry } from "../kubelet/checkpoint.ts";
-import { ContainerAllocateResponseSchema, type DeviceSpec } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
+import { type CheckpointEntry, replyOf } from "../kubelet/checkpoint.ts";
+import type { DeviceSpec } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { stat } from "../runtime/files.ts";
 import type { ResourceReport } from "../status/report.ts";
 import { type Finding, note, problem } from "./finding.ts";
@@ -16,11 +15,12 @@ export function checkContainers(
   processes: readonly ContainerProcess[],
 ): Finding[] {
   const holders = new Map(devices.flatMap(({ holders }) => holders).map((holder) => [holder.id, holder]));
-  return checkpoint.flatMap(({ resource, podUid, container, ids, reply }) => {
+  return checkpoint.flatMap((entry) => {
+    const { resource, podUid, container, ids } = entry;
     const holder = resource === name ? holders.get(ids[0] ?? "") : undefined;
     const running = processes.find((one) => one.podUid === podUid && one.container === container);
     if (!holder || !running) return [];
-    const { devices: nodes } = fromBinary(ContainerAllocateResponseSchema, Buffer.from(reply, "base64"));
+    const { devices: nodes } = replyOf(entry);
     return nodes.flatMap((node) => checkNode(node, running, `${holder.namespace}/${holder.pod}`, name));
   });
 }

@@ -1,4 +1,6 @@
+import { fromBinary } from "@bufbuild/protobuf";
 import * as v from "valibot";
+import { type ContainerAllocateResponse, ContainerAllocateResponseSchema } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { readText } from "../runtime/files.ts";
 
 const Checkpoint = v.object({
@@ -37,6 +39,10 @@ export function readCheckpoint(path: string): CheckpointEntry[] {
     ids: Object.values(entry.DeviceIDs).flat(),
     reply: entry.AllocResp,
   }));
+}
+
+export function replyOf({ reply }: CheckpointEntry): ContainerAllocateResponse {
+  return fromBinary(ContainerAllocateResponseSchema, Buffer.from(reply, "base64"));
 }
 
 /** Every resource that kubelet knows of, also one whose plugin has gone. */

@@ -23,6 +23,8 @@ export interface Resource {
   readonly devices: readonly Device[];
   readonly slots: Slots;
   readonly checkBeforeStart: boolean;
+  /** A change here has the list sent although kubelet would see no difference. */
+  readonly sending?: number;
   /** Takes one entry per slot granted to a container, so a device may recur. */
   allocate(devices: readonly Device[]): ContainerEdits | Promise<ContainerEdits>;
   /** Absent where kubelet's own choice must stand. */

@@ -86,9 +86,7 @@ export class AkriNode {
       holdings: async () => answer(this.holdings),
       traces: () => this.traces,
       served: () => this.catalogue.all(),
-      syncedAt: () => this.syncedAt,
     });
-    this.syncedAt = 0;
   }
 
   consider(object) {

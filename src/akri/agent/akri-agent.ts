@@ -75,7 +75,6 @@ export class AkriAgent {
       holdings: podResources.holdings,
       traces: () => readTraces(kubelet),
       served: () => this.catalogue.all(),
-      syncedAt: () => this.cluster.syncedAt,
     });
     const context: ServingContext = {
       ...options,

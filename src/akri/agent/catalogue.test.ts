@@ -70,6 +70,15 @@ test.each([
   expect(akri.complaints()).toEqual([]);
 });
 
+test("devices past the limit on slots are withheld, and those already served stay", () => {
+  const akri = serving([discovered("z")], { capacity: 10_000 });
+  const [first] = names(akri).filter((name) => name !== "akri.sh/cam");
+  akri.find(["a", "b", "z"].map((id) => discovered(id)));
+  expect(names(akri)).toHaveLength(3);
+  expect(names(akri)).toContain(first);
+  expect(akri.complaints()).toEqual([expect.stringContaining("only 2 of 3 devices are served")]);
+});
+
 test("a name too long for a resource is refused", () => {
   const akri = new AkriNode();
   expect(akri.consider(configuration("x".repeat(56)))).toBeDefined();

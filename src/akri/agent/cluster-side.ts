@@ -27,7 +27,7 @@ export interface ClusterSideOptions {
 export class ClusterSide {
   readonly configurations: Informer<Configuration>;
   readonly instances: Informer<Instance>;
-  syncedAt?: number;
+  private synced = false;
   private readonly keeper: InstanceKeeper;
   private readonly finalizers: WorkQueue<string>;
   private stopped = false;
@@ -63,14 +63,14 @@ export class ClusterSide {
   /** Takes in every Configuration afresh. */
   considerAll(): void {
     const { catalogue } = this.options;
-    if (this.syncedAt === undefined) return;
+    if (!this.synced) return;
     const listed = Array.from(this.configurations.values(), ({ metadata }) => keyOf(metadata));
     for (const key of new Set([...catalogue.all().map(({ key }) => key), ...listed])) this.consider(key);
     for (const { metadata } of this.instances.values()) this.write(metadata);
   }
 
   write(instance: Ref): void {
-    if (this.syncedAt !== undefined) this.keeper.queue.add(keyOf(instance));
+    if (this.synced) this.keeper.queue.add(keyOf(instance));
   }
 
   writeInstancesOf(configuration: Ref): void {
@@ -83,7 +83,7 @@ export class ClusterSide {
   hasLeft(): boolean {
     const { node } = this.options;
     return (
-      this.syncedAt !== undefined &&
+      this.synced &&
       !this.instances.values().some((instance) => involves(node, instance)) &&
       !this.configurations.values().some(({ metadata }) => metadata.finalizers?.includes(node))
     );
@@ -95,14 +95,14 @@ export class ClusterSide {
   }
 
   private listed(): void {
-    if (this.syncedAt !== undefined || !this.configurations.synced.get() || !this.instances.synced.get()) return;
-    this.syncedAt = this.options.clock.now();
+    if (this.synced || !this.configurations.synced.get() || !this.instances.synced.get()) return;
+    this.synced = true;
     this.considerAll();
     this.options.onSynced();
   }
 
   private configurationChanged(key: string, current?: Configuration, previous?: Configuration): void {
-    if (this.syncedAt === undefined) return;
+    if (!this.synced) return;
     const essence = (one?: Configuration): unknown => [one?.metadata.uid, one?.metadata.deletionTimestamp, one?.spec];
     if (Bun.deepEquals(essence(current), essence(previous))) this.finalizers.add(key);
     else this.consider(key);
@@ -121,7 +121,7 @@ export class ClusterSide {
   }
 
   private instanceChanged(key: string): void {
-    if (this.syncedAt === undefined) return;
+    if (!this.synced) return;
     const parent = parentOf(refOf(key));
     const served = this.options.catalogue.get(parent);
     served?.instanceChanged(refOf(key).name);

@@ -1,6 +1,4 @@
-import { dirname, join } from "node:path";
-import { containerProcesses } from "../../diagnosis/processes.ts";
-import { readCheckpoint } from "../../kubelet/checkpoint.ts";
+import { readCheckpoint, replyOf } from "../../kubelet/checkpoint.ts";
 import type { KubeletDirectories } from "../../kubelet/directories.ts";
 import type { PodResources } from "../../kubelet/pod-resources.ts";
 import { healthySlotIds, type Resource } from "../../model/resource.ts";
@@ -13,19 +11,12 @@ const LISTING_PAUSE_MS = 10;
 const LISTING_LIMIT_MS = 250;
 
 /** The checkpoint names a deleted pod until kubelet next writes it, but that pod's directory goes at once. */
-export function readTraces({ checkpoint, podResourcesSocket }: KubeletDirectories): Trace[] {
-  const pods = join(dirname(dirname(podResourcesSocket)), "pods");
-  let processes: ReturnType<typeof containerProcesses> | undefined;
-  return readCheckpoint(checkpoint)
-    .filter(({ podUid }) => stat(join(pods, podUid)))
-    .flatMap(({ podUid, container, resource, ids }) => {
-      const isInUse = (): boolean => {
-        // Kubelet makes this directory only once it has the image.
-        if (!stat(join(pods, podUid, "containers", container))) return true;
-        processes ??= containerProcesses();
-        return processes.some((process) => process.podUid === podUid);
-      };
-      return ids.map((id) => ({ resource, id, isInUse }));
+export function readTraces(kubelet: KubeletDirectories): Trace[] {
+  return readCheckpoint(kubelet.checkpoint)
+    .filter(({ podUid }) => stat(kubelet.podDirectory(podUid)))
+    .flatMap((entry) => {
+      const variables = Object.keys(replyOf(entry).envs);
+      return entry.ids.map((id) => ({ resource: entry.resource, id, variables }));
     });
 }
 

@@ -14,15 +14,9 @@ export interface Claim {
   readonly deviceId?: string;
 }
 
-export interface Overdue {
-  readonly claim: Claim;
-  /** It was inherited, and no pod has been seen with it since. */
-  readonly unconfirmed: boolean;
-}
-
 /** This node's claims on one Configuration's Instances. A claim outlasts its device's absence, as its pod does. */
 export class Ledger {
-  private readonly entries = new Map<string, Overdue & { readonly heldUntil: number }>();
+  private readonly entries = new Map<string, { readonly claim: Claim; readonly heldUntil: number }>();
 
   constructor(private readonly clock: Clock) {}
 
@@ -36,14 +30,14 @@ export class Ledger {
 
   /** For a claim that kubelet has just made, or shown. */
   confirm(claim: Claim): void {
-    this.entries.set(claim.slot, { claim, unconfirmed: false, heldUntil: this.clock.now() + GRACE_MS });
+    this.entries.set(claim.slot, { claim, heldUntil: this.clock.now() + GRACE_MS });
   }
 
   /** For one made before this process began. False where the slot or the device ID is spoken for. */
   inherit(claim: Claim): boolean {
     if (this.entries.has(claim.slot)) return false;
     if (claim.deviceId !== undefined && this.all().some(({ deviceId }) => deviceId === claim.deviceId)) return false;
-    this.entries.set(claim.slot, { claim, unconfirmed: true, heldUntil: this.clock.now() + GRACE_MS });
+    this.confirm(claim);
     return true;
   }
 
@@ -57,7 +51,7 @@ export class Ledger {
     for (const [slot, entry] of this.entries) this.entries.set(slot, { ...entry, heldUntil });
   }
 
-  overdue(): Overdue[] {
-    return [...this.entries.values()].filter(({ heldUntil }) => heldUntil <= this.clock.now());
+  overdue(): Claim[] {
+    return [...this.entries.values()].flatMap(({ claim, heldUntil }) => (heldUntil <= this.clock.now() ? claim : []));
   }
 }

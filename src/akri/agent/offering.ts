@@ -1,8 +1,8 @@
 import type { Links } from "../../inventory/links.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../../model/device.ts";
 import { onePerPath } from "../../model/discovered.ts";
-import { defaultSocketName } from "../../model/names.ts";
-import type { Resource, Route } from "../../model/resource.ts";
+import { defaultSocketName, shortHash } from "../../model/names.ts";
+import type { Choice, Resource, Route } from "../../model/resource.ts";
 import { resourceName, slotName } from "../names.ts";
 import { type Allocator, refusalOf } from "./allocator.ts";
 import type { Ledger } from "./ledger.ts";
@@ -10,6 +10,7 @@ import type { Planned } from "./plan.ts";
 import { firstFree } from "./slots.ts";
 
 export interface OfferingOptions {
+  readonly node: string;
   readonly configuration: string;
   readonly allocator: Allocator;
   readonly ledger: Ledger;
@@ -51,6 +52,15 @@ export class Offering {
     }
     const pool = this.pooled && this.planned.size > 0 ? this.pool() : undefined;
     this.publish(this.options.configuration, pool, (ids) => this.allocateFromPool(ids));
+  }
+
+  /** Sends kubelet one of the lists again, unchanged. */
+  resend(): void {
+    const [resource] = this.resources.values();
+    if (!resource) return;
+    const again = { ...resource, sending: (resource.sending ?? 0) + 1 };
+    this.resources.set(again.name, again);
+    this.options.onChange(again.name, again);
   }
 
   hasFaults(): boolean {
@@ -106,6 +116,18 @@ export class Offering {
       devices.push(toDevice(id, planned));
     }
     return devices;
+  }
+
+  /**
+   * A slot that this node still has cannot be lost to another. Past those, each node starts at a slot of its own, so that
+   * nodes which ask at the same moment seldom ask for the same one.
+   */
+  private preferSlots({ available, required, size }: Choice): string[] {
+    const { ledger, node } = this.options;
+    const rank = (slot: string): string => (ledger.on(slot) ? "" : shortHash(`${node} ${slot}`));
+    const others = available.filter((slot) => !required.includes(slot)).map((slot) => ({ slot, rank: rank(slot) }));
+    others.sort((one, other) => (one.rank < other.rank ? -1 : 1));
+    return [...required, ...others.map(({ slot }) => slot)].slice(0, size);
   }
 
   private async allocateSlots(name: string, slots: readonly string[]): Promise<ContainerEdits> {
@@ -182,6 +204,7 @@ export class Offering {
       socket: defaultSocketName(name),
       slots: new Map(devices.map((device) => [device.id, device])),
       checkBeforeStart: false,
+      prefer: this.planned.get(owner)?.shared ? (choice) => this.preferSlots(choice) : undefined,
       allocate: (granted) => allocate(granted.map(({ id }) => id)),
     };
     this.resources.set(name, resource);

@@ -8,6 +8,9 @@ import { type Recipe, variablesFault } from "./recipe.ts";
 /** The kernel fixes these numbers, whatever a node is called. */
 const DEVICE_NUMBERS = { "/dev/mem": 0x101, "/dev/kmem": 0x102, "/dev/port": 0x104 };
 
+/** Each is a device in a list that the agent and kubelet both keep. */
+const MAX_SLOTS = 20_000;
+
 /** An Instance as this node would have it. */
 export interface Planned {
   readonly name: string;
@@ -54,7 +57,13 @@ export function planInstances(input: PlanInput): { planned: Planned[]; warnings:
     const nodes = device.nodes.map((one) => linkedUnder(hash, one));
     return [{ name, hash, shared, capacity: recipe.capacity, properties, device: { ...device, nodes } }];
   });
-  return { planned, warnings };
+  const most = Math.floor(MAX_SLOTS / Math.max(1, recipe.capacity));
+  if (planned.length <= most) return { planned, warnings };
+  const newcomersLast = planned.toSorted(
+    (one, other) => Number(previous.has(other.name)) - Number(previous.has(one.name)),
+  );
+  const excess = `only ${most} of ${planned.length} devices are served, since a node has at most ${MAX_SLOTS} slots for a Configuration`;
+  return { planned: newcomersLast.slice(0, most), warnings: [...warnings, excess] };
 }
 
 function linkedUnder(hash: string, node: DeviceNode): DeviceNode {

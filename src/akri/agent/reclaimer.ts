@@ -7,15 +7,13 @@ import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import type { Served } from "./served.ts";
 
 const POLL_MS = 5000;
-/** How long after this agent has reached the API server kubelet may still be waiting to. */
-const KUBELET_LAG_MS = 120_000;
 
 type Grant = Pick<Holding, "resource" | "id">;
 
 /** A grant in kubelet's checkpoint, to a pod that kubelet has not cleaned up. */
 export interface Trace extends Grant {
-  /** The container is yet to start, or its pod has a process. */
-  readonly isInUse: () => boolean;
+  /** The names of the variables in the reply, which tell the Instance behind an ID of the pool. */
+  readonly variables: readonly string[];
 }
 
 export interface ReclaimerOptions {
@@ -25,13 +23,11 @@ export interface ReclaimerOptions {
   readonly holdings: () => Promise<Holding[]>;
   readonly traces: () => Trace[];
   readonly served: () => Served[];
-  /** When the API server was first heard from. */
-  readonly syncedAt: () => number | undefined;
 }
 
 /**
- * Frees the slots whose pods have gone. Kubelet's list has the last word, except where it is known to be short: it
- * leaves out init containers and, after a restart, every pod until kubelet has reached the API server.
+ * Frees the slots whose pods have gone. Kubelet's list of pods is not enough: it leaves out init containers and, after
+ * a restart, every pod until kubelet has reached the API server. Its checkpoint has those too.
  */
 export class Reclaimer {
   private readonly queue: WorkQueue<"check">;
@@ -62,33 +58,31 @@ export class Reclaimer {
   private async check(): Promise<Outcome> {
     if (this.options.served().length > 0) {
       const holdings = await this.options.holdings();
-      for (const served of this.options.served()) this.settle(served, holdings);
+      const traces = this.options.traces();
+      for (const served of this.options.served()) this.settle(served, holdings, traces);
     }
     this.report([]);
     this.polling = this.hasClaims();
     return this.polling ? { againInMs: POLL_MS } : undefined;
   }
 
-  private settle(served: Served, holdings: readonly Holding[]): void {
-    const { clock, log, syncedAt } = this.options;
+  private settle(served: Served, holdings: readonly Holding[], traces: readonly Trace[]): void {
     const { ledger } = served;
-    const held = new Set(holdings.map(textOf));
-    for (const claim of ledger.all()) if (held.has(textOf(served.grantOf(claim)))) ledger.confirm(claim);
-    for (const holding of holdings) served.adopt(holding);
+    const variables = new Map(traces.map((trace) => [textOf(trace), trace.variables]));
+    for (const grant of [...holdings, ...traces]) served.adopt(grant, variables.get(textOf(grant)) ?? []);
 
-    const overdue = ledger.overdue();
-    if (overdue.length === 0) return;
-    const traces = Map.groupBy(this.options.traces(), textOf);
-    const kubeletMayLag = clock.now() - (syncedAt() ?? clock.now()) < KUBELET_LAG_MS;
-    const freed = overdue.filter(({ claim, unconfirmed }) => {
-      const found = traces.get(textOf(served.grantOf(claim))) ?? [];
-      return !found.some((trace) => (unconfirmed && kubeletMayLag) || trace.isInUse());
-    });
-    for (const { claim } of freed) {
+    const listed = new Set(holdings.map(textOf));
+    const grants = ledger.all().map((claim) => ({ claim, grant: textOf(served.grantOf(claim)) }));
+    for (const { claim, grant } of grants) if (listed.has(grant) || variables.has(grant)) ledger.confirm(claim);
+    // The checkpoint can lack a new pod, or keep an ended one, until kubelet next writes it. Any list makes it do so.
+    if (grants.some(({ grant }) => !listed.has(grant))) served.offering.resend();
+
+    const freed = ledger.overdue();
+    for (const claim of freed) {
       ledger.release(claim);
-      log("debug", "freed a slot", { slot: claim.slot });
+      this.options.log("debug", "freed a slot that no pod holds", { slot: claim.slot });
     }
-    if (freed.length > 0) served.claimsChanged(freed.map(({ claim }) => claim.instance));
+    if (freed.length > 0) served.claimsChanged(freed.map(({ instance }) => instance));
   }
 
   private hasClaims(): boolean {

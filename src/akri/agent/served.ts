@@ -137,12 +137,11 @@ export class Served implements Contender {
   }
 
   /** Enters what a pod holds although the ledger does not say so, as after the Configuration was made anew. */
-  adopt({ resource, id }: Holding): void {
+  adopt({ resource, id }: Pick<Holding, "resource" | "id">, variables: readonly string[]): void {
     if (!this.offering.resources.has(resource)) return;
     const pooled = resource === resourceName(this.identity.name);
-    const planned = pooled
-      ? this.offering.vacancyBehind(id)
-      : this.planned.get(resource.slice(resourceName("").length));
+    if (pooled && this.ledger.all().some(({ deviceId }) => deviceId === id)) return;
+    const planned = pooled ? this.grantedAs(id, variables) : this.planned.get(resource.slice(resourceName("").length));
     if (!planned || (!pooled && slotIndex(planned.name, id) === undefined)) return;
     const slot = pooled ? firstFree(this.allocator.statesOf(planned)) : id;
     if (slot === undefined || this.ledger.on(slot)) return;
@@ -174,6 +173,16 @@ export class Served implements Contender {
     } catch (error) {
       log("warn", messageOf(error));
     }
+  }
+
+  /** The variables that a pod was given end in the hashes of its Instances. Without any, it is a guess. */
+  private grantedAs(deviceId: string, variables: readonly string[]): Planned | undefined {
+    const claimsOn = ({ name }: Planned): number =>
+      this.ledger.all().filter(({ instance }) => instance === name).length;
+    const named = [...this.planned.values()]
+      .filter(({ hash }) => variables.length === 0 || variables.some((name) => name.endsWith(`_${hash.toUpperCase()}`)))
+      .sort((one, other) => claimsOn(one) - claimsOn(other));
+    return (variables.length === 0 && this.offering.vacancyBehind(deviceId)) || named[0];
   }
 
   private take({ devices, shared, warnings }: Findings, seconds: number): void {

@@ -134,23 +134,38 @@ describe("a slot is freed", () => {
     expect(isFreeAfter(akri, 15_000)).toBe(true);
   });
 
-  test("not while a pod that kubelet does not list is running", async () => {
+  test("not while kubelet's checkpoint has its pod, which kubelet is made to rewrite meanwhile", async () => {
     const akri = await holding();
-    akri.traces = [{ ...grant, isInUse: () => true }];
+    akri.traces = [{ ...grant, variables: [] }];
     expect(isFreeAfter(akri, 600_000)).toBe(false);
-    akri.traces = [{ ...grant, isInUse: () => false }];
+    akri.traces = [];
+    const { sending } = akri.resources.get(grant.resource);
+    expect(isFreeAfter(akri, 5000)).toBe(false);
+    expect(akri.resources.get(grant.resource).sending).toBe(sending + 1);
     expect(isFreeAfter(akri, 5000)).toBe(true);
   });
 
-  test("not after a boot, until kubelet too must have heard from the API server", async () => {
+  test("not after a boot, while kubelet lists no pod yet", async () => {
     const akri = new AkriNode({ stateDirectory: (await holding()).stateDirectory }).find([discovered("foo0")]);
-    Object.assign(akri, { syncedAt: undefined, traces: [{ ...grant, isInUse: () => false }] });
+    akri.traces = [{ ...grant, variables: [] }];
     akri.catalogue.recall();
     expect(isFreeAfter(akri, 600_000)).toBe(false);
-    akri.syncedAt = akri.clock.now();
-    expect(isFreeAfter(akri, 60_000)).toBe(false);
-    expect(isFreeAfter(akri, 70_000)).toBe(true);
   });
+
+  test.each(["cam-0", "cam-7"])(
+    "not from the device that a pod has as %s, when the Configuration is made anew",
+    async (id) => {
+      const akri = new AkriNode().find([discovered("b")]);
+      akri.consider(configuration("cam"));
+      const { env } = await akri.allocate("cam", "cam-0");
+      akri.traces = [{ resource: "akri.sh/cam", id, variables: Object.keys(env) }];
+      akri.find([discovered("a"), discovered("b")]).consider(configuration("cam", {}, { uid: "anew" }));
+      akri.clock.advance(60_000);
+      const vacancies = akri.healthy("cam").filter((other) => other !== id);
+      expect(vacancies).toHaveLength(1);
+      expect((await akri.allocate("cam", vacancies[0])).env.ID).toBe("a");
+    },
+  );
 
   test.each([grant, { resource: "akri.sh/cam", id: "cam-0" }])("not if a pod has it unrecorded as $id", (held) => {
     const akri = new AkriNode().find([discovered("foo0")]);
@@ -181,6 +196,15 @@ describe("a shared slot", () => {
     await expect(b.allocate(SHARED, FIRST)).rejects.toThrow("it is held by node a");
     await b.allocate("cam", "cam-0");
     expect(server.usage).toEqual({ [FIRST]: "a", [SECOND]: "C:cam-0:b" });
+  });
+
+  test("is preferred by the node that still has it, so that a pod's replacement races nobody", async () => {
+    const akri = new UsageServer().node("a", 4);
+    const available = akri.healthy(SHARED);
+    const preferred = () => akri.resources.get(`akri.sh/${SHARED}`).prefer({ available, required: [], size: 1 });
+    const other = available.find((slot) => slot !== preferred()[0]);
+    await akri.allocate(SHARED, other);
+    expect(preferred()).toEqual([other]);
   });
 
   test("left by Akri is taken over, and given up like any other", async () => {

@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { parse } from "yaml";
+import { refuseDeepNesting } from "../../config/text-file.ts";
 import { messageOf } from "../../runtime/errors.ts";
 
 const MAX_DETAILS_LENGTH = 256 * 1024;
@@ -20,6 +21,7 @@ export function parseDetails<Entries extends v.ObjectEntries>(
 ): v.InferOutput<v.ObjectSchema<Entries, undefined>> {
   try {
     if (details.length > MAX_DETAILS_LENGTH) throw new Error(`is longer than ${MAX_DETAILS_LENGTH} characters`);
+    refuseDeepNesting(details);
     // The parser's check for repeated keys takes quadratic time.
     const value = parse(details, { schema: "failsafe", uniqueKeys: false, logLevel: "error" }) || {};
     const schema = v.object(entries, ({ input }) => (input === undefined ? "is missing" : "must be keys and values"));

@@ -98,10 +98,17 @@ test.each([
   ['ATTRS{manufacturer}=="Acme, Inc."', 'Akri allows no ","'],
   ['ACTION=="add", SUBSYSTEM=="tty", SYMLINK+="zigbee"', 'drop ACTION=="add" and SYMLINK+="zigbee"'],
   ['SYMLINK=="zigbee"', "Akri's rules have no SYMLINK"],
-  [`KERNELS=="${".{999}".repeat(100)}"`, "too large"],
+  [`KERNELS=="${".{999}".repeat(2)}"`, "too large"],
 ])("%s is refused", async (rule, message) => {
   await expect(run('KERNEL=="null"', rule)).rejects.toThrow(message);
   await expect(run('KERNEL=="null"', rule)).rejects.toThrow("udevRules[1]: ");
+});
+
+test.each([
+  ['TAGS=="x{990}"', 6, "more than 5000 counted repeats in all"],
+  [`KERNEL=="${"x".repeat(2000)}"`, 17, "longer than 32768 characters in all"],
+])("rules that are each allowed, but costly together, are refused (%#)", async (rule, times, message) => {
+  await expect(run(...Array(times).fill(rule))).rejects.toThrow(message);
 });
 
 test("rules are united, and an empty one matches everything", async () => {

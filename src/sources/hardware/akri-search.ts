@@ -12,6 +12,9 @@ import { type Clause, Rule } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
 import { udevRule } from "./udev.ts";
 
+const MAX_TOTAL_LENGTH = 32 * 1024;
+const MAX_TOTAL_REPEATS = 5000;
+
 interface Reading {
   readonly label: string;
   readonly rule: Rule;
@@ -22,6 +25,7 @@ interface Reading {
 
 /** Finds what Akri's udev handler would, in the scan that every other rule uses. */
 export function openAkriSearch(hardware: HardwareSources, rules: readonly string[], changed: () => void): UdevSearch {
+  refuseIfCostly(rules.join("\n"));
   const readings = rules.map((text, index): Reading => {
     const label = `udevRules[${index}]`;
     try {
@@ -44,6 +48,13 @@ export function openAkriSearch(hardware: HardwareSources, rules: readonly string
     return latest;
   };
   return { run, close };
+}
+
+/** Compiling cannot be interrupted. It takes as long as the text is, with each `x{9}` written out. */
+function refuseIfCostly(rules: string): void {
+  if (rules.length > MAX_TOTAL_LENGTH) throw new Error(`udevRules: longer than ${MAX_TOTAL_LENGTH} characters in all`);
+  const repeats = rules.matchAll(/\{(\d+)/g).reduce((sum, [, count]) => sum + Number(count), 0);
+  if (repeats > MAX_TOTAL_REPEATS) throw new Error(`udevRules: more than ${MAX_TOTAL_REPEATS} counted repeats in all`);
 }
 
 /** A clause with a star is judged as it is read, and gives values only if it holds. */
