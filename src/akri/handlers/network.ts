@@ -1,6 +1,6 @@
 import type { NetworkSettings } from "../../config/network-schema.ts";
 import type { Clock } from "../../runtime/clock.ts";
-import type { DiscoveredDevice, DiscoveryRequest, Handler } from "./handler.ts";
+import type { Handler } from "./handler.ts";
 import { parseOnvifDetails } from "./onvif/details.ts";
 import { parseOpcuaDetails } from "./opcua/details.ts";
 import { Rounds } from "./rounds.ts";
@@ -19,7 +19,7 @@ export function networkHandlers({ clock, settings }: NetworkOptions): [name: str
     return new Rounds({
       clock,
       changed,
-      known: knownBy("ONVIF_DEVICE_UUID", request),
+      known: request.previous?.devices ?? [],
       intervalSeconds: () => settings().onvif?.intervalSeconds,
       load: async () => (await import("./onvif/onvif.ts")).onvifRound(options),
     });
@@ -29,7 +29,7 @@ export function networkHandlers({ clock, settings }: NetworkOptions): [name: str
     return new Rounds({
       clock,
       changed,
-      known: knownBy("OPCUA_DISCOVERY_URL", request),
+      known: request.previous?.devices ?? [],
       intervalSeconds: () => settings().opcua?.intervalSeconds,
       load: async () => (await import("./opcua/opcua.ts")).opcuaRound({ clock, details }),
     });
@@ -38,12 +38,4 @@ export function networkHandlers({ clock, settings }: NetworkOptions): [name: str
     ["onvif", onvif],
     ["opcua", opcua],
   ];
-}
-
-/** An edit may have swapped one handler for another, whose devices are not this one's to keep. */
-function knownBy(
-  property: string,
-  { previous }: DiscoveryRequest & { previous?: { devices: readonly DiscoveredDevice[] } },
-): DiscoveredDevice[] {
-  return previous?.devices.filter(({ properties }) => property in properties) ?? [];
 }
