@@ -7,7 +7,7 @@ import type { Endpoint } from "./endpoint.ts";
 import { readBody, select, type XmlElement } from "./soap.ts";
 
 const CALL_LIMIT_MS = 1000;
-const MAX_REPLY_BYTES = 128 * 1024;
+const MAX_REPLY_BYTES = 64 * 1024;
 
 /** The camera did answer, and said no. */
 export class Refusal extends Error {}

@@ -62,12 +62,12 @@ test("a camera that is broken, hostile or hanging costs only itself, and is name
   const trickle = () => new ReadableStream({ start: (stream) => stream.enqueue("<") });
   const faults = [
     [{ spoil: (xml) => xml.slice(0, 400) }, "not well-formed XML"],
-    [{ spoil: (xml) => xml.replace("?>", `?>${laughs}`) }, "has a DOCTYPE"],
-    [{ spoil: (xml) => xml.replace("?>", `?>${laughs}`).replace("Streaming", "&b;") }, "not well-formed XML"],
+    [{ spoil: (xml) => xml.replace("Streaming", "&b;") }, "not well-formed XML"],
+    [{ spoil: (xml) => xml.replace("?>", `?>${laughs}`).replace("Streaming", "&b;") }, "has a DOCTYPE"],
     [{ spoil: (xml) => xml.replace("CA3E", "\n") }, "no usable EndpointReference"],
     [{ hangsOn: "GetSystemDateAndTime" }, "no reply within 1 s"],
     [{ intercept: () => new Response(trickle()) }, "no reply within 1 s"],
-    [{ intercept: () => new Response(endless()) }, "exceeds 128 KiB"],
+    [{ intercept: () => new Response(endless()) }, "exceeds 64 KiB"],
     [{ intercept: () => Response.redirect(bystander.xaddrs[0], 307) }, "HTTP status 307"],
     [{ intercept: () => new Response("<html/>") }, "not a SOAP message"],
     [{ announce: () => bystander.xaddrs }, "is a local address, and not the one that answered"],
@@ -130,9 +130,10 @@ test("a wrong password is reported without a trace of it, and costs a known came
 });
 
 describe("the probe", () => {
-  test("goes to each address of each chosen interface, or else where the routing table says", () => {
-    const v4 = (address) => ({ family: "IPv4", address });
-    const list = () => ({ eth0: [v4("192.0.2.1")], cam0: [v4("10.0.0.1"), v4("10.0.1.1"), { family: "IPv6" }] });
+  test("goes to each subnet of each chosen interface, or else where the routing table says", () => {
+    const v4 = (address) => ({ family: "IPv4", address, cidr: `${address}/24` });
+    const cam0 = [v4("10.0.0.1"), v4("10.0.0.2"), v4("10.0.1.1"), { family: "IPv6" }];
+    const list = () => ({ eth0: [v4("192.0.2.1")], cam0 });
     const group = { address: "239.255.255.250", port: 3702 };
     expect(probeTargets({ interfaces: ["cam*", "cam0", "wlan0"], addresses: ["2001:db8::7"] }, list)).toEqual({
       targets: [

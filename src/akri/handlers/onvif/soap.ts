@@ -1,4 +1,4 @@
-import { parseXml, XmlDocumentType, XmlElement } from "@rgrove/parse-xml";
+import { parseXml, XmlElement } from "@rgrove/parse-xml";
 
 export type { XmlElement };
 
@@ -23,16 +23,15 @@ export function readBody(message: Uint8Array): XmlElement {
   // Some cameras send their whole buffer, padding included.
   const end = message.indexOf(0);
   const text = new TextDecoder().decode(end < 0 ? message : message.subarray(0, end)).trim();
-  let document: ReturnType<typeof parseXml>;
+  if (text.includes("<!DOCTYPE")) throw new Error("the reply has a DOCTYPE, which SOAP forbids");
+  let root: XmlElement | null;
   try {
-    document = parseXml(text, { preserveDocumentType: true });
+    // The parser would mend line ends itself, in quadratic time.
+    root = parseXml(text.replace(/\r\n?/g, "\n")).root;
   } catch {
     throw new Error("the reply is not well-formed XML");
   }
-  if (document.children.some((node) => node instanceof XmlDocumentType)) {
-    throw new Error("the reply has a DOCTYPE, which SOAP forbids");
-  }
-  const [body] = document.root && isNamed(document.root, "Envelope") ? select(document.root, "Body") : [];
+  const [body] = root && isNamed(root, "Envelope") ? select(root, "Body") : [];
   if (!body) throw new Error("the reply is not a SOAP message");
   return body;
 }

@@ -1,4 +1,5 @@
-import { networkInterfaces } from "node:os";
+import { BlockList } from "node:net";
+import { type NetworkInterfaceInfo, networkInterfaces } from "node:os";
 import type { NetworkSettings } from "../../../config/network-schema.ts";
 import { compileFnmatch } from "../../../model/fnmatch.ts";
 import { type ProbeAddress, parseProbeAddress, WS_DISCOVERY_PORT } from "../../../model/probe-address.ts";
@@ -21,9 +22,8 @@ export function probeTargets(
   const targets: Target[] = addresses.map((text) => ({ ...parseProbeAddress(text), label: text }));
   if (!interfaces) return { targets: [{ ...GROUP, label: "on the default interface" }, ...targets], warnings: [] };
 
-  // One probe for each address: a camera can only answer a source that it has a route to.
   const sources = Object.entries(interfaces.length > 0 ? list() : {}).flatMap(([name, entries = []]) =>
-    entries.filter(({ family }) => family === "IPv4").map(({ address }) => ({ name, address })),
+    onePerSubnet(entries).map((address) => ({ name, address })),
   );
   const matchers = interfaces.map((pattern) => ({ pattern, matches: compileFnmatch(pattern) }));
   for (const { name, address } of sources) {
@@ -33,6 +33,16 @@ export function probeTargets(
     .filter(({ matches }) => !sources.some(({ name }) => matches(name)))
     .map(({ pattern }) => `cannot probe on ${pattern}: no such interface is up and has an IPv4 address`);
   return { targets, warnings };
+}
+
+/** A camera may have no route out of its own subnet. Further addresses there, such as virtual IPs, add only noise. */
+function onePerSubnet(entries: readonly NetworkInterfaceInfo[]): string[] {
+  const covered = new BlockList();
+  return entries.flatMap(({ family, address, cidr }) => {
+    if (family !== "IPv4" || covered.check(address)) return [];
+    covered.addSubnet(address, Number(cidr?.split("/")[1] ?? 32));
+    return address;
+  });
 }
 
 function listInterfaces(): ReturnType<typeof networkInterfaces> {
