@@ -116,7 +116,8 @@ test("an OPC UA server has an Instance and a broker until it goes", async () => 
   await startDevices(cluster, "press", { opcua: { directory: "/run/press", name: "Press", port: 4840 } });
   const details = { opcuaDiscoveryMethod: { standard: {} }, applicationNames: { items: ["Press"] } };
   await configure("opcua", { name: "opcua", discoveryDetails: JSON.stringify(details) });
-  const url = "opc.tcp://127.0.0.1:4840/UA/Press";
+  // The server advertises itself under the host name that it was asked by.
+  const url = "opc.tcp://localhost:4840/UA/Press";
   await untilServed("opcua", url, { OPCUA_DISCOVERY_URL: url });
 
   await cluster.systemctl("stop", "press");
