@@ -4,6 +4,7 @@ import { cpus } from "node:os";
 import { Cluster } from "../../e2e/rig/cluster.ts";
 import { akriHotPlug, akriInstances } from "./akri-agent.ts";
 import { akriController } from "./akri-controller.ts";
+import { cameras } from "./cameras.ts";
 import { gpuPlacement, scan } from "./computing.ts";
 import { allocate, idle, leaks, scale } from "./cost.ts";
 import { dra } from "./dra.ts";
@@ -26,6 +27,7 @@ const BENCHES: Record<string, Bench> = {
   akriHotPlug,
   akriInstances,
   akriController,
+  cameras,
 };
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHES);
