@@ -15,6 +15,9 @@ const PING_INTERVAL_MS = 310_000;
 const PAUSE_MS = 20;
 const PAUSE_BYTES_PER_MS = 512;
 
+/** Another server has the address now. */
+export class NotAHandler extends Error {}
+
 export interface DiscoverCall {
   readonly endpoint: string;
   readonly request: DiscoveryRequest;
@@ -79,6 +82,7 @@ function safeToShow(error: unknown, { properties }: DiscoveryRequest): unknown {
   if (code === Code.ResourceExhausted && rawMessage.includes("readMaxBytes")) {
     return new Error(`its list is larger than ${MAX_LIST_BYTES} bytes`);
   }
+  if (code === Code.Unimplemented) return new NotAHandler("what answers there is no discovery handler");
   const words =
     properties.size > 0
       ? "its message is left out, since it may quote a property"

@@ -1,7 +1,7 @@
 import type { DiscoveredDevice } from "../model/discovered.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
-import type { DiscoverCall } from "./discover.ts";
+import { type DiscoverCall, NotAHandler } from "./discover.ts";
 
 /** Handlers register again when a stream closes, so one whose lists are refused could otherwise make this spin. */
 const MIN_CALL_SPACING_MS = 1000;
@@ -21,7 +21,7 @@ export class Feed {
   devices?: readonly DiscoveredDevice[];
   /** Why the last call failed, until one succeeds. */
   fault?: string;
-  /** Absent while the last attempt reached a server, whatever that then said. */
+  /** Absent while the last attempt reached a handler, whatever that then said. */
   unreachableSince?: number;
   private connectedAt = Number.NEGATIVE_INFINITY;
   private readonly queue: WorkQueue<"call">;
@@ -75,6 +75,7 @@ export class Feed {
   private fail(error: unknown): void {
     const lost = this.devices ?? [];
     [this.devices, this.fault] = [undefined, messageOf(error)];
+    if (error instanceof NotAHandler) this.unreachableSince = Number.NEGATIVE_INFINITY;
     this.options.onLoss(lost);
   }
 }

@@ -9,17 +9,18 @@ export function leakDetector(secrets: readonly Uint8Array[]): (device: Discovere
   const texts = values.flatMap((value) => [value.toString().trim(), ...passwordsIn(value.toString())]).filter(Boolean);
   const whole = new Set(texts);
   const parts = [
-    ...texts.flatMap((text) => {
-      const forms = [text, encodeURIComponent(text.toWellFormed())];
-      return text.length >= TELLING_LENGTH ? forms : forms.map((form) => `:${form}@`);
-    }),
+    ...texts.map((text) => (text.length >= TELLING_LENGTH ? text : `:${text}@`)),
     ...values.flatMap((value) => (value.length >= TELLING_LENGTH ? value.toBase64({ omitPadding: true }) : [])),
   ];
   const repeats = (text: string): boolean => whole.has(text.trim()) || parts.some((part) => text.includes(part));
   // The same list is asked about on every poll.
   const verdicts = new WeakMap<DiscoveredDevice, boolean>();
   return (device) => {
-    if (!verdicts.has(device)) verdicts.set(device, values.length > 0 && textsOf(device).some(repeats));
+    if (!verdicts.has(device))
+      verdicts.set(
+        device,
+        values.length > 0 && textsOf(device).some((text) => repeats(text) || repeats(percentDecoded(text))),
+      );
     return verdicts.get(device) === true;
   };
 }
@@ -28,14 +29,20 @@ export function leakDetector(secrets: readonly Uint8Array[]): (device: Discovere
 function passwordsIn(text: string): string[] {
   const found: string[] = [];
   try {
-    JSON.parse(text, (key, value: unknown) => {
-      if (typeof value === "string" && /(password|secret|token|key)$/i.test(key)) found.push(value);
+    JSON.parse(text, function (this: { base64encoded?: unknown }, key, value: unknown) {
+      if (typeof value !== "string" || !/(password|secret|token|key)$/i.test(key)) return value;
+      found.push(value, this.base64encoded ? Buffer.from(value, "base64").toString() : "");
       return value;
     });
   } catch {
     // Then it is only one credential.
   }
   return found;
+}
+
+/** Libraries differ in what they encode, so it is the device's text that is decoded. */
+function percentDecoded(text: string): string {
+  return text.replace(/(%[\da-f]{2})+/gi, (run) => Buffer.from(run.replaceAll("%", ""), "hex").toString());
 }
 
 function textsOf({ id, properties, mounts, nodes }: DiscoveredDevice): string[] {

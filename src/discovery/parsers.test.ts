@@ -125,6 +125,8 @@ test.each([
   ["onvif", "http://cam/onvif/device", false],
   ["1234", "rtsp://me:1234@cam", true],
   ["1234\n", "1234", true],
+  ["password123!", "rtsp://me:password123%21@cam", true],
+  ['{"a":{"password":"b3BlbiBzZXNhbWU=","base64encoded":true}}', "is open sesame", true],
   ["", "", false],
   ['{"cam-0001":{"username":"me","password":"open sesame"}}', "is open sesame", true],
   ['{"cam-0001":{"username":"me","password":"open sesame"}}', "cam-0001", false],

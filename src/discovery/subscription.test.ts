@@ -1,6 +1,7 @@
 import { expect, test } from "bun:test";
 import { discovered } from "../testing/akri-node.ts";
 import { FakeClock } from "../testing/fake-clock.ts";
+import { NotAHandler } from "./discover.ts";
 import { Registry } from "./registry.ts";
 import { Subscription } from "./subscription.ts";
 
@@ -134,4 +135,10 @@ test("one name's endpoints push out only its own, and there is a limit to names"
   expect(registry.named("h0").at(0).endpoint).toBe("/84");
   expect(registry.all()).toHaveLength(255 + 16);
   expect(() => registry.add({ name: "more", endpoint: "/a", shared: false })).toThrow("the limit");
+});
+
+test("an endpoint at which another kind of server answers is forgotten at once", () => {
+  const bench = new Bench().start("/a").send("/a", "x");
+  bench.calls.get("/a").reject(new NotAHandler("a stranger"));
+  expect([bench.after(0).registry.all(), bench.ids]).toEqual([[], ["x"]]);
 });

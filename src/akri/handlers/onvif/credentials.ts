@@ -13,11 +13,13 @@ export interface Credentials {
 }
 
 const Names = v.array(v.string());
-const Inline = v.record(
-  v.string(),
-  v.object({ username: v.string(), password: v.nullish(v.string(), ""), base64encoded: v.nullish(v.boolean()) }),
-);
-const ByReference = v.record(v.string(), v.object({ username_ref: v.string(), password_ref: v.nullish(v.string()) }));
+const Entries = v.record(v.string(), v.unknown());
+const Inline = v.object({
+  username: v.string(),
+  password: v.nullish(v.string(), ""),
+  base64encoded: v.nullish(v.boolean()),
+});
+const ByReference = v.object({ username_ref: v.string(), password_ref: v.nullish(v.string()) });
 
 /** Reads Akri's three forms; a later form overrides an earlier one. A faulty entry costs only itself. */
 export function readCredentials(properties: ReadonlyMap<string, Uint8Array>): Credentials {
@@ -36,13 +38,17 @@ export function readCredentials(properties: ReadonlyMap<string, Uint8Array>): Cr
     }
   }
 
-  function* entriesOf<T>(list: string, schema: v.GenericSchema<unknown, Record<string, T>>, keys: string) {
+  function* entriesOf<T>(list: string, schema: v.GenericSchema<unknown, T>, keys: string) {
     const names = texts.has(list) ? json(list, Names, "a JSON list of property names") : [];
     for (const [index, name] of (names ?? []).entries()) {
       if (!texts.has(name)) warn(list, `names a property that is not there, as item ${index + 1}`);
       else {
-        const entries = json(name, schema, `a JSON map from each UUID to its ${keys}`) ?? {};
-        for (const [id, entry] of Object.entries(entries)) yield { name, id: id.toLowerCase(), entry };
+        const expected = `a JSON map from each UUID to its ${keys}`;
+        for (const [id, written] of Object.entries(json(name, Entries, expected) ?? {})) {
+          const entry = v.safeParse(schema, written);
+          if (entry.success) yield { name, id: id.toLowerCase(), entry: entry.output };
+          else warn(name, `must be ${expected}`);
+        }
       }
     }
   }

@@ -1,7 +1,9 @@
 import { once } from "node:events";
 import { type IncomingMessage, request } from "node:http";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { type Clock, within } from "../../../runtime/clock.ts";
 import { errorCode } from "../../../runtime/errors.ts";
+import { Semaphore } from "../../../runtime/semaphore.ts";
 import { DEVICE, type Login, type Operation, requestMessage } from "./device-messages.ts";
 import type { Endpoint } from "./endpoint.ts";
 import { readBody, select, type XmlElement } from "./soap.ts";
@@ -9,8 +11,14 @@ import { readBody, select, type XmlElement } from "./soap.ts";
 const CALL_LIMIT_MS = 1000;
 const MAX_REPLY_BYTES = 64 * 1024;
 
+/** One reply in each turn of the event loop, so that kubelet's calls never wait behind many. */
+const parsing = new Semaphore(1);
+
 /** The camera did answer, and said no. */
 export class Refusal extends Error {}
+
+/** It turned the call away without looking at it. */
+export class Unavailable extends Error {}
 
 export interface CallOptions {
   readonly clock: Clock;
@@ -49,7 +57,10 @@ export async function call(
     const message = await within(clock, CALL_LIMIT_MS, reply, () => {
       throw new Error(`no reply within ${CALL_LIMIT_MS / 1000} s`);
     });
-    const [response] = select(readBody(message), `${operation}Response`);
+    const [response] = select(
+      await parsing.run(() => nextTurn().then(() => readBody(message))),
+      `${operation}Response`,
+    );
     if (!response) throw new Refusal(`the reply is no ${operation}Response`);
     return response;
   } catch (error) {
@@ -61,6 +72,7 @@ export async function call(
 }
 
 async function readReply(incoming: IncomingMessage): Promise<Uint8Array> {
+  if (incoming.statusCode === 503) throw new Unavailable("it is not ready yet (HTTP status 503)");
   if (incoming.statusCode !== 200) throw new Refusal(`the reply has HTTP status ${incoming.statusCode}`);
   const chunks: Buffer[] = [];
   let size = 0;

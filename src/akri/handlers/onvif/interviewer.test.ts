@@ -2,6 +2,7 @@ import { describe, expect, test } from "bun:test";
 import { systemClock } from "../../../runtime/clock.ts";
 import { bytesOf, DEFAULT_LOGIN, LOGIN, startCameras } from "../../../testing/camera-fixtures.ts";
 import { FakeClock } from "../../../testing/fake-clock.ts";
+import { afterTest } from "../../../testing/fixtures.ts";
 import { readCredentials } from "./credentials.ts";
 import { endpointOf } from "./endpoint.ts";
 import { Interviewer } from "./interviewer.ts";
@@ -48,6 +49,30 @@ describe("the interviewer", () => {
     expect([(await after(599_000)).addresses, inquiries(camera).length]).toEqual([undefined, 1]);
     expect([(await after(1000)).addresses.mac, inquiries(camera).length]).toEqual([camera.identity.mac, 2]);
   });
+});
+
+test.each([
+  ["goes unanswered is not repeated at once", () => new Response("<", { status: 200 }), 1],
+  ["meets a camera that is still starting is", () => new Response("", { status: 503 }), 2],
+])("a login that %s", async (_, reply, logins) => {
+  let seen = 0;
+  const server = Bun.serve({
+    hostname: "127.0.0.1",
+    port: 0,
+    async fetch(request) {
+      if (!(await request.text()).includes("UsernameToken")) {
+        return new Response("<Envelope><Body><GetSystemDateAndTimeResponse/></Body></Envelope>");
+      }
+      seen++;
+      return reply();
+    },
+  });
+  afterTest(() => server.stop(true));
+  const endpoint = async (xaddr) => ({ url: new URL(xaddr), address: "127.0.0.1", isSender: true });
+  const asking = new Interviewer(systemClock, readCredentials(bytesOf(DEFAULT_LOGIN)), endpoint);
+  const answer = { uuid: "u", sender: "127.0.0.1", scopes: [], xaddrs: [server.url.href] };
+  for (let round = 0; round < 2; round++) await asking.interview(answer, NEVER);
+  expect(seen).toBe(logins);
 });
 
 describe("an XAddr", () => {

@@ -3,13 +3,14 @@ import { messageOf } from "../../../runtime/errors.ts";
 import { Semaphore } from "../../../runtime/semaphore.ts";
 import type { Credentials } from "./credentials.ts";
 import { type Addresses, readAddresses, readTime } from "./device-messages.ts";
-import { call, Refusal } from "./device-service.ts";
+import { call, Refusal, Unavailable } from "./device-service.ts";
 import type { Endpoint } from "./endpoint.ts";
 import type { Answer } from "./probe.ts";
 
 const MAX_CALLS_AT_ONCE = 64;
 /** Cameras lock an account after a few failed logins, so a refusal is remembered like any other reply. */
 const REMEMBER_MS = 10 * 60_000;
+const UNANSWERED_MS = 2 * 60_000;
 
 interface Contact extends Endpoint {
   readonly xaddr: string;
@@ -30,7 +31,7 @@ export interface Interview extends Inquiry {
 /** Asks the cameras that answered a probe whether they are really there, and for their addresses. */
 export class Interviewer {
   private readonly calls = new Semaphore(MAX_CALLS_AT_ONCE);
-  private readonly remembered = new Map<string, Inquiry & { readonly at: number }>();
+  private readonly remembered = new Map<string, Inquiry & { readonly until: number }>();
 
   constructor(
     private readonly clock: Clock,
@@ -39,7 +40,7 @@ export class Interviewer {
   ) {}
 
   forgetOld(): void {
-    for (const [key, { at }] of this.remembered) if (this.clock.now() - at >= REMEMBER_MS) this.remembered.delete(key);
+    for (const [key, { until }] of this.remembered) if (this.clock.now() >= until) this.remembered.delete(key);
   }
 
   async interview(answer: Answer, signal: AbortSignal): Promise<Interview> {
@@ -77,14 +78,20 @@ export class Interviewer {
     };
     try {
       const addresses = await this.calls.run(ask, signal);
-      this.remembered.set(key, { addresses, at: clock.now() });
+      this.remembered.set(key, { addresses, until: clock.now() + REMEMBER_MS });
       return { addresses };
     } catch (error) {
-      if (!(error instanceof Refusal)) return { fault: `does not tell its addresses: ${messageOf(error)}` };
+      if (!(error instanceof Refusal)) {
+        const fault = `does not tell its addresses: ${messageOf(error)}`;
+        // Some cameras delay a refusal, and count the login as failed all the same.
+        const mayHaveCounted = credential && contact.isSender && !(error instanceof Unavailable);
+        if (mayHaveCounted) this.remembered.set(key, { fault, until: clock.now() + UNANSWERED_MS });
+        return { fault };
+      }
       let asked = contact.isSender ? "with its credentials" : `without credentials, at ${contact.address}`;
       if (!credential) asked = "without credentials, since there are none for it";
       const fault = `refuses to tell its addresses when asked ${asked}: ${error.message}`;
-      this.remembered.set(key, { fault, at: clock.now() });
+      this.remembered.set(key, { fault, until: clock.now() + REMEMBER_MS });
       return { fault };
     }
   }

@@ -69,6 +69,7 @@ test("a camera that is broken, hostile or hanging costs only itself, and is name
     [{ intercept: () => new Response(trickle()) }, "no reply within 1 s"],
     [{ intercept: () => new Response(endless()) }, "exceeds 64 KiB"],
     [{ intercept: () => Response.redirect(bystander.xaddrs[0], 307) }, "HTTP status 307"],
+    [{ intercept: () => new Response("<b/>".repeat(5000)) }, "more than 4000 tags"],
     [{ intercept: () => new Response("<html/>") }, "not a SOAP message"],
     [{ announce: () => bystander.xaddrs }, "is a local address, and not the one that answered"],
     [{ announce: ([url]) => [url.replace("//", "//admin:hunter2@")] }, "not a plain http URL"],

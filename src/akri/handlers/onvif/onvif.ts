@@ -37,8 +37,10 @@ export function onvifRound({ clock, details, properties, settings }: OnvifOption
     if (!probed.sent) throw new Error(warnings[0] ?? "akri.onvif in the node's config has no interface and no address");
 
     const answered = new Map<string, Properties | undefined>();
-    for (const { uuid, xaddrs } of probed.answers.filter((answer) => !isWanted(answer))) {
-      for (const xaddr of xaddrs) answered.set(idOf(xaddr, uuid), undefined);
+    for (const { uuid, xaddrs, sender } of probed.answers.filter((answer) => !isWanted(answer))) {
+      // Any host can name another's URL. For those, this is only a miss.
+      const own = xaddrs.filter((xaddr) => URL.parse(xaddr)?.hostname.replace(/[[\]]/g, "") === sender);
+      for (const xaddr of own) answered.set(idOf(xaddr, uuid), undefined);
     }
 
     interviewer.forgetOld();
@@ -52,7 +54,8 @@ export function onvifRound({ clock, details, properties, settings }: OnvifOption
         const id = idOf(xaddr, uuid);
         // What a host says of itself counts for more than what another says of it.
         if (answered.has(id) && !isSender) continue;
-        const { ip, mac } = addresses ?? addressesIn(offered.get(id));
+        const earlier = addressesIn(offered.get(id));
+        const [ip, mac] = [addresses?.ip ?? earlier.ip, addresses?.mac ?? earlier.mac];
         const passes = admitsAnyCase(details.ipAddresses, ip) && admitsAnyCase(details.macAddresses, mac);
         answered.set(id, passes ? propertiesOf(xaddr, uuid, { ip, mac }) : undefined);
       }

@@ -39,7 +39,7 @@ describe("ProbeMatches", () => {
   });
 
   test("that nest without end are refused", () => {
-    expect(() => parseProbeMatches(Buffer.from("<a>".repeat(40_000)))).toThrow("not well-formed");
+    expect(() => parseProbeMatches(Buffer.from("<a>".repeat(40_000)))).toThrow("more than 4000 tags");
   });
 });
 
@@ -84,6 +84,13 @@ describe("a UsernameToken", () => {
 });
 
 describe("credentials", () => {
+  test("a faulty entry costs only itself", () => {
+    const { of } = readCredentials(
+      bytesOf({ device_credential_list: '["m"]', m: '{"a": {"username": "me"}, "b": {}}' }),
+    );
+    expect([of("a"), of("b")]).toEqual([{ username: "me", password: "" }, undefined]);
+  });
+
   const FORMS = [
     (id, { username, password }) => ({
       device_credential_list: '["inline"]',

@@ -3,6 +3,8 @@ import { parseXml, XmlElement } from "@rgrove/parse-xml";
 export type { XmlElement };
 
 const SOAP = "http://www.w3.org/2003/05/soap-envelope";
+/** Parsing cannot be interrupted. A recorder's answer for 128 channels has about half as many. */
+const MAX_TAGS = 4000;
 
 /** `namespaces` maps each prefix that the header and the body use. */
 export function envelope(namespaces: Readonly<Record<string, string>>, header: string, body: string): string {
@@ -24,6 +26,7 @@ export function readBody(message: Uint8Array): XmlElement {
   const end = message.indexOf(0);
   const text = new TextDecoder().decode(end < 0 ? message : message.subarray(0, end)).trim();
   if (text.includes("<!DOCTYPE")) throw new Error("the reply has a DOCTYPE, which SOAP forbids");
+  if (text.split("<").length > MAX_TAGS) throw new Error(`the reply has more than ${MAX_TAGS} tags`);
   let root: XmlElement | null;
   try {
     // The parser would mend line ends itself, in quadratic time.

@@ -9,6 +9,7 @@ const HEADER_BYTES = 8;
 const MAX_CHUNK_BYTES = 65_535;
 /** For all that one connection receives. */
 const MAX_BYTES = 1024 * 1024;
+const MAX_CHUNKS = 256;
 
 export interface Message {
   readonly type: string;
@@ -16,8 +17,8 @@ export interface Message {
 }
 
 export function hello(url: string): Buffer {
-  const [version, chunkSize, anyChunkCount] = [uint32(0), uint32(MAX_CHUNK_BYTES), uint32(0)];
-  return frame("HEL", version, chunkSize, chunkSize, uint32(MAX_BYTES), anyChunkCount, string(url));
+  const [version, chunkSize, chunkCount] = [uint32(0), uint32(MAX_CHUNK_BYTES), uint32(MAX_CHUNKS)];
+  return frame("HEL", version, chunkSize, chunkSize, uint32(MAX_BYTES), chunkCount, string(url));
 }
 
 /** The first message on a channel, which has no ID yet. Each is one chunk, so its sequence number is its ID too. */
@@ -52,6 +53,7 @@ export async function* readMessages(stream: AsyncIterable<Buffer>): AsyncGenerat
       throw new Error(`it refuses with ${status}${reason && `: ${reason}`}`);
     }
     parts.push(reader.rest());
+    if (parts.length > MAX_CHUNKS) throw new Error(`the reply has more than ${MAX_CHUNKS} chunks`);
     if (place === "C") continue;
     yield { type, body: Buffer.concat(parts) };
     parts = [];

@@ -121,6 +121,7 @@ test("a faulty server costs only itself, and is named with the cause", async () 
     [[Buffer.from("HTTP/1.1 400 Bad Request\r\n\r\n")], "the reply is not OPC UA"],
     [[null], "it closed the connection"],
     [[chunk("ERRF", uint32(0x80830000), string("no\nsuch"))], "it refuses with status 0x80830000: no\\u000asuch"],
+    [[Buffer.concat(Array(257).fill(chunk("ACKC")))], "more than 256 chunks"],
     [[Buffer.concat([Buffer.from("ACKF"), NULL])], "the reply has a chunk of 4294967295 bytes"],
     [[message(listing())], "it sent MSG in place of ACK"],
     [[...HANDSHAKE, message(refusal)], "it refuses with status 0x80100000"],
@@ -183,7 +184,9 @@ describe("the reader", () => {
       size,
       size,
       async (servers, responseHeader, perChunk, perPacket) => {
-        const parts = cut(encode(new FindServersResponse({ servers, responseHeader })), perChunk);
+        const body = encode(new FindServersResponse({ servers, responseHeader }));
+        // Within the 256 chunks that the hello allows.
+        const parts = cut(body, Math.max(perChunk, Math.ceil(body.length / 256)));
         const wire = Buffer.concat(parts.map((part, index) => message(part, index < parts.length - 1 ? "C" : "F")));
         expect(await read(cut(wire, perPacket))).toEqual(
           servers.map(({ applicationName, applicationType, discoveryUrls }) => ({
