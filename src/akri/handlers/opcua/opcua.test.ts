@@ -121,7 +121,7 @@ test("a faulty server costs only itself, and is named with the cause", async () 
     [[Buffer.from("HTTP/1.1 400 Bad Request\r\n\r\n")], "the reply is not OPC UA"],
     [[null], "it closed the connection"],
     [[chunk("ERRF", uint32(0x80830000), string("no\nsuch"))], "it refuses with status 0x80830000: no\\u000asuch"],
-    [[Buffer.concat(Array(257).fill(chunk("ACKC")))], "more than 256 chunks"],
+    [[Buffer.concat(Array(257).fill(chunk("ACKC")))], "the reply has more than 256 chunks"],
     [[Buffer.concat([Buffer.from("ACKF"), NULL])], "the reply has a chunk of 4294967295 bytes"],
     [[message(listing())], "it sent MSG in place of ACK"],
     [[...HANDSHAKE, message(refusal)], "it refuses with status 0x80100000"],
