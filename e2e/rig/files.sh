@@ -102,4 +102,11 @@ write_units() {
     --root-ca-file "$pki/ca.crt" --service-account-private-key-file "$pki/sa.key"
   write_unit kubelet notify "$bin/kubelet" --config "$dir/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
     --container-runtime-endpoint unix:///run/containerd/containerd.sock --node-ip 192.0.2.1 -v 2 "$gates" '$KUBELET_EXTRA_ARGS'
+  # Kubelet waits a second before it admits pods, unless it has its Node within its first few milliseconds. On one
+  # machine it now and then does, and no plugin can then be in time. So after a power cut the server answers late.
+  cat >>/run/systemd/system/kubelet.service <<'END'
+ExecStartPre=-/bin/sh -c 'test -e /run/distant-apiserver && systemctl kill --signal STOP apiserver'
+ExecStartPost=-/bin/sh -c 'rm /run/distant-apiserver 2>/dev/null && sleep 0.1 && systemctl kill --signal CONT apiserver'
+ExecStopPost=-/bin/sh -c 'test -e /run/distant-apiserver && systemctl kill --signal CONT apiserver'
+END
 }

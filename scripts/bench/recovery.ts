@@ -111,12 +111,15 @@ export const powerCut: Bench = async (cluster, subjects) => {
   const units = subjects.map(({ unit }) => unit);
   const startPod = (subject: Subject): Promise<Pod> => Pod.start(cluster, subject.unit, { [subject.resource()]: 1 });
   const runs = [];
+  const windows: number[] = [];
   for (const subject of subjects) {
     await subject.start(1);
     runs.push({ subject, pod: await startPod(subject), survived: 0 });
   }
   for (let cut = 0; cut < POWER_CUTS; cut++) {
     await cluster.powerCut("devplugd", ...units);
+    // The tests rule out kubelet's hasty starts. Here they count.
+    rmSync(cluster.path("/run/distant-apiserver"));
     const log = await cluster.follow("kubelet");
     await cluster.boot("kubelet", ...units);
     for (const run of runs) {
@@ -130,8 +133,11 @@ export const powerCut: Bench = async (cluster, subjects) => {
         await startPod(run.subject);
       }
     }
+    const text = await log();
+    windows.push(Math.min(...timesOf(text, "SyncLoop ADD")) - Math.min(...timesOf(text, KUBELET_LISTENS)));
   }
   report("Bare pods alive after a power cut", ...runs.map(({ survived }) => `${survived} of ${POWER_CUTS}`));
+  report("New kubelet.sock to admission, median and shortest", medianMs(windows), medianMs([Math.min(...windows)]));
   await Pod.deleteAll(cluster);
   await cluster.systemctl("stop", ...units);
 };
