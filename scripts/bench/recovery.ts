@@ -107,7 +107,9 @@ export const agentRestart: Bench = async (cluster, subjects) => {
   await cluster.systemctl("stop", "devplugd");
 };
 
-export const powerCut: Bench = async (cluster, subjects) => {
+export const powerCut: Bench = async (cluster, all) => {
+  // They boot together, and more of them would only measure how they slow each other down.
+  const subjects = all.filter(({ unit }) => unit === "shipped" || unit === "baseline");
   const units = subjects.map(({ unit }) => unit);
   const startPod = (subject: Subject): Promise<Pod> => Pod.start(cluster, subject.unit, { [subject.resource()]: 1 });
   const runs = [];
@@ -136,7 +138,8 @@ export const powerCut: Bench = async (cluster, subjects) => {
     const text = await log();
     windows.push(Math.min(...timesOf(text, "SyncLoop ADD")) - Math.min(...timesOf(text, KUBELET_LISTENS)));
   }
-  report("Bare pods alive after a power cut", ...runs.map(({ survived }) => `${survived} of ${POWER_CUTS}`));
+  const counts = new Map(runs.map(({ subject, survived }) => [subject, `${survived} of ${POWER_CUTS}`]));
+  report("Bare pods alive after a power cut", ...all.map((subject) => counts.get(subject) ?? "-"));
   report("New kubelet.sock to admission, median and shortest", medianMs(windows), medianMs([Math.min(...windows)]));
   await Pod.deleteAll(cluster);
   await cluster.systemctl("stop", ...units);

@@ -5,7 +5,7 @@ import { cannot, isMissing } from "./errors.ts";
 import { lstat } from "./files.ts";
 import type { Problems } from "./problems.ts";
 
-const POLL_MS = 10_000;
+const POLL_MS = 20_000;
 const POLL_WITHOUT_EVENTS_MS = 500;
 const BUN_DEDUPLICATION_MS = 3;
 const MAX_LINK_DEPTH = 40;
