@@ -1,3 +1,4 @@
+// biome-ignore lint/correctness/noNodejsModules: isIP only looks at text.
 import { isIP } from "node:net";
 
 export const WS_DISCOVERY_PORT = 3702;
