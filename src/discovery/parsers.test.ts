@@ -5,12 +5,13 @@ import * as fc from "fast-check";
 import * as v from "valibot";
 import { Found } from "../model/discovered.ts";
 import { DeviceSchema } from "../rpc/gen/discovery/v0_pb.ts";
+import { StoredFile } from "../runtime/stored-file.ts";
 import { discovered } from "../testing/akri-node.ts";
 import { scratchDirectory, write } from "../testing/fixtures.ts";
 import { parseDeviceList } from "./device-list.ts";
 import { leakDetector } from "./leaks.ts";
 import { addressOf, parseEndpoint, Registration } from "./registration.ts";
-import { StoredFile } from "./stored-file.ts";
+import { registrationsFile } from "./registry.ts";
 
 const check = (property) => fc.assert(property, { seed: 1, numRuns: 300 });
 
@@ -134,18 +135,29 @@ test.each([
   expect(leakDetector([Buffer.from(secret)])(discovered("a", { properties: { A: text } }))).toBe(isLeak);
 });
 
-test("a stored file that is cut short or holds other JSON gives a fault, and never a part", async () => {
-  const path = join(scratchDirectory(), "found.json");
-  const found = { shared: true, devices: [discovered("a")] };
-  new StoredFile(path, Found).save(found);
-  expect(new StoredFile(path, Found).content).toEqual(found);
-  const whole = (await Bun.file(path).text()).trim();
-  const cuts = fc.nat(whole.length - 1).map((length) => whole.slice(0, length));
-  const others = fc.jsonValue().map((devices) => JSON.stringify({ version: 1, devices }));
-  await check(
-    fc.property(fc.oneof(cuts, others, fc.json()), (text) => {
-      const { content, fault } = new StoredFile(write(path, text), Found);
-      expect([content, fault]).toEqual([undefined, `cannot read ${path}: it is damaged`]);
-    }),
+test("format 1 of the stored registrations opens", () => {
+  const state = scratchDirectory();
+  write(
+    join(state, "handlers.json"),
+    '{"version":1,"registrations":[{"name":"a","endpoint":"/a.sock","shared":false},{"name":"b","endpoint":"http://127.0.0.1:80","shared":true}]}\n',
   );
+  expect(registrationsFile(state).content.registrations).toEqual([
+    { name: "a", endpoint: "/a.sock", shared: false },
+    { name: "b", endpoint: "http://127.0.0.1:80", shared: true },
+  ]);
+});
+
+test("format 1 of a handler's stored list opens", () => {
+  const path = write(
+    join(scratchDirectory(), "found.json"),
+    `{"version":1,"shared":true,"devices":[{"id":"a","properties":{"URL":"u:a"},
+    "mounts":[{"hostPath":"/srv","containerPath":"/data","readOnly":true}],
+    "nodes":[{"hostPath":"/dev/null","containerPath":"/dev/a","permissions":"r"}]}]}`,
+  );
+  const mounts = [{ hostPath: "/srv", containerPath: "/data", readOnly: true }];
+  const nodes = [{ hostPath: "/dev/null", containerPath: "/dev/a", permissions: "r" }];
+  expect(new StoredFile(path, Found).content).toEqual({
+    shared: true,
+    devices: [{ id: "a", properties: { URL: "u:a" }, mounts, nodes }],
+  });
 });

@@ -118,7 +118,7 @@ export class Registrar {
     } catch (error) {
       fault = messageOf(error);
     }
-    fault ??= this.file.fault;
+    fault ??= this.file.flaw?.message;
     this.options.problems.set("handlers-file", undefined, fault && this.wanted ? [fault] : []);
   }
 }

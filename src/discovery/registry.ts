@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import * as v from "valibot";
+import { StoredFile } from "../runtime/stored-file.ts";
 import { Registration } from "./registration.ts";
-import { StoredFile } from "./stored-file.ts";
 
 const MAX_NAMES = 256;
 /** A handler in a pod has a new address after each restart, so the oldest makes room. */

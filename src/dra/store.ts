@@ -1,9 +1,7 @@
-import { renameSync } from "node:fs";
 import * as v from "valibot";
-import { cannot } from "../runtime/errors.ts";
-import { lstat, readText, removeFile, writeAtomically } from "../runtime/files.ts";
-
-const VERSION = 1;
+import { messageOf } from "../runtime/errors.ts";
+import { lstat } from "../runtime/files.ts";
+import { StoredFile } from "../runtime/stored-file.ts";
 
 /** It becomes part of a file's name. */
 export const ClaimUid = v.pipe(v.string(), v.regex(/^[\da-zA-Z]([\w-]{0,62}[\da-zA-Z])?$/));
@@ -16,26 +14,30 @@ const PreparedClaim = v.object({
   devices: v.array(v.object({ request: v.string(), id: v.string(), admin: v.optional(v.boolean()) })),
 });
 
-const Stored = v.object({ version: v.literal(VERSION), claims: v.array(PreparedClaim) });
+const Stored = v.object({ claims: v.array(PreparedClaim) });
 
 export type PreparedClaim = v.InferOutput<typeof PreparedClaim>;
 
 /** The claims that one resource has prepared. A change is on disk before it is in memory. */
 export class ClaimStore {
-  private claims = new Map<string, PreparedClaim>();
+  private readonly file: StoredFile<typeof Stored>;
+  private claims: ReadonlyMap<string, PreparedClaim>;
   /** Why the file may not be replaced. */
-  private locked?: string;
+  private readonly locked?: string;
 
-  constructor(private readonly path: string) {
+  constructor(path: string) {
+    this.file = new StoredFile(path, Stored, { isPublic: true });
+    this.claims = byUid(this.file.content?.claims ?? []);
     try {
-      this.load();
+      if (this.file.flaw?.kind === "damaged") this.file.setAside();
+      this.locked = this.file.flaw && `${this.file.flaw.message}; no claim is prepared`;
     } catch (error) {
-      this.locked = cannot(`read ${path}`, error).message;
+      this.locked = messageOf(error);
     }
   }
 
   get damagedPath(): string {
-    return `${this.path}.damaged`;
+    return this.file.damagedPath;
   }
 
   /** Set while there may be prepared claims that are not known here. */
@@ -67,23 +69,12 @@ export class ClaimStore {
 
   private save(claims: PreparedClaim[]): void {
     if (this.locked) throw new Error(this.locked);
-    try {
-      if (claims.length === 0) removeFile(this.path);
-      else writeAtomically(this.path, `${JSON.stringify({ version: VERSION, claims }, undefined, 2)}\n`);
-    } catch (error) {
-      throw cannot(`write ${this.path}`, error);
-    }
-    this.claims = new Map(claims.map((claim) => [claim.uid, claim]));
+    if (claims.length === 0) this.file.remove();
+    else this.file.save({ claims });
+    this.claims = byUid(claims);
   }
+}
 
-  private load(): void {
-    const text = readText(this.path);
-    if (text === undefined) return;
-    const json = v.safeParse(v.pipe(v.string(), v.parseJson()), text).output;
-    const stored = v.safeParse(Stored, json);
-    if (stored.success) this.claims = new Map(stored.output.claims.map((claim) => [claim.uid, claim]));
-    else if (v.is(v.object({ version: v.pipe(v.number(), v.gtValue(VERSION)) }), json)) {
-      this.locked = `${this.path} is from a newer devplugd; it is left as it is, and no claim is prepared`;
-    } else renameSync(this.path, this.damagedPath);
-  }
+function byUid(claims: readonly PreparedClaim[]): Map<string, PreparedClaim> {
+  return new Map(claims.map((claim) => [claim.uid, claim]));
 }

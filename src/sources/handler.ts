@@ -3,7 +3,6 @@ import { join } from "node:path";
 import { stateDirectoryOf } from "../config/config.ts";
 import type { HandlerSource } from "../config/handler-schema.ts";
 import { Registry, registrationsFile } from "../discovery/registry.ts";
-import { StoredFile } from "../discovery/stored-file.ts";
 import { type ExternalHandlers, Subscription } from "../discovery/subscription.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../model/device.ts";
 import { type DiscoveredDevice, type DiscoveryRequest, Found, onePerPath } from "../model/discovered.ts";
@@ -11,6 +10,7 @@ import { toDeviceId } from "../model/names.ts";
 import { cannot, messageOf } from "../runtime/errors.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
 import { stat } from "../runtime/files.ts";
+import { StoredFile } from "../runtime/stored-file.ts";
 import type { Source, SourceContext } from "./source.ts";
 
 /** How long `discover` and `doctor` wait for a handler that says nothing. */
@@ -50,7 +50,7 @@ export function handlerSource(
   function remember(): string[] {
     try {
       file?.save(found);
-      return file?.fault ? [file.fault] : [];
+      return file?.flaw ? [file.flaw.message] : [];
     } catch (error) {
       return [messageOf(error)];
     }
@@ -73,8 +73,8 @@ export function handlerSource(
 
 /** For a process that is not the agent: it calls the handlers itself, and leaves the agent's socket alone. */
 function asLastRegistered({ directories, clock }: SourceContext): ExternalHandlers {
-  const { content, fault } = registrationsFile(directories.state);
-  if (fault) throw new Error(fault);
+  const { content, flaw } = registrationsFile(directories.state);
+  if (flaw) throw new Error(flaw.message);
   return { registry: new Registry(content?.registrations ?? []), clock, graceMs: () => PREVIEW_MS };
 }
 

@@ -3,7 +3,7 @@ import { existsSync, readFileSync, readlinkSync, rmSync, statSync } from "node:f
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
-import { write } from "../../testing/fixtures.ts";
+import { scratchDirectory, write } from "../../testing/fixtures.ts";
 
 const FOO = "cam-fbcb99";
 const node = (path, more = {}) => ({ hostPath: path, containerPath: path, permissions: "rwm", ...more });
@@ -199,16 +199,41 @@ describe("what is remembered", () => {
   });
 
   test.each([
-    ["{", "it is not JSON"],
-    ['{"version":2}', "its format is not version 1"],
-    ['{"version":1}', "node is damaged"],
-  ])("%s is reported and left alone", (text, cause) => {
+    ["{", "it is damaged"],
+    ['{"version":2}', "is from a newer devplugd"],
+    ['{"version":1}', "it is damaged"],
+  ])("%s is reported, and left until its Configuration is seen again", (text, cause) => {
     const before = serving();
     before.consider(configuration("good"));
     write(fileOf(before), text);
     const akri = restart(before);
-    expect(akri.complaints()).toEqual([`cannot read ${fileOf(akri)}: ${cause}`]);
+    expect(akri.complaints()).toEqual([expect.stringContaining(cause)]);
     expect(readFileSync(fileOf(akri), "utf8")).toBe(text);
     expect(names(akri)).toContain("akri.sh/good");
+    akri.find([discovered("foo0")]).consider(configuration("cam"));
+    expect(names(restart(akri))).toContain("akri.sh/cam");
+  });
+
+  test("opens in format 1, claims included", async () => {
+    const stateDirectory = scratchDirectory();
+    write(
+      fileOf({ stateDirectory }),
+      `{"version":1,"node":"node-a",
+      "identity":{"namespace":"default","name":"cam","uid":"u1","creationTimestamp":"2026-01-02T03:04:05Z"},
+      "recipe":{"handler":{"name":"test","details":"bus: 1","properties":{"mode":"fast"},"references":[]},
+        "capacity":2,"brokerProperties":{"ROOM":"hall"}},
+      "found":{"shared":false,"devices":[{"id":"foo0","properties":{"ID":"foo0"},
+        "mounts":[{"hostPath":"/srv","containerPath":"/data","readOnly":true}],
+        "nodes":[{"hostPath":"/dev/null","containerPath":"/dev/cam","permissions":"rw"}]}]},
+      "claims":[{"instance":"${FOO}","slot":"${FOO}-0","deviceId":"cam-7"}]}`,
+    );
+    const akri = restart({ stateDirectory });
+    expect([akri.healthy("cam"), akri.healthy(FOO)]).toEqual([["cam-0", "cam-7"], [`${FOO}-1`]]);
+    expect(akri.requests).toMatchObject([{ details: "bus: 1", properties: new Map([["mode", Buffer.from("fast")]]) }]);
+    expect(await akri.allocate("cam", "cam-7")).toMatchObject({
+      env: { ID: "foo0", ROOM: "hall" },
+      mounts: [{ hostPath: "/srv", containerPath: "/data", readOnly: true }],
+      nodes: [{ hostPath: "/dev/null", containerPath: "/dev/cam", permissions: "rw" }],
+    });
   });
 });

@@ -1,14 +1,11 @@
-import { renameSync } from "node:fs";
 import * as v from "valibot";
-import { cannot } from "../../runtime/errors.ts";
-import { readText, writeAtomically } from "../../runtime/files.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { StoredFile } from "../../runtime/stored-file.ts";
 
-const VERSION = 1;
 /** Of each kind; a test bench that sees new hardware all day must not fill the disk. */
 const MAX_RECORDS = 4096;
 
 const Stored = v.object({
-  version: v.literal(VERSION),
   serials: v.array(v.object({ serial: v.string(), port: v.optional(v.string()), shared: v.boolean() })),
   containerPaths: v.array(v.object({ id: v.string(), path: v.string() })),
 });
@@ -24,14 +21,25 @@ interface SerialRecord {
 export class Memory {
   private readonly serials = new Map<string, SerialRecord>();
   private readonly containerPaths = new Map<string, string>();
+  private readonly file: StoredFile<typeof Stored>;
+  private readonly warning?: string;
   private changed = false;
-  private warning?: string;
 
+  /** Throws while the file cannot be read, since IDs made without it might not last. */
   constructor(
-    private readonly path: string,
-    private writable: boolean,
+    path: string,
+    private readonly writable: boolean,
   ) {
-    this.load();
+    this.file = new StoredFile(path, Stored, { isPublic: true });
+    const { content, flaw, damagedPath } = this.file;
+    for (const { serial, ...record } of content?.serials ?? []) this.serials.set(serial, record);
+    for (const { id, path } of content?.containerPaths ?? []) this.containerPaths.set(id, path);
+    if (flaw?.kind === "unreadable") throw new Error(flaw.message);
+    if (flaw?.kind === "newer") this.warning = flaw.message;
+    if (flaw?.kind === "damaged" && writable) {
+      this.file.setAside();
+      this.warning = `${path} was damaged and is kept as ${damagedPath}; devices that share a serial may have new IDs`;
+    }
   }
 
   /** Which of the ports where a serial is now seen goes by that serial. Any others go by their port. */
@@ -53,16 +61,14 @@ export class Memory {
   /** Gives warnings. A disk that is full or read-only costs no device. */
   save(): string[] {
     if (this.changed && this.writable) {
-      const stored: v.InferInput<typeof Stored> = {
-        version: VERSION,
-        serials: [...this.serials].map(([serial, record]) => ({ serial, ...record })),
-        containerPaths: [...this.containerPaths].map(([id, path]) => ({ id, path })),
-      };
       try {
-        writeAtomically(this.path, `${JSON.stringify(stored, undefined, 2)}\n`);
+        this.file.save({
+          serials: [...this.serials].map(([serial, record]) => ({ serial, ...record })),
+          containerPaths: [...this.containerPaths].map(([id, path]) => ({ id, path })),
+        });
         this.changed = false;
       } catch (error) {
-        return [cannot(`write ${this.path}`, error).message];
+        return [messageOf(error)];
       }
     }
     return this.warning ? [this.warning] : [];
@@ -72,30 +78,5 @@ export class Memory {
     records.set(key, value);
     for (const oldest of records.keys().take(Math.max(0, records.size - MAX_RECORDS))) records.delete(oldest);
     this.changed = true;
-  }
-
-  private load(): void {
-    const text = readText(this.path);
-    if (text === undefined) return;
-    const json = parseJson(text);
-    const stored = v.safeParse(Stored, json);
-    if (stored.success) {
-      for (const { serial, ...record } of stored.output.serials) this.serials.set(serial, record);
-      for (const { id, path } of stored.output.containerPaths) this.containerPaths.set(id, path);
-    } else if (v.is(v.object({ version: v.pipe(v.number(), v.gtValue(VERSION)) }), json)) {
-      this.writable = false;
-      this.warning = `${this.path} is from a newer devplugd; it is left as it is, and not used`;
-    } else if (this.writable) {
-      renameSync(this.path, `${this.path}.damaged`);
-      this.warning = `${this.path} was damaged and is kept as ${this.path}.damaged; devices that share a serial may have new IDs`;
-    }
-  }
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
   }
 }
