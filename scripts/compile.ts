@@ -1,8 +1,9 @@
 import { $ } from "bun";
 import { engines } from "../package.json";
+import { currentCommit } from "./commit.ts";
 
-/** Compiles one executable. The benchmark's baseline is built the same way, so that the two compare. */
-export async function compile(entry: string, outfile: string): Promise<void> {
+/** Compiles one executable. The releases and the benchmark's baseline are built the same way, so that all compare. */
+export async function compile(entry: string, outfile: string, moreFlags: readonly string[] = []): Promise<void> {
   if (Bun.version !== engines.bun) {
     throw new Error(`This is Bun ${Bun.version}. Build with: npx -y bun@${engines.bun} run build`);
   }
@@ -15,6 +16,8 @@ export async function compile(entry: string, outfile: string): Promise<void> {
     // The agent runs as root, and must not be steered by files in whatever directory it starts in.
     "--no-compile-autoload-dotenv",
     "--no-compile-autoload-bunfig",
+    `--define=BUILD_COMMIT=${JSON.stringify(await currentCommit())}`,
+    ...moreFlags,
   ];
   await $`${process.execPath} build --compile ${flags} ${entry} --outfile ${outfile}`.quiet();
 }

@@ -4,7 +4,7 @@ import { InputError, messageOf } from "../runtime/errors.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { printable } from "../runtime/text.ts";
 import { VENDOR_NAMES, type VendorName } from "../vendors/names.ts";
-import { VERSION } from "../version.ts";
+import { COMMIT, VERSION } from "../version.ts";
 
 /** A command's exit status, where it is not 0. */
 export type ExitStatus = number | undefined;
@@ -28,7 +28,7 @@ export async function main(args: readonly string[]): Promise<number> {
 export function createProgram(onStatus: (status: ExitStatus) => void): Command {
   const program = new Command("devplugd")
     .description("Offers this Kubernetes node's hardware to pods.")
-    .version(VERSION)
+    .version(`${VERSION} (commit ${COMMIT})`)
     .exitOverride()
     .enablePositionalOptions()
     .addHelpText("after", examplesText(["demo", "install", "help run"]));
