@@ -1,7 +1,8 @@
 import { afterAll, beforeAll, describe, expect, test } from "bun:test";
-import { JOB, NODE, POD, SERVICE } from "../src/akri/controller/objects.ts";
+import { JOB, POD, SERVICE } from "../src/akri/controller/objects.ts";
 import { CONFIGURATION, type Configuration, INSTANCE } from "../src/akri/objects.ts";
 import { LEASE } from "../src/kube/leader.ts";
+import { NODE } from "../src/kube/node.ts";
 import { eventually } from "../src/testing/eventually.ts";
 import { brokerPodSpec, CONTROLLER, serveAsAkri, startController, WITH_DEVICE, writeCount } from "./akri/controller.ts";
 import { type AkriSetup, setUpAkri } from "./akri/setup.ts";

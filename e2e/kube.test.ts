@@ -8,7 +8,8 @@ import { systemClock } from "../src/runtime/clock.ts";
 import { eventually } from "../src/testing/eventually.ts";
 import { recordLog } from "../src/testing/fixtures.ts";
 import { brokerPodSpec } from "./akri/controller.ts";
-import { type AkriSetup, adminClient, pkiOf, setUpAkri, tokenOf, writeKubeconfig } from "./akri/setup.ts";
+import { type AkriSetup, setUpAkri } from "./akri/setup.ts";
+import { adminClient, pkiOf, tokenOf, writeKubeconfig } from "./rig/api.ts";
 import { BINARY, Cluster } from "./rig/cluster.ts";
 
 let cluster: Cluster;

@@ -1,6 +1,6 @@
 import type { ResourceSlice } from "../../src/dra/objects.ts";
 import { driverNameOf } from "../../src/model/names.ts";
-import { tokenOf, writeKubeconfig } from "../akri/setup.ts";
+import { tokenOf, writeKubeconfig } from "./api.ts";
 import { BINARY, type Cluster } from "./cluster.ts";
 
 export const DRA_KUBECONFIG = "/etc/devplugd/dra.kubeconfig";

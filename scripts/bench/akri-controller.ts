@@ -3,10 +3,11 @@ import { brokerPodSpec, CONTROLLER, startController, WITH_DEVICE, writeCount } f
 import { setUpAkri } from "../../e2e/akri/setup.ts";
 import type { Cluster } from "../../e2e/rig/cluster.ts";
 import { cpuSecondsOf } from "../../e2e/rig/usage.ts";
-import { NODE, POD, SERVICE } from "../../src/akri/controller/objects.ts";
+import { POD, SERVICE } from "../../src/akri/controller/objects.ts";
 import { cdiName, instanceHash, instanceName } from "../../src/akri/names.ts";
 import { CONFIGURATION, INSTANCE } from "../../src/akri/objects.ts";
 import type { KubeClient } from "../../src/kube/client.ts";
+import { NODE } from "../../src/kube/node.ts";
 import { controlledBy } from "../../src/kube/objects.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import { type Bench, repeat, report } from "./figures.ts";

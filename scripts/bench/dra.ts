@@ -1,5 +1,5 @@
 import { renameSync, rmSync } from "node:fs";
-import { adminClient } from "../../e2e/akri/setup.ts";
+import { adminClient } from "../../e2e/rig/api.ts";
 import { createClaim, DRA_KUBECONFIG, setUpDra } from "../../e2e/rig/dra.ts";
 import { usageOf } from "../../e2e/rig/usage.ts";
 import { type ResourceSlice, SLICE } from "../../src/dra/objects.ts";

@@ -1,5 +1,4 @@
 import { hostname } from "node:os";
-import type { Server } from "bun";
 import { Controller } from "../akri/controller/controller.ts";
 import { CONTROLLER_LEASE } from "../akri/manifests.ts";
 import { KubeClient } from "../kube/client.ts";
@@ -7,10 +6,11 @@ import { credentialsFrom } from "../kube/credentials.ts";
 import { Election } from "../kube/leader.ts";
 import type { ListenAddress } from "../model/listen-address.ts";
 import { systemClock as clock } from "../runtime/clock.ts";
-import { cannot, InputError, messageOf } from "../runtime/errors.ts";
+import { InputError, messageOf } from "../runtime/errors.ts";
 import { createLog, type LogFormat, type LogLevel } from "../runtime/log.ts";
 import { Problems } from "../runtime/problems.ts";
 import { ServiceManager } from "../runtime/systemd.ts";
+import { serveHttp } from "../status/serve-http.ts";
 import { VERSION } from "../version.ts";
 import type { ExitStatus } from "./program.ts";
 
@@ -35,7 +35,9 @@ export async function akriController(options: Options): Promise<ExitStatus> {
   const log = createLog({ level: options.logLevel, format: options.logFormat });
   const problems = new Problems(log);
   const systemd = new ServiceManager(clock, problems);
-  const http = options.listen && serveMetrics(options.listen, () => election.work);
+  const metrics = async (): Promise<Response> =>
+    (await import("../akri/controller/metrics.ts")).metricsResponse(election.work?.brokerPods());
+  const http = options.listen && serveHttp(options.listen, { "/metrics": metrics });
 
   log("info", "starting", { version: VERSION, server });
   const nodeGraceMs = options.nodeGracePeriod * 1000;
@@ -55,22 +57,4 @@ export async function akriController(options: Options): Promise<ExitStatus> {
   systemd.close();
   await Promise.all([election.stop(), http?.stop(true)]);
   return 0;
-}
-
-function serveMetrics(address: ListenAddress, leader: () => Controller | undefined): Server<undefined> {
-  try {
-    return Bun.serve({
-      ...address,
-      development: false,
-      reusePort: false,
-      maxRequestBodySize: 1024,
-      routes: {
-        "/metrics": async () => (await import("../akri/controller/metrics.ts")).metricsResponse(leader()?.brokerPods()),
-        "/healthz": () => new Response("ok\n"),
-      },
-      fetch: () => new Response("There are /metrics and /healthz.\n", { status: 404 }),
-    });
-  } catch (error) {
-    throw cannot(`listen on port ${address.port}`, error);
-  }
 }

@@ -1,12 +1,11 @@
 import { hostname } from "node:os";
-import type { Kind, KubeObject } from "../kube/objects.ts";
+import { NODE } from "../kube/node.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { ResourceReport } from "../status/report.ts";
 import { type Finding, note } from "./finding.ts";
 import { runningKubeletFlag } from "./processes.ts";
 
 const API_LIMIT_MS = 2000;
-const NODE: Kind<KubeObject & { status?: { capacity?: object } }> = { apiVersion: "v1", kind: "Node", plural: "nodes" };
 
 /** Generic-device-plugin changed its default domain, and pods that ask for the old name just stay Pending. */
 export function checkOtherDomain({ name }: ResourceReport, othersOnNode: ReadonlySet<string>): Finding[] {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import * as fc from "fast-check";
 import { parseConfig } from "../config/config.ts";
 import { ApiError } from "../kube/errors.ts";
+import { NODE } from "../kube/node.ts";
 import { KubeletDirectories } from "../kubelet/directories.ts";
 import { NO_EDITS } from "../model/device.ts";
 import { driverNameOf, toDnsLabel } from "../model/names.ts";
@@ -22,7 +23,7 @@ import { FakeApi } from "../testing/fake-api.ts";
 import { afterTest, device, recordLog, scratchDirectory } from "../testing/fixtures.ts";
 import { sliceDevicesOf } from "./describe.ts";
 import { Drivers } from "./drivers.ts";
-import { CLAIM, NODE, SLICE } from "./objects.ts";
+import { CLAIM, SLICE } from "./objects.ts";
 import { judge } from "./runtime-check.ts";
 
 const NAME = "a.com/b";

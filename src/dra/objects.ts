@@ -40,4 +40,3 @@ export interface ResourceClaim extends KubeObject {
 
 export const SLICE: Kind<ResourceSlice> = { apiVersion: DRA_VERSION, kind: "ResourceSlice", plural: "resourceslices" };
 export const CLAIM: Kind<ResourceClaim> = { apiVersion: DRA_VERSION, kind: "ResourceClaim", plural: "resourceclaims" };
-export const NODE: Kind = { apiVersion: "v1", kind: "Node", plural: "nodes" };

@@ -1,13 +1,14 @@
 import type { KubeClient } from "../kube/client.ts";
 import { isConflict, isNotFound } from "../kube/errors.ts";
 import { Informer } from "../kube/informer.ts";
+import { NODE } from "../kube/node.ts";
 import { controlledBy, type KubeObject } from "../kube/objects.ts";
 import { shorten } from "../model/names.ts";
 import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
-import { DRA_VERSION, NODE, type ResourceSlice, SLICE, type SliceDevice } from "./objects.ts";
+import { DRA_VERSION, type ResourceSlice, SLICE, type SliceDevice } from "./objects.ts";
 
 export const DEVICES_PER_SLICE = 128;
 /** Leaves room in a name's 253 characters for the driver and a number. */

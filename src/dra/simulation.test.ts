@@ -1,10 +1,11 @@
 import { expect, spyOn, test } from "bun:test";
 import * as fc from "fast-check";
 import { Informer } from "../kube/informer.ts";
+import { NODE } from "../kube/node.ts";
 import { FakeApi } from "../testing/fake-api.ts";
 import { FakeClock } from "../testing/fake-clock.ts";
 import { afterTest, recordLog } from "../testing/fixtures.ts";
-import { NODE, SLICE } from "./objects.ts";
+import { SLICE } from "./objects.ts";
 import { DEVICES_PER_SLICE, Publisher } from "./publisher.ts";
 import { Registrar } from "./registrar.ts";
 

@@ -1,11 +1,12 @@
 import type { Server } from "bun";
 import { parseListenAddress } from "../model/listen-address.ts";
 import type { Clock } from "../runtime/clock.ts";
-import { cannot, messageOf } from "../runtime/errors.ts";
+import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import type { Metrics } from "./metrics.ts";
 import type { AgentReport } from "./report.ts";
+import { serveHttp } from "./serve-http.ts";
 
 export interface HttpOptions {
   readonly clock: Clock;
@@ -58,30 +59,17 @@ export class HttpServer {
 
   private serve(address: string, metrics: Metrics): Server<undefined> {
     const { report, unready } = this.options;
-    try {
-      return Bun.serve({
-        ...parseListenAddress(address),
-        development: false,
-        // Sharing the port with another agent would answer scrapes from either.
-        reusePort: false,
-        maxRequestBodySize: 1024,
-        routes: {
-          "/metrics": async () =>
-            new Response(await metrics.render(await report()), { headers: { "content-type": metrics.contentType } }),
-          "/healthz": () => new Response("ok\n"),
-          // As generic-device-plugin answers, for the probes written against it.
-          "/health": () => new Response(),
-          "/readyz": () => {
-            const waiting = unready();
-            return waiting.length > 0
-              ? new Response(`not registered: ${waiting.join(", ")}\n`, { status: 503 })
-              : new Response("ok\n");
-          },
-        },
-        fetch: () => new Response("There are /metrics, /healthz and /readyz.\n", { status: 404 }),
-      });
-    } catch (error) {
-      throw cannot(`listen on ${address}`, error);
-    }
+    return serveHttp(parseListenAddress(address), {
+      "/metrics": async () =>
+        new Response(await metrics.render(await report()), { headers: { "content-type": metrics.contentType } }),
+      // As generic-device-plugin answers, for the probes written against it.
+      "/health": () => new Response(),
+      "/readyz": () => {
+        const waiting = unready();
+        return waiting.length > 0
+          ? new Response(`not registered: ${waiting.join(", ")}\n`, { status: 503 })
+          : new Response("ok\n");
+      },
+    });
   }
 }

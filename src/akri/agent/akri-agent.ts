@@ -1,6 +1,5 @@
 import type { ExternalHandlers } from "../../discovery/subscription.ts";
-import { KubeClient } from "../../kube/client.ts";
-import { type Credentials, credentialsFrom } from "../../kube/credentials.ts";
+import { clientFollowing } from "../../kube/client.ts";
 import { EventRecorder } from "../../kube/events.ts";
 import type { KubeletDirectories } from "../../kubelet/directories.ts";
 import type { PodResources } from "../../kubelet/pod-resources.ts";
@@ -44,14 +43,12 @@ export class AkriAgent {
   private readonly complaints: Complaints;
   private readonly reclaimer: Reclaimer;
   private readonly stopping = new AbortController();
-  private credentials: Credentials;
 
   constructor(
     public settings: Settings,
     options: AkriAgentOptions,
   ) {
     const { node, clock, log, problems, kubelet, podResources } = options;
-    this.credentials = credentialsFrom(settings.kubeconfig);
     this.names.reserve(new Set(settings.reserved));
     this.handlers = new Map([
       ["udev", udev(options.openUdevSearch, options.devDirectory)],
@@ -60,8 +57,7 @@ export class AkriAgent {
     ]);
     const notBuiltIn = external(options.externalHandlers);
 
-    const credentials = { access: () => this.credentials.access(), rejected: () => this.credentials.rejected?.() };
-    const client = new KubeClient(credentials, clock);
+    const client = clientFollowing(() => this.settings.kubeconfig, clock);
     const api = new AkriApi(client, node, this.stopping.signal);
     const events = new EventRecorder({ client, clock, log, source: { component: "devplugd", host: node } });
     this.events = events;
@@ -113,7 +109,6 @@ export class AkriAgent {
     if (Bun.deepEquals(settings, previous)) return;
     this.settings = settings;
     this.names.reserve(new Set(settings.reserved));
-    if (settings.kubeconfig !== previous.kubeconfig) this.credentials = credentialsFrom(settings.kubeconfig);
     if (!Bun.deepEquals(settings.debugEcho, previous.debugEcho)) {
       this.handlers.set("debugEcho", debugEcho(settings.debugEcho));
     }

@@ -1,7 +1,7 @@
 import { WITHHELD_DEVICES } from "../../config/akri-schema.ts";
 import type { DeviceNode } from "../../model/device.ts";
+import type { DiscoveredDevice } from "../../model/discovered.ts";
 import { stat } from "../../runtime/files.ts";
-import type { DiscoveredDevice } from "../handlers/handler.ts";
 import { instanceHash, instanceName } from "../names.ts";
 import { type Recipe, variablesFault } from "./recipe.ts";
 

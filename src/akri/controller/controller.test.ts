@@ -1,11 +1,12 @@
 import { describe, expect, test } from "bun:test";
 import * as fc from "fast-check";
+import { NODE } from "../../kube/node.ts";
 import { controlledBy } from "../../kube/objects.ts";
 import { FakeApi } from "../../testing/fake-api.ts";
 import { FakeClock } from "../../testing/fake-clock.ts";
 import { CONFIGURATION, INSTANCE } from "../objects.ts";
 import { Controller } from "./controller.ts";
-import { JOB, NODE, POD, SERVICE } from "./objects.ts";
+import { JOB, POD, SERVICE } from "./objects.ts";
 
 const GRACE_MS = 300_000;
 const at = (name) => ({ namespace: "home", name });

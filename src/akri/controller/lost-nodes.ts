@@ -1,12 +1,13 @@
 import { Grouping } from "../../kube/grouping.ts";
 import { Informer } from "../../kube/informer.ts";
+import { NODE, type Node } from "../../kube/node.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { some } from "../../runtime/text.ts";
 import type { Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import { fieldManagers } from "../names.ts";
 import { CONFIGURATION, type Configuration, decodeUsage, INSTANCE, type Instance } from "../objects.ts";
 import { type Context, ownerQueue } from "./context.ts";
-import { NODE, type Node, type OwnerKey } from "./objects.ts";
+import type { OwnerKey } from "./objects.ts";
 
 /** An Instance or a Configuration, with the nodes whose agents have left something in it. */
 export type Served<T extends Instance | Configuration = Instance | Configuration> = T & {

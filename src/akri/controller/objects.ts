@@ -14,14 +14,9 @@ export interface Dependent extends KubeObject {
   readonly status?: { readonly phase?: string; readonly startTime?: string };
 }
 
-export interface Node extends KubeObject {
-  readonly status?: { readonly conditions?: readonly { readonly type: string; readonly status: string }[] };
-}
-
 export const POD: Kind<Dependent> = { apiVersion: "v1", kind: "Pod", plural: "pods" };
 export const JOB: Kind<Dependent> = { apiVersion: "batch/v1", kind: "Job", plural: "jobs" };
 export const SERVICE: Kind<Dependent> = { apiVersion: "v1", kind: "Service", plural: "services" };
-export const NODE: Kind<Node> = { apiVersion: "v1", kind: "Node", plural: "nodes" };
 
 /** An Instance or a Configuration, whichever object has that name at the time. */
 export type OwnerKey = `${"Instance" | "Configuration"} ${string}`;

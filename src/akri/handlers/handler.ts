@@ -1,7 +1,5 @@
-import type { DiscoveredDevice, DiscoveryRequest, Found } from "../../model/discovered.ts";
+import type { DiscoveryRequest, Found } from "../../model/discovered.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
-
-export type { DiscoveredDevice, DiscoveryRequest };
 
 export interface Findings extends Found {
   /** Each becomes a Warning Event on the Configuration. */

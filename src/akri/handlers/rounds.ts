@@ -1,5 +1,6 @@
+import type { DiscoveredDevice } from "../../model/discovered.ts";
 import type { Cancel, Clock } from "../../runtime/clock.ts";
-import type { DiscoveredDevice, Discovery, Findings } from "./handler.ts";
+import type { Discovery, Findings } from "./handler.ts";
 
 const DEFAULT_INTERVAL_SECONDS = 10;
 /** Datagrams get lost and devices get busy, and removing an Instance ends its brokers. */

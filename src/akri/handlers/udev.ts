@@ -1,9 +1,10 @@
 import { dirname, join, relative } from "node:path";
 import * as v from "valibot";
 import type { DeviceNode } from "../../model/device.ts";
+import type { DiscoveredDevice } from "../../model/discovered.ts";
 import type { OpenUdevSearch, UdevMatch } from "../../model/udev-match.ts";
 import { Flag, parseDetails, TextList } from "./details.ts";
-import type { DiscoveredDevice, Handler } from "./handler.ts";
+import type { Handler } from "./handler.ts";
 
 const MAX_RULES = 256;
 const PERMISSIONS = ["r", "w", "m", "rw", "rm", "wm", "rwm"];

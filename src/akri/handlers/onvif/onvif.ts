@@ -1,7 +1,7 @@
 import type { NetworkSettings } from "../../../config/network-schema.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { admits, admitsAnyCase } from "../filter.ts";
-import { systemResolver } from "../hosts.ts";
+import { hostOf, systemResolver } from "../hosts.ts";
 import type { Properties, Round } from "../rounds.ts";
 import { readCredentials } from "./credentials.ts";
 import type { OnvifDetails } from "./details.ts";
@@ -39,7 +39,7 @@ export function onvifRound({ clock, details, properties, settings }: OnvifOption
     const answered = new Map<string, Properties | undefined>();
     for (const { uuid, xaddrs, sender } of probed.answers.filter((answer) => !isWanted(answer))) {
       // Any host can name another's URL. For those, this is only a miss.
-      const own = xaddrs.filter((xaddr) => URL.parse(xaddr)?.hostname.replace(/[[\]]/g, "") === sender);
+      const own = xaddrs.filter((xaddr) => URL.canParse(xaddr) && hostOf(new URL(xaddr)) === sender);
       for (const xaddr of own) answered.set(idOf(xaddr, uuid), undefined);
     }
 

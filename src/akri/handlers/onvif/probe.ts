@@ -2,7 +2,7 @@ import { createSocket, type Socket } from "node:dgram";
 import { once } from "node:events";
 import { isIPv6 } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Clock } from "../../../runtime/clock.ts";
+import { type Clock, sleep } from "../../../runtime/clock.ts";
 import { cannot, messageOf } from "../../../runtime/errors.ts";
 import { type ProbeMatch, parseProbeMatches, probeMessage } from "./probe-messages.ts";
 import type { Target } from "./targets.ts";
@@ -44,9 +44,10 @@ export async function probe(
       await bind(socket, target);
       await send(socket, target);
       // UDP promises nothing, so once more, and soon enough for the half second that a camera may wait to answer.
-      await pause(clock, timeoutMs / 4, signal);
+      await sleep(clock, timeoutMs / 4, signal);
+      if (signal.aborted) return;
       await send(socket, target).catch(() => {});
-      await pause(clock, timeoutMs * (3 / 4), signal);
+      await sleep(clock, timeoutMs * (3 / 4), signal);
     } catch (error) {
       failures.push(cannot(`probe ${target.label}`, error).message);
     } finally {
@@ -72,20 +73,6 @@ function send(socket: Socket, { address, port }: Target): Promise<void> {
   return new Promise((resolve, reject) =>
     socket.send(probeMessage(), port, address, (error) => (error ? reject(error) : resolve())),
   );
-}
-
-function pause(clock: Clock, delayMs: number, signal: AbortSignal): Promise<void> {
-  return new Promise((resolve, reject) => {
-    signal.throwIfAborted();
-    const end = (): void => {
-      cancel();
-      signal.removeEventListener("abort", end);
-      if (signal.aborted) reject(signal.reason);
-      else resolve();
-    };
-    const cancel = clock.after(delayMs, end);
-    signal.addEventListener("abort", end);
-  });
 }
 
 /** Datagrams are only stored while they arrive. Parsing them then would let the kernel's buffer overflow. */
