@@ -1,21 +1,32 @@
+import { fromBinary, type UnknownField } from "@bufbuild/protobuf";
+import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { type DiscoveredDevice, isVariable } from "../model/discovered.ts";
-import type { Device } from "../rpc/gen/discovery/v0_pb.ts";
+import { type Device, DeviceSchema, DiscoverResponseSchema } from "../rpc/gen/discovery/v0_pb.ts";
 
 const MAX_DEVICES = 1000;
+/** Its ID, properties, mounts and nodes together. */
+const MAX_FIELDS_PER_DEVICE = 10_000;
 const MAX_ID_LENGTH = 1024;
 const ABSOLUTE_PATH = /^\/\P{Cc}{0,4094}$/u;
 
 /**
+ * Takes a DiscoverResponse's fields undecoded, and counts them first: a megabyte holds half a million empty messages,
+ * and decoding those would stall the agent for seconds.
+ *
  * One bad device refuses the whole list, since leaving it out would take it from its pods. An error gives the device's
  * place and never its text, which may hold a credential.
  */
-export function parseDeviceList(devices: readonly Device[]): DiscoveredDevice[] {
-  if (devices.length > MAX_DEVICES) {
-    throw new Error(`its list has ${devices.length} devices, and the limit is ${MAX_DEVICES}`);
+export function parseDeviceList(fields: readonly UnknownField[]): DiscoveredDevice[] {
+  const encoded = fields.filter(({ no }) => no === DiscoverResponseSchema.field.devices.number);
+  if (encoded.length > MAX_DEVICES) {
+    throw new Error(`its list has ${encoded.length} devices, and the limit is ${MAX_DEVICES}`);
   }
-  return devices.map((device, index) => {
+  return encoded.map((field, index) => {
+    const refusal = (fault: string): Error => new Error(`its list is invalid: device ${index + 1} ${fault}`);
+    const device = decode(field);
+    if (typeof device === "string") throw refusal(device);
     const fault = faultOf(device);
-    if (fault) throw new Error(`its list is invalid: device ${index + 1} ${fault}`);
+    if (fault) throw refusal(fault);
     return {
       id: device.id,
       properties: { ...device.properties },
@@ -27,6 +38,23 @@ export function parseDeviceList(devices: readonly Device[]): DiscoveredDevice[] 
       })),
     };
   });
+}
+
+/** The device, or why it cannot be had. */
+function decode({ wireType, data }: UnknownField): Device | string {
+  if (wireType !== WireType.LengthDelimited) return "is malformed";
+  try {
+    const bytes = new BinaryReader(data).bytes();
+    const reader = new BinaryReader(bytes);
+    for (let count = 1; reader.pos < reader.len; count++) {
+      if (count > MAX_FIELDS_PER_DEVICE) return `has more than ${MAX_FIELDS_PER_DEVICE} properties, mounts and nodes`;
+      const [number, type] = reader.tag();
+      reader.skip(type, number);
+    }
+    return fromBinary(DeviceSchema, bytes, { readUnknownFields: false });
+  } catch {
+    return "is malformed";
+  }
 }
 
 function faultOf({ id, properties, mounts, deviceSpecs }: Device): string | undefined {

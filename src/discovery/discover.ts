@@ -1,7 +1,8 @@
-import { Code, ConnectError, createClient } from "@connectrpc/connect";
+import { Code, ConnectError } from "@connectrpc/connect";
+import { createAsyncIterable } from "@connectrpc/connect/protocol";
 import type { DiscoveredDevice, DiscoveryRequest } from "../model/discovered.ts";
 import { type Channel, openChannel } from "../rpc/client.ts";
-import { DiscoveryHandler } from "../rpc/gen/discovery/v0_pb.ts";
+import { DiscoveryHandler, EmptySchema } from "../rpc/gen/discovery/v0_pb.ts";
 import { type Cancel, type Clock, sleep } from "../runtime/clock.ts";
 import { parseDeviceList } from "./device-list.ts";
 import { addressOf } from "./registration.ts";
@@ -14,6 +15,9 @@ const PING_INTERVAL_MS = 310_000;
 /** The pause after each list. Flow control then holds back a handler that floods. */
 const PAUSE_MS = 20;
 const PAUSE_BYTES_PER_MS = 512;
+
+/** Read as an empty message, a list arrives as unknown fields, which `parseDeviceList` decodes within its limits. */
+const UNDECODED = { ...DiscoveryHandler.method.discover, output: EmptySchema };
 
 /** Another server has the address now. */
 export class NotAHandler extends Error {}
@@ -67,9 +71,10 @@ export async function discover(call: DiscoverCall): Promise<never> {
 async function readLists({ transport }: Channel, { request, clock, signal, onList }: DiscoverCall): Promise<void> {
   const discoveryProperties = Object.fromEntries(Array.from(request.properties, ([name, vec]) => [name, { vec }]));
   const message = { discoveryDetails: request.details, discoveryProperties };
-  for await (const response of createClient(DiscoveryHandler, transport).discover(message, { signal })) {
+  const stream = await transport.stream(UNDECODED, signal, undefined, undefined, createAsyncIterable([message]));
+  for await (const { $unknown: fields = [] } of stream.message) {
     signal.throwIfAborted();
-    const devices = parseDeviceList(response.devices);
+    const devices = parseDeviceList(fields);
     onList(devices);
     await sleep(clock, PAUSE_MS + JSON.stringify(devices).length / PAUSE_BYTES_PER_MS, signal);
   }
