@@ -5,7 +5,7 @@ import { adminClient, tokenOf, writeKubeconfig } from "../rig/api.ts";
 import type { Cluster } from "../rig/cluster.ts";
 
 export const AGENT_KUBECONFIG = "/etc/devplugd/kubeconfig";
-export const CONTROLLER_KUBECONFIG = "/etc/devplugd/akri-controller.kubeconfig";
+const CONTROLLER_KUBECONFIG = "/etc/devplugd/akri-controller.kubeconfig";
 
 export interface AkriSetup {
   /** The test's own client, with every right. It is far quicker than a kubectl for each step. */

@@ -20,7 +20,7 @@ import { parseEndpoint, Registration } from "./registration.ts";
 import { Registry, registrationsFile } from "./registry.ts";
 import type { ExternalHandlers } from "./subscription.ts";
 
-export const REGISTRATION_SOCKET = "agent-registration.sock";
+const REGISTRATION_SOCKET = "agent-registration.sock";
 
 export interface RegistrarOptions {
   readonly directories: Pick<Directories, "handlers" | "state">;

@@ -10,7 +10,7 @@ import { cdiFault, RUNTIME_SOCKETS } from "./runtime-check.ts";
 import { ClaimStore } from "./store.ts";
 
 /** Each replica is an entry in a slice, which every scheduler keeps in memory. */
-export const MAX_DRA_DEVICES = 10_000;
+const MAX_DRA_DEVICES = 10_000;
 
 export interface DriversOptions extends DriverContext {
   readonly runtimeSocket?: string;

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import * as fc from "fast-check";
 import { parseConfig } from "../config/config.ts";
 import { createResource } from "../inventory/create-resource.ts";
-import { Links } from "../inventory/links.ts";
+import { Links } from "../kubelet/links.ts";
 import { toDnsLabel } from "../model/names.ts";
 import { listDirectory } from "../runtime/files.ts";
 import { device, scratchDirectory, write } from "../testing/fixtures.ts";

@@ -1,12 +1,12 @@
 import { basename } from "node:path";
 import type { ResourceSpec } from "../config/config.ts";
+import type { Links } from "../kubelet/links.ts";
 import { type ContainerEdits, type Device, type DeviceNode, NO_EDITS } from "../model/device.ts";
 import { placeReplicas } from "../model/placement.ts";
 import type { Resource } from "../model/resource.ts";
 import { createSlots } from "../model/slots.ts";
 import { printable } from "../runtime/text.ts";
 import type { Source } from "../sources/source.ts";
-import type { Links } from "./links.ts";
 
 /** Throws where the list would be more than kubelet accepts. */
 export function createResource(

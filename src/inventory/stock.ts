@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { type Directories, type ResourceSpec, stateDirectoryOf } from "../config/config.ts";
 import type { HeldDevices } from "../kubelet/held-devices.ts";
+import { Links } from "../kubelet/links.ts";
 import type { Device } from "../model/device.ts";
 import type { Resource } from "../model/resource.ts";
 import { messageOf } from "../runtime/errors.ts";
@@ -10,7 +11,6 @@ import type { Problems } from "../runtime/problems.ts";
 import type { Source } from "../sources/source.ts";
 import { logChanges } from "./changes.ts";
 import { createResource } from "./create-resource.ts";
-import { Links } from "./links.ts";
 import { survey } from "./survey.ts";
 import { heldEarlier, Vanished } from "./vanished.ts";
 

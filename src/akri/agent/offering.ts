@@ -1,4 +1,4 @@
-import type { Links } from "../../inventory/links.ts";
+import type { Links } from "../../kubelet/links.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../../model/device.ts";
 import { onePerPath } from "../../model/discovered.ts";
 import { defaultSocketName, shortHash } from "../../model/names.ts";

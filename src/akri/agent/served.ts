@@ -1,6 +1,6 @@
 import { join } from "node:path";
-import { Links } from "../../inventory/links.ts";
 import { controllerOf, keyOf } from "../../kube/objects.ts";
+import { Links } from "../../kubelet/links.ts";
 import type { Holding } from "../../kubelet/pod-resources.ts";
 import type { Found } from "../../model/discovered.ts";
 import { messageOf } from "../../runtime/errors.ts";
