@@ -12,7 +12,7 @@ import { eventually } from "../testing/eventually.ts";
 import { FakeClock } from "../testing/fake-clock.ts";
 import { afterTest, device, scratchDirectory } from "../testing/fixtures.ts";
 import { TestNode } from "../testing/node.ts";
-import { addPluginRoutes } from "./service.ts";
+import { pluginRoutes } from "./service.ts";
 
 const NAME = "example.com/null";
 const { allocate, listAndWatch } = DevicePlugin.method;
@@ -37,7 +37,9 @@ async function rawCall(socketPath, method, body, headers = {}) {
   const stream = session.request({ ":method": "POST", ":path": path, "content-type": "application/grpc", ...headers });
   const outcome = new Promise((resolve) => {
     stream.on("response", (reply) => reply[":status"] !== 200 && resolve(`http ${reply[":status"]}`));
-    stream.on("trailers", (trailers) => resolve(`grpc ${trailers["grpc-status"]}`));
+    for (const event of ["response", "trailers"]) {
+      stream.on(event, ({ "grpc-status": code }) => code && resolve(`grpc ${code}`));
+    }
     stream.on("error", () => resolve("reset")).on("close", () => resolve("reset"));
   });
   stream.end(Buffer.from(body));
@@ -47,9 +49,7 @@ async function rawCall(socketPath, method, body, headers = {}) {
 async function bareService(resource) {
   const clock = new FakeClock();
   const latest = new Latest({ name: NAME, route: "direct", ...resource });
-  const server = new GrpcServer((router) =>
-    addPluginRoutes(router, { resource: latest, clock, events: {}, onAllocate() {} }),
-  );
+  const server = new GrpcServer(pluginRoutes({ resource: latest, clock, events: {}, onAllocate() {} }));
   const listener = await listen(join(scratchDirectory(), "plugin.sock"), (socket) => server.accept(socket));
   const client = openClient(listener.path);
   afterTest(() => {
@@ -80,8 +80,10 @@ test.each([
   ["a message that is no protobuf", "Allocate", [0, 0, 0, 0, 2, 255, 255], {}, "grpc 13"],
   ["a message cut short", "Allocate", [0, 0, 0, 0, 9, 1], {}, "grpc 13"],
   ["a message that claims 2 GiB", "Allocate", [0, 127, 255, 255, 255], {}, "grpc 8"],
+  ["two messages", "Allocate", [0, 0, 0, 0, 0, 0, 0, 0, 0, 0], {}, "grpc 12"],
+  ["a compressed message", "Allocate", [1, 0, 0, 0, 0], { "grpc-encoding": "gzip" }, "grpc 12"],
   ["no message", "Allocate", [], {}, "grpc 12"],
-  ["an unknown method", "Explode", [0, 0, 0, 0, 0], {}, "http 404"],
+  ["an unknown method", "Explode", [0, 0, 0, 0, 0], {}, "grpc 12"],
   ["another protocol", "Allocate", [], { "content-type": "application/json" }, "http 415"],
   [
     "an encoded path as :authority",

@@ -1,5 +1,4 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import { Code, ConnectError, type ConnectRouter, type HandlerContext } from "@connectrpc/connect";
 import type { ContainerEdits, Device } from "../model/device.ts";
 import type { Resource } from "../model/resource.ts";
 import {
@@ -9,7 +8,8 @@ import {
   type ListAndWatchResponseSchema,
 } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { Registration } from "../rpc/gen/pluginregistration/v1_pb.ts";
-import { type Peer, peerOf } from "../rpc/server.ts";
+import { type Peer, type Routes, routesOf } from "../rpc/routes.ts";
+import { RpcError } from "../rpc/status.ts";
 import { type Clock, within } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Latest } from "../runtime/latest.ts";
@@ -32,27 +32,18 @@ export interface ServiceOptions {
 }
 
 /** The device plugin API for one resource, answered from its latest snapshot. */
-export function addPluginRoutes(router: ConnectRouter, { resource, events, clock, onAllocate }: ServiceOptions): void {
+export function pluginRoutes({ resource, events, clock, onAllocate }: ServiceOptions): Routes {
   // Kubelet asks for the options and then lists, on one connection. A debugging client that only lists is no kubelet.
   const aboutToList = new WeakSet<Peer>();
 
-  async function* listAndWatch(context: HandlerContext): AsyncGenerator<DeviceList> {
-    const peer = peerOf(context);
-    const ending = new AbortController();
+  async function* listAndWatch(peer: Peer, ended: AbortSignal): AsyncGenerator<DeviceList> {
     const stream = aboutToList.delete(peer) ? events.streamOpened() : undefined;
+    if (ended.aborted) return stream?.ended();
     // Not in a `finally`: the generator stays suspended while a write to a dead client is pending.
-    const end = (): void => {
-      peer.dismissed.removeEventListener("abort", end);
-      context.signal.removeEventListener("abort", end);
-      ending.abort();
-      stream?.ended();
-    };
-    if (peer.dismissed.aborted || context.signal.aborted) return end();
-    peer.dismissed.addEventListener("abort", end);
-    context.signal.addEventListener("abort", end);
+    ended.addEventListener("abort", () => stream?.ended());
 
     let sent: Resource | undefined;
-    for await (const current of resource.values(ending.signal)) {
+    for await (const current of resource.values(ended)) {
       // Kubelet rewrites its checkpoint for each message.
       if (!sent || !listsAlike(sent, current)) yield toDeviceList(current);
       if (!sent) stream?.listSent();
@@ -68,22 +59,20 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
       onAllocate(ids);
       return toContainerResponse(edits);
     } catch (error) {
-      const failure = error instanceof ConnectError ? error : new ConnectError(messageOf(error));
-      onAllocate(ids, failure.rawMessage);
-      throw failure;
+      onAllocate(ids, messageOf(error));
+      throw error;
     }
   }
 
-  router.service(DevicePlugin, {
-    getDevicePluginOptions(_, context) {
-      const peer = peerOf(context);
+  const routes = routesOf(DevicePlugin, {
+    getDevicePluginOptions(_, peer) {
       if (!aboutToList.has(peer)) {
         aboutToList.add(peer);
         peer.dismissed.addEventListener("abort", () => aboutToList.delete(peer) && events.leftEarly());
       }
       return optionsOf(resource.get());
     },
-    listAndWatch: (_, context) => listAndWatch(context),
+    listAndWatch: (_, peer, ended) => listAndWatch(peer, ended),
     getPreferredAllocation: ({ containerRequests }) => ({
       containerResponses: containerRequests.map((request) => ({
         deviceIDs: resource.get().prefer?.({
@@ -98,19 +87,20 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
     }),
     preStartContainer({ devicesIds }) {
       const faulty = lookUp(resource.get(), devicesIds).find(({ fault }) => fault !== undefined);
-      if (faulty) throw new ConnectError(`device ${faulty.id} is unhealthy: ${faulty.fault}`, Code.FailedPrecondition);
+      if (faulty) throw new RpcError("FailedPrecondition", `device ${faulty.id} is unhealthy: ${faulty.fault}`);
       return {};
     },
   });
 
-  if (resource.get().route !== "plugin-watcher") return;
-  router.service(Registration, {
+  if (resource.get().route !== "plugin-watcher") return routes;
+  const registration = routesOf(Registration, {
     getInfo: () => ({ type: "DevicePlugin", name: resource.get().name, supportedVersions: [API_VERSION] }),
     notifyRegistrationStatus({ pluginRegistered, error }) {
       if (!pluginRegistered) events.refused(error);
       return {};
     },
   });
+  return { ...routes, ...registration };
 }
 
 export function optionsOf(resource: Resource): MessageInitShape<typeof DevicePluginOptionsSchema> {
@@ -140,12 +130,12 @@ function lookUp({ name, slots }: Resource, ids: readonly string[]): Device[] {
     const device = slots.get(id);
     if (device) return device;
     const quoted = JSON.stringify(id.slice(0, MAX_QUOTED_ID_LENGTH));
-    throw new ConnectError(`${name} has no device ${quoted}`, Code.InvalidArgument);
+    throw new RpcError("InvalidArgument", `${name} has no device ${quoted}`);
   });
 }
 
 function timeOut(): never {
-  throw new ConnectError(`the allocation took longer than ${ALLOCATE_LIMIT_MS / 1000} s`, Code.DeadlineExceeded);
+  throw new RpcError("DeadlineExceeded", `the allocation took longer than ${ALLOCATE_LIMIT_MS / 1000} s`);
 }
 
 function toContainerResponse(edits: ContainerEdits): MessageInitShape<typeof ContainerAllocateResponseSchema> {

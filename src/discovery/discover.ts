@@ -1,8 +1,8 @@
-import { Code, ConnectError } from "@connectrpc/connect";
-import { createAsyncIterable } from "@connectrpc/connect/protocol";
 import type { DiscoveredDevice, DiscoveryRequest } from "../model/discovered.ts";
 import { type Channel, openChannel } from "../rpc/client.ts";
 import { DiscoveryHandler, EmptySchema } from "../rpc/gen/discovery/v0_pb.ts";
+import { RpcError } from "../rpc/status.ts";
+import { MessageTooLarge } from "../rpc/wire.ts";
 import { type Cancel, type Clock, sleep } from "../runtime/clock.ts";
 import { parseDeviceList } from "./device-list.ts";
 import { addressOf } from "./registration.ts";
@@ -52,7 +52,7 @@ export async function discover(call: DiscoverCall): Promise<never> {
   }
 
   try {
-    const channel = await openChannel(addressOf(endpoint), { signal: ending.signal, readMaxBytes: MAX_LIST_BYTES });
+    const channel = await openChannel(addressOf(endpoint), ending.signal);
     await channel.ping();
     keepPinging(channel);
     call.onConnected();
@@ -68,11 +68,11 @@ export async function discover(call: DiscoverCall): Promise<never> {
   }
 }
 
-async function readLists({ transport }: Channel, { request, clock, signal, onList }: DiscoverCall): Promise<void> {
+async function readLists(channel: Channel, { request, clock, signal, onList }: DiscoverCall): Promise<void> {
   const discoveryProperties = Object.fromEntries(Array.from(request.properties, ([name, vec]) => [name, { vec }]));
   const message = { discoveryDetails: request.details, discoveryProperties };
-  const stream = await transport.stream(UNDECODED, signal, undefined, undefined, createAsyncIterable([message]));
-  for await (const { $unknown: fields = [] } of stream.message) {
+  const options = { signal, maxReplyBytes: MAX_LIST_BYTES };
+  for await (const { $unknown: fields = [] } of channel.stream(UNDECODED, message, options)) {
     signal.throwIfAborted();
     const devices = parseDeviceList(fields);
     onList(devices);
@@ -82,15 +82,12 @@ async function readLists({ transport }: Channel, { request, clock, signal, onLis
 
 /** A handler can echo a credential in any encoding, so the words of one that was given properties are never repeated. */
 function safeToShow(error: unknown, { properties }: DiscoveryRequest): unknown {
-  if (!(error instanceof ConnectError)) return error;
-  const { code, rawMessage } = error;
-  if (code === Code.ResourceExhausted && rawMessage.includes("readMaxBytes")) {
-    return new Error(`its list is larger than ${MAX_LIST_BYTES} bytes`);
-  }
-  if (code === Code.Unimplemented) return new NotAHandler("what answers there is no discovery handler");
+  if (!(error instanceof RpcError)) return error;
+  if (error instanceof MessageTooLarge) return new Error(`its list is larger than ${MAX_LIST_BYTES} bytes`);
+  if (error.status === "Unimplemented") return new NotAHandler("what answers there is no discovery handler");
   const words =
     properties.size > 0
       ? "its message is left out, since it may quote a property"
-      : JSON.stringify(rawMessage.slice(0, MAX_QUOTED_LENGTH));
-  return new Error(`Discover failed with ${Code[code]}: ${words}`);
+      : JSON.stringify(error.message.slice(0, MAX_QUOTED_LENGTH));
+  return new Error(`Discover failed with ${error.status}: ${words}`);
 }

@@ -18,7 +18,7 @@ import { CLAIM } from "./objects.ts";
 import { type ClaimRef, type PreparedDevice, Preparer } from "./preparer.ts";
 import { Publisher } from "./publisher.ts";
 import { Registrar } from "./registrar.ts";
-import { addDriverRoutes, type Health } from "./service.ts";
+import { driverRoutes, type Health } from "./service.ts";
 import type { ClaimStore } from "./store.ts";
 
 /** Kubelet takes a device that it has not heard of for 30 s to be of unknown health. */
@@ -77,8 +77,8 @@ export class Driver {
       resource: () => this.offer.resource,
       obstacle: () => this.offer.obstacle,
     });
-    this.server = new GrpcServer((router) =>
-      addDriverRoutes(router, {
+    this.server = new GrpcServer(
+      driverRoutes({
         ...{ driver, node, health: this.health },
         notified: (refusal) => this.registrar.notified(refusal),
         prepare: (claim) => this.prepare(claim),

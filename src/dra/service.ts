@@ -1,10 +1,9 @@
-import type { ConnectRouter, HandlerContext } from "@connectrpc/connect";
 import { DRAPlugin as DraV1 } from "../rpc/gen/dra/v1_pb.ts";
 import { DRAPlugin as DraV1beta1 } from "../rpc/gen/dra/v1beta1_pb.ts";
 import { DRAResourceHealth as HealthV1 } from "../rpc/gen/drahealth/v1_pb.ts";
 import { HealthStatus, DRAResourceHealth as HealthV1alpha1 } from "../rpc/gen/drahealth/v1alpha1_pb.ts";
 import { Registration } from "../rpc/gen/pluginregistration/v1_pb.ts";
-import { peerOf } from "../rpc/server.ts";
+import { type Peer, type Routes, routesOf } from "../rpc/routes.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Latest } from "../runtime/latest.ts";
 import type { ClaimRef, PreparedDevice } from "./preparer.ts";
@@ -24,8 +23,8 @@ export interface DriverService {
 }
 
 /** All that kubelet calls on a driver. A claim that fails takes no other with it. */
-export function addDriverRoutes(router: ConnectRouter, service: DriverService): void {
-  router.service(Registration, {
+export function driverRoutes(service: DriverService): Routes {
+  const registration = routesOf(Registration, {
     getInfo: () => ({ type: "DRAPlugin", name: service.driver, supportedVersions: SERVICES }),
     notifyRegistrationStatus({ pluginRegistered, error }) {
       service.notified(pluginRegistered ? undefined : error);
@@ -39,12 +38,10 @@ export function addDriverRoutes(router: ConnectRouter, service: DriverService): 
     nodeUnprepareResources: ({ claims }: { claims: ClaimRef[] }) =>
       answerEach(claims, (claim) => service.unprepare(claim).then(() => ({}))),
   };
-  router.service(DraV1, plugin).service(DraV1beta1, plugin);
 
   const health = {
-    async *nodeWatchResources(_: unknown, context: HandlerContext) {
-      const signal = AbortSignal.any([context.signal, peerOf(context).dismissed]);
-      for await (const faults of service.health.values(signal)) {
+    async *nodeWatchResources(_: unknown, _peer: Peer, ended: AbortSignal) {
+      for await (const faults of service.health.values(ended)) {
         const lastUpdatedTime = BigInt(Math.floor(Date.now() / 1000));
         yield {
           devices: Array.from(faults, ([deviceName, fault]) => ({
@@ -57,7 +54,13 @@ export function addDriverRoutes(router: ConnectRouter, service: DriverService): 
       }
     },
   };
-  router.service(HealthV1, health).service(HealthV1alpha1, health);
+  return {
+    ...registration,
+    ...routesOf(DraV1, plugin),
+    ...routesOf(DraV1beta1, plugin),
+    ...routesOf(HealthV1, health),
+    ...routesOf(HealthV1alpha1, health),
+  };
 }
 
 async function answerEach<Reply>(

@@ -1,10 +1,10 @@
-import { type Client, ConnectError, createClient } from "@connectrpc/connect";
-import { openChannel } from "../rpc/client.ts";
+import { type Channel, openChannel } from "../rpc/client.ts";
 import { PodResourcesLister } from "../rpc/gen/podresources/v1_pb.ts";
 import { cannot } from "../runtime/errors.ts";
 import type { KubeletDirectories } from "./directories.ts";
 
-const TIMEOUT_MS = 2000;
+const OPTIONS = { timeoutMs: 2000 };
+const { getAllocatableResources, list } = PodResourcesLister.method;
 
 /** The healthy device IDs that kubelet holds, by resource. */
 export type KubeletView = ReadonlyMap<string, ReadonlySet<string>>;
@@ -19,16 +19,14 @@ export interface Holding {
   readonly claim?: string;
 }
 
-type Lister = Client<typeof PodResourcesLister>;
-
 /** Kubelet's own books, which have none of the Node object's lag. */
 export class PodResources {
   constructor(private readonly directories: KubeletDirectories) {}
 
   readonly allocatable: () => Promise<KubeletView> = shared(() =>
-    this.ask(async (lister) => {
+    this.ask(async (channel) => {
       const view = new Map<string, Set<string>>();
-      const { devices } = await lister.getAllocatableResources({}, { timeoutMs: TIMEOUT_MS });
+      const { devices } = await channel.call(getAllocatableResources, {}, OPTIONS);
       for (const { resourceName, deviceIds } of devices) {
         const ids = view.get(resourceName) ?? new Set();
         view.set(resourceName, ids);
@@ -39,8 +37,8 @@ export class PodResources {
   );
 
   readonly holdings: () => Promise<Holding[]> = shared(() =>
-    this.ask(async (lister) => {
-      const { podResources } = await lister.list({}, { timeoutMs: TIMEOUT_MS });
+    this.ask(async (channel) => {
+      const { podResources } = await channel.call(list, {}, OPTIONS);
       return podResources.flatMap(({ namespace, name: pod, containers }) =>
         containers.flatMap(({ name: container, devices, dynamicResources }) =>
           [
@@ -54,12 +52,12 @@ export class PodResources {
     }),
   );
 
-  private async ask<T>(call: (lister: Lister) => Promise<T>): Promise<T> {
+  private async ask<T>(call: (channel: Channel) => Promise<T>): Promise<T> {
     const channel = await openChannel(this.directories.podResourcesSocket);
     try {
-      return await call(createClient(PodResourcesLister, channel.transport));
+      return await call(channel);
     } catch (error) {
-      throw cannot("read kubelet's pod-resources API", ConnectError.from(error).rawMessage);
+      throw cannot("read kubelet's pod-resources API", error);
     } finally {
       channel.close();
     }

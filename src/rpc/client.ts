@@ -1,19 +1,23 @@
 import { connect } from "node:http2";
-import type { Transport } from "@connectrpc/connect";
-import { createGrpcTransport } from "@connectrpc/connect-node";
+import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import { cannot } from "../runtime/errors.ts";
 import { type Address, dial } from "../runtime/unix-socket.ts";
+import { type CallOptions, connectionLost, exchange, type Method } from "./exchange.ts";
+import { RpcError } from "./status.ts";
 
-const AUTHORITY = "http://localhost";
-
-export interface ChannelOptions {
-  /** Closes the channel, also while it is being opened. */
-  readonly signal?: AbortSignal;
-  readonly readMaxBytes?: number;
-}
-
+/** One gRPC connection to one process. It never redials, so every call reaches the process that first answered. */
 export interface Channel {
-  readonly transport: Transport;
+  call<Input extends DescMessage, Output extends DescMessage>(
+    method: Method<"unary", Input, Output>,
+    request: MessageInitShape<Input>,
+    options?: CallOptions,
+  ): Promise<MessageShape<Output>>;
+  /** Nothing is read ahead of the consumer, so flow control holds back a server that floods. */
+  stream<Input extends DescMessage, Output extends DescMessage>(
+    method: Method<"server_streaming", Input, Output>,
+    request: MessageInitShape<Input>,
+    options?: CallOptions,
+  ): AsyncIterable<MessageShape<Output>>;
   /** Resolves when either side has closed. */
   readonly closed: Promise<void>;
   /** Resolves when the peer has answered, and rejects if the channel closes first. */
@@ -21,38 +25,40 @@ export interface Channel {
   close(): void;
 }
 
-/** One gRPC connection to one process. It never redials, so every call reaches the process that first answered. */
-export async function openChannel(address: Address, { signal, readMaxBytes }: ChannelOptions = {}): Promise<Channel> {
+/** The signal closes the channel, also while it is being opened. */
+export async function openChannel(address: Address, signal?: AbortSignal): Promise<Channel> {
   const socket = await dial(address, signal).catch((error: unknown) => {
     throw cannot(`connect to ${typeof address === "string" ? address : `${address.host} port ${address.port}`}`, error);
   });
-  const session = connect(AUTHORITY, { createConnection: () => socket });
+  const session = connect("http://localhost", { createConnection: () => socket });
   const closed = Promise.withResolvers<void>();
   let failPing: ((error: Error) => void) | undefined;
   const close = (): void => {
-    failPing?.(new Error("the connection was lost"));
+    failPing?.(connectionLost());
     session.destroy();
     socket.destroy();
     closed.resolve();
   };
   for (const event of ["error", "goaway", "close"]) session.on(event, close);
   signal?.addEventListener("abort", close);
-  const ping = (): Promise<void> =>
-    new Promise((resolve, reject) => {
-      failPing = reject;
-      session.ping((error) => (error ? close() : resolve()));
-    });
 
-  const transport = createGrpcTransport({
-    baseUrl: AUTHORITY,
-    acceptCompression: [],
-    readMaxBytes,
-    sessionManager: {
-      authority: AUTHORITY,
-      request: async (method, path, headers, options) =>
-        session.request({ ...headers, ":method": method, ":path": path }, options),
-      notifyResponseByteRead() {},
+  return {
+    closed: closed.promise,
+    close,
+    stream: (method, request, options) => exchange(session, method, request, options),
+    async call(method, request, options) {
+      let only: MessageShape<typeof method.output> | undefined;
+      for await (const reply of exchange(session, method, request, options)) {
+        if (only) throw new RpcError("Unimplemented", "the call has more than one reply");
+        only = reply;
+      }
+      if (!only) throw new RpcError("Unimplemented", "the call has no reply");
+      return only;
     },
-  });
-  return { transport, closed: closed.promise, ping, close };
+    ping: () =>
+      new Promise((resolve, reject) => {
+        failPing = reject;
+        session.ping((error) => (error ? close() : resolve()));
+      }),
+  };
 }
