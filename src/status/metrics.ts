@@ -3,6 +3,7 @@ import { printable } from "../runtime/text.ts";
 import { AkriMetrics } from "./akri-metrics.ts";
 import { type AgentReport, type DeviceReport, STATES } from "./report.ts";
 
+const RESULTS = ["success", "error"];
 const RECOVERY_BUCKETS_SECONDS = [0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 300];
 
 /** Events are counted as they happen; everything else is read from a report at each scrape. */
@@ -37,7 +38,9 @@ export class Metrics {
   }
 
   async render(report: AgentReport): Promise<string> {
-    for (const { name } of report.resources) this.startSeries(name);
+    const names = new Set(report.resources.map(({ name }) => name));
+    for (const name of names) this.startSeries(name);
+    for (const name of this.seen.difference(names)) this.endSeries(name);
     const akri = report.akri ? [this.akri.registryFor(report.akri)] : [];
     return Registry.merge([this.events, gaugesOf(report), ...akri, await this.genericMetrics(report)]).metrics();
   }
@@ -75,8 +78,15 @@ export class Metrics {
   private startSeries(resource: string): void {
     if (this.seen.has(resource)) return;
     this.seen.add(resource);
-    for (const result of ["success", "error"]) this.allocations.inc({ resource, result }, 0);
+    for (const result of RESULTS) this.allocations.inc({ resource, result }, 0);
     this.recoveries.zero({ resource });
+  }
+
+  /** Each Akri Instance is a resource, so names come and go for as long as the agent runs. */
+  private endSeries(resource: string): void {
+    this.seen.delete(resource);
+    for (const result of RESULTS) this.allocations.remove({ resource, result });
+    this.recoveries.remove({ resource });
   }
 }
 
