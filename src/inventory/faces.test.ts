@@ -1,7 +1,8 @@
-import { expect, test } from "bun:test";
+import { describe, expect, spyOn, test } from "bun:test";
 import * as fc from "fast-check";
 import { healthySlotIds } from "../model/resource.ts";
 import { createSlots } from "../model/slots.ts";
+import { AkriNode, configuration, discovered } from "../testing/akri-node.ts";
 import { FakeClock } from "../testing/fake-clock.ts";
 import { device, recordLog } from "../testing/fixtures.ts";
 import { Faces } from "./faces.ts";
@@ -77,6 +78,42 @@ test.each([APIS, APIS.toReversed()])("a device held through %s is kept from a ne
   old.held.clear();
   clock.advance(10_000);
   expect(next.ids("new")).toEqual(["a", "b"]);
+});
+
+test("kubelet's books are read once for a change, however many DRA resources there are", () => {
+  const { faces, plugins, set } = setUp();
+  for (const name of ["one", "two", "three"]) set(name, "dra", [`/${name}`]);
+  const reads = spyOn(plugins, "heldDevices");
+  faces.refresh("one");
+  expect(reads).toHaveBeenCalledTimes(1);
+});
+
+describe("hardware that an Akri Configuration finds", () => {
+  function setUpWithAkri() {
+    const [world, akri] = [setUp(), new AkriNode()];
+    akri.find([discovered("/usb1/a", { properties: { UDEV_DEVPATH: "/usb1/a" } })]).consider(configuration("cam"));
+    for (const [name, resource] of akri.resources) world.faces.set(name, resource);
+    return world;
+  }
+
+  test("is reported while a native resource has it too, and is no overlap with its own Instance", () => {
+    const { clock, faces, set, problems } = setUpWithAkri();
+    const overlaps = () => {
+      clock.advance(1000);
+      return problems.list().map(({ resource, message }) => `${resource} ${message.split(",")[0]}`);
+    };
+    expect(overlaps()).toEqual([]);
+    set("native", "device-plugin");
+    expect(overlaps()).toEqual(["akri.sh/cam shares a with native", "native shares a with akri.sh/cam"]);
+    faces.set("native", undefined);
+    expect(overlaps()).toEqual([]);
+  });
+
+  test("is not offered through DRA too", () => {
+    const { dra, set } = setUpWithAkri();
+    set("claims", "dra");
+    expect(dra.ids("claims")).toEqual(["b"]);
+  });
 });
 
 test("a switch from DRA waits while its holders are unknown", () => {

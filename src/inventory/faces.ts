@@ -1,4 +1,3 @@
-import type { Device } from "../model/device.ts";
 import type { Api, Face, Standing } from "../model/face.ts";
 import type { Resource } from "../model/resource.ts";
 import type { Cancel, Clock } from "../runtime/clock.ts";
@@ -6,13 +5,12 @@ import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { some } from "../runtime/text.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
-import { touchingAnyOf } from "./overlaps.ts";
+import { API_NAMES, apiOf, type Books, otherThan, settleContest } from "./contest.ts";
+import { OverlapReporter } from "./overlap-reporter.ts";
 
 const HOLDER_POLL_MS = 1000;
 /** An Allocate that was answered just before the withdrawal takes a moment to reach kubelet's books. */
 const SETTLE_MS = 200;
-
-const API_NAMES: Record<Api, string> = { "device-plugin": "the device plugin API", dra: "DRA" };
 
 export interface DraFace extends Face {
   heldIds(name: string): ReadonlySet<string>;
@@ -34,6 +32,7 @@ export class Faces {
   private readonly settled = new Map<string, Api>();
   private readonly served = new Map<string, Resource>();
   private readonly switches: WorkQueue<string>;
+  private readonly overlaps: OverlapReporter;
   private dra?: DraFace;
   private cancelRecheck?: Cancel;
 
@@ -44,6 +43,7 @@ export class Faces {
       handle: (name) => this.settle(name),
       onError: (name, error) => options.problems.set("switch", name, [messageOf(error)]),
     });
+    this.overlaps = new OverlapReporter(options.clock, options.problems, () => [...this.wanted.values()]);
   }
 
   set(name: string, resource: Resource | undefined): void {
@@ -56,14 +56,17 @@ export class Faces {
       if (this.settled.get(name) !== apiOf(resource)) this.begin(resource);
     }
     this.refresh(name);
+    this.overlaps.changed();
   }
 
   /** For when the resource, or who holds it, has changed. With DRA in use that can bear on any other. */
   refresh(changed?: string): void {
-    for (const name of this.dra || !changed ? this.settled.keys() : [changed]) {
+    const books = this.dra && this.booksNow(this.dra);
+    for (const name of books || !changed ? this.settled.keys() : [changed]) {
       const resource = this.wanted.get(name);
       if (!resource || !this.settled.has(name)) continue;
-      const offered = this.dra ? this.withoutContested(resource, this.dra) : resource;
+      const { offered, awaitsPods } = books ? settleContest(resource, books) : { offered: resource, awaitsPods: false };
+      if (awaitsPods) this.recheckSoon();
       if (name !== changed && Bun.deepEquals(offered.devices, this.served.get(name)?.devices)) continue;
       this.served.set(name, offered);
       this.faceOf(apiOf(resource)).offer(offered);
@@ -82,6 +85,7 @@ export class Faces {
 
   stop(): Promise<void> {
     this.cancelRecheck?.();
+    this.overlaps.close();
     return this.switches.stop();
   }
 
@@ -107,7 +111,7 @@ export class Faces {
     const { problems } = this.options;
     const asked = this.wanted.get(name);
     if (!asked || this.settled.has(name)) return undefined;
-    const [from, to]: [Api, Api] = apiOf(asked) === "dra" ? ["device-plugin", "dra"] : ["dra", "device-plugin"];
+    const [from, to] = [otherThan(apiOf(asked)), apiOf(asked)];
     const old = this.faceOf(from);
     const held = await old.heldIds(name);
     if (this.wanted.get(name) !== asked || this.settled.has(name)) return { againInMs: 0 };
@@ -132,42 +136,23 @@ export class Faces {
     return undefined;
   }
 
-  /** Hardware that both APIs are asked to offer stays with DRA while a claim holds it. Otherwise DRA goes without. */
-  private withoutContested(resource: Resource, dra: DraFace): Resource {
-    const claimed = ({ name, slots }: Resource): Device[] =>
-      [...dra.heldIds(name)].flatMap((id) => slots.get(id) ?? []);
-    const isDra = apiOf(resource) === "dra";
-    const own = new Set(isDra ? claimed(resource) : []);
-    const faults = new Map<Device, string>();
-    const heldElsewhere = (isDra ? this.options.plugins : dra).heldDevices();
-    for (const rival of this.wanted.values()) {
-      if (apiOf(rival) === apiOf(resource)) continue;
-      const isContested = touchingAnyOf(isDra ? rival.devices : claimed(rival));
-      const fault = `its hardware is offered as ${rival.name}, through ${API_NAMES[apiOf(rival)]}`;
-      for (const device of resource.devices) if (!own.has(device) && isContested(device)) faults.set(device, fault);
-    }
-    // A resource that was renamed, or has given a device up, is no rival any more. Its pods still are.
-    for (const device of resource.devices) {
-      const holder = own.has(device) ? undefined : heldElsewhere.get(device.id);
-      if (holder === undefined || faults.has(device)) continue;
-      faults.set(device, `a pod holds it as ${holder}, through ${API_NAMES[isDra ? "device-plugin" : "dra"]}`);
-      this.cancelRecheck ??= this.options.clock.after(HOLDER_POLL_MS, () => {
-        this.cancelRecheck = undefined;
-        this.refresh();
-      });
-    }
-    if (faults.size === 0) return resource;
-    const marked = new Map(Array.from(faults, ([device, fault]) => [device, { ...device, fault }]));
+  /** Each API is asked for its holders once at most, since for one of them that means reading kubelet's checkpoint. */
+  private booksNow(dra: DraFace): Books {
+    const wanted = Map.groupBy(this.wanted.values(), apiOf);
+    const held: Partial<Record<Api, ReadonlyMap<string, string>>> = {};
     return {
-      ...resource,
-      devices: resource.devices.map((device) => marked.get(device) ?? device),
-      slots: new Map(Array.from(resource.slots, ([id, device]) => [id, marked.get(device) ?? device])),
+      wantedThrough: (api) => wanted.get(api) ?? [],
+      claimedIds: (name) => dra.heldIds(name),
+      heldThrough: (api) => (held[api] ??= this.faceOf(api).heldDevices()),
     };
   }
-}
 
-function apiOf({ api = "device-plugin" }: Resource): Api {
-  return api;
+  private recheckSoon(): void {
+    this.cancelRecheck ??= this.options.clock.after(HOLDER_POLL_MS, () => {
+      this.cancelRecheck = undefined;
+      this.refresh();
+    });
+  }
 }
 
 function only(resource: Resource, ids: ReadonlySet<string>): Resource {

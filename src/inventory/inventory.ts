@@ -1,15 +1,12 @@
 import type { ResourceSpec } from "../config/config.ts";
 import type { Resource } from "../model/resource.ts";
-import type { Cancel, Clock } from "../runtime/clock.ts";
+import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
-import { findOverlaps } from "./overlaps.ts";
 import { Stock, type StockContext } from "./stock.ts";
 
 const BACKOFF = { firstMs: 20, capMs: 10_000 };
 const HOLDER_POLL_MS = 5000;
-/** Overlaps are only reported, so they wait until kubelet has been told. */
-const OVERLAP_DELAY_MS = 200;
 
 export interface InventoryOptions extends StockContext {
   readonly clock: Clock;
@@ -27,12 +24,10 @@ export class Inventory {
   private readonly stocks = new Map<string, Stock>();
   private readonly scans: WorkQueue<string>;
   private readonly holderChecks: WorkQueue<"check">;
-  private readonly context: StockContext;
   private configured: readonly ResourceSpec[] = [];
-  private cancelOverlapCheck?: Cancel;
 
   constructor(private readonly options: InventoryOptions) {
-    const { clock, problems, log, onChange } = options;
+    const { clock, problems, log } = options;
     this.scans = new WorkQueue({
       clock,
       backoff: BACKOFF,
@@ -45,13 +40,6 @@ export class Inventory {
       handle: () => this.releaseVanished(),
       onError: (_, error) => log("debug", messageOf(error)),
     });
-    this.context = {
-      ...options,
-      onChange: (name, resource) => {
-        onChange(name, resource);
-        this.cancelOverlapCheck ??= clock.after(OVERLAP_DELAY_MS, () => this.reportOverlaps());
-      },
-    };
   }
 
   /** Touches only the resources whose spec differs. */
@@ -70,7 +58,7 @@ export class Inventory {
       const stock = this.stocks.get(spec.name);
       if (stock && Bun.deepEquals(stock.spec, spec)) continue;
       if (stock) stock.edit(spec);
-      else this.stocks.set(spec.name, new Stock(spec, this.context, () => this.scans.retryNow(spec.name)));
+      else this.stocks.set(spec.name, new Stock(spec, this.options, () => this.scans.retryNow(spec.name)));
       this.scans.retryNow(spec.name);
     }
   }
@@ -83,7 +71,6 @@ export class Inventory {
   stop(): void {
     for (const queue of [this.scans, this.holderChecks]) void queue.stop();
     for (const stock of this.stocks.values()) stock.close();
-    this.cancelOverlapCheck?.();
   }
 
   private async scan(name: string): Promise<Outcome> {
@@ -103,11 +90,5 @@ export class Inventory {
     const heldIn = await this.options.held.now();
     for (const { stock, ids } of waiting) stock.release(ids, heldIn(stock.spec.name));
     return { againInMs: HOLDER_POLL_MS };
-  }
-
-  private reportOverlaps(): void {
-    this.cancelOverlapCheck = undefined;
-    const resources = this.list().flatMap(({ resource }) => resource ?? []);
-    for (const [name, messages] of findOverlaps(resources)) this.options.problems.set("overlap", name, messages);
   }
 }

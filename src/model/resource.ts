@@ -18,6 +18,8 @@ export interface Resource {
   readonly name: string;
   /** Default: the device plugin API. */
   readonly api?: Api;
+  /** The resource that offers these devices too, and counts their holders together with this one. */
+  readonly partOf?: string;
   readonly socket: string;
   readonly route: Route;
   readonly devices: readonly Device[];

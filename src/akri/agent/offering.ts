@@ -199,6 +199,7 @@ export class Offering {
     if (known?.route === route && Bun.deepEquals(known.devices, devices)) return;
     const resource: Resource = {
       name,
+      partOf: resourceName(this.options.configuration),
       route,
       devices,
       socket: defaultSocketName(name),
@@ -213,5 +214,7 @@ export class Offering {
 }
 
 function toDevice(id: string, { name, device }: Planned): Device {
-  return { id, numaNodes: [], attributes: { instance: name, discoveredAs: device.id }, nodes: device.nodes };
+  const { UDEV_DEVPATH: devpath } = device.properties;
+  const attributes = { instance: name, discoveredAs: device.id };
+  return { id, numaNodes: [], attributes, nodes: device.nodes, hardware: devpath ? [devpath] : [] };
 }

@@ -225,9 +225,11 @@ test("hardware that two resources select is reported, also as a whole and a part
     ];
   });
   await eventually(() =>
-    expect(agent.problems.list().map(({ resource, message }) => `${resource} ${message.split(",")[0]}`)).toEqual([
-      `${NAME} shares ttyUSB0 with example.com/raw`,
-      `example.com/raw shares ttyUSB0 with ${NAME}`,
-    ]),
+    expect(
+      agent.problems
+        .list()
+        .map(({ resource, message }) => `${resource} ${message.split(",")[0]}`)
+        .sort(),
+    ).toEqual([`example.com/raw shares ttyUSB0 with ${NAME}`, `${NAME} shares ttyUSB0 with example.com/raw`]),
   );
 });
