@@ -74,7 +74,7 @@ test.each(["{", '{"version":2,"faults":[]}'])("a file of %s is reported, and wha
   const { faults } = afterXid(79);
   write(faults.path, text);
   faults.refresh();
-  expect(faults.problem).toContain(`cannot read ${faults.path}`);
+  expect(faults.problem).toMatch(/nvidia-faults.json.*; earlier XIDs are unknown$/);
   expect(faults.reason(GPU, undefined, HEALTH)).toContain("XID 79");
 });
 

@@ -2,8 +2,8 @@ import { join } from "node:path";
 import * as v from "valibot";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
 import type { Clock } from "../../runtime/clock.ts";
-import { cannot } from "../../runtime/errors.ts";
-import { readText, writeAtomically } from "../../runtime/files.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { StoredFile } from "../../runtime/stored-file.ts";
 import type { Gpu, MigDevice, Xid } from "./gpu.ts";
 
 /** An application's own errors, which leave the GPU usable. */
@@ -22,7 +22,6 @@ const FaultSchema = v.object({
 });
 
 const StateSchema = v.object({
-  version: v.literal(1),
   faults: v.array(FaultSchema),
   kernelLog: v.optional(v.object({ boot: v.string(), sequence: v.number() })),
 });
@@ -30,6 +29,8 @@ const StateSchema = v.object({
 type Fault = v.InferOutput<typeof FaultSchema>;
 type State = v.InferOutput<typeof StateSchema>;
 export type Health = NvidiaSettings["health"];
+
+const NO_FAULTS: State = { faults: [] };
 
 export function counts(xid: number, { ignoreXids, fatalXids }: Health): boolean {
   const lists = (xids: readonly string[]): boolean => xids.some((one) => one === "all" || Number(one) === xid);
@@ -41,8 +42,9 @@ export class Faults {
   readonly path: string;
   /** Why the file cannot be read or written. What is in memory holds meanwhile. */
   problem?: string;
-  private state: State = { version: 1, faults: [] };
-  private text?: string;
+  private state = NO_FAULTS;
+  /** What the file held when it was last read or written; undefined while it is of no use. */
+  private stored?: State;
   private unsaved = false;
   /** By the monotonic clock, so a restart begins the quiet time anew. */
   private readonly lastSeen = new WeakMap<Fault, number>();
@@ -67,16 +69,14 @@ export class Faults {
 
   /** Takes up an operator's edit or removal of the file. */
   refresh(): void {
-    try {
-      const text = readText(this.path);
-      if (text !== this.text) {
-        this.text = text;
-        this.state = text === undefined ? { version: 1, faults: [] } : v.parse(StateSchema, JSON.parse(text));
-        this.problem = undefined;
-      } else if (this.unsaved) this.save(this.state);
-    } catch (error) {
-      this.problem = `${cannot(`read ${this.path}`, error).message}; earlier XIDs are unknown`;
+    const { content = NO_FAULTS, flaw } = this.open();
+    const stored = flaw ? undefined : content;
+    if (stored && !Bun.deepEquals(stored, this.stored)) {
+      [this.state, this.unsaved, this.problem] = [stored, false, undefined];
     }
+    if (flaw?.kind !== "unreadable") this.stored = stored;
+    if (this.unsaved) this.save(this.state);
+    else if (flaw) this.problem = `${flaw.message}; earlier XIDs are unknown`;
   }
 
   /** `driverLoad` differs after each reboot and each reload of the driver. True where the fault is a new one. */
@@ -120,13 +120,16 @@ export class Faults {
   private save(state: State): void {
     this.state = state;
     if (this.dryRun) return;
-    const text = `${JSON.stringify(state, undefined, 2)}\n`;
     try {
-      writeAtomically(this.path, text);
-      Object.assign(this, { text, unsaved: false, problem: undefined });
+      this.open().overwrite(state);
+      [this.stored, this.unsaved, this.problem] = [state, false, undefined];
     } catch (error) {
       this.unsaved = true;
-      this.problem = `${cannot(`write ${this.path}`, error).message}; a restart would forget XIDs`;
+      this.problem = `${messageOf(error)}; a restart would forget XIDs`;
     }
+  }
+
+  private open(): StoredFile<typeof StateSchema> {
+    return new StoredFile(this.path, StateSchema, { isPublic: true });
   }
 }
