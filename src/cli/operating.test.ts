@@ -158,6 +158,14 @@ describe("discover", () => {
     expect(resources.map(({ devices, notes }) => [devices.length, notes])).toEqual(names.map(() => [1, []]));
   });
 
+  test("with no resources suggests NVIDIA's GPUs where their nodes are", async () => {
+    const node = new TestNode();
+    node.sysfs.stick("1-1", "ttyUSB0", "A7K2");
+    write(node.path("dev/nvidia0"));
+    node.writeConfig([]);
+    expect((await node.cli("discover")).stdout).toContain("nvidia0\n  - name: nvidia.com/gpu\n    nvidia: {}\n");
+  });
+
   test("with a config shows what would be offered and why the rest is not, and writes nothing", async () => {
     const node = new TestNode();
     node.sysfs.stick("1-1", "ttyUSB0", "A7K2");

@@ -3,6 +3,7 @@ import { messageOf } from "../runtime/errors.ts";
 import { some } from "../runtime/text.ts";
 import { askAgents, noAgent } from "../status/control.ts";
 import { type AgentReport, type DeviceReport, isReady, type ResourceReport } from "../status/report.ts";
+import { describeDevice } from "./device-cells.ts";
 import { type Cell, type Line, print, printJson, render, styled, table } from "./output.ts";
 import type { ExitStatus } from "./program.ts";
 
@@ -81,18 +82,6 @@ function describeResource(resource: ResourceReport): Cell[] {
     since ? age(Date.now() - Date.parse(since)) : "-",
     `${replicas(devices.filter(({ healthy }) => healthy))}/${replicas(devices)}`,
     String(inUse),
-  ];
-}
-
-export function describeDevice({ id, nodes, reason }: DeviceReport): Cell[] {
-  const health = reason === undefined ? styled("green", "healthy") : styled("red", `unhealthy: ${reason}`);
-  return [
-    id,
-    some(
-      nodes.map(({ hostPath }) => hostPath),
-      2,
-    ) || "-",
-    health,
   ];
 }
 

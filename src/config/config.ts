@@ -7,7 +7,7 @@ import type { Route } from "../model/resource.ts";
 import type { LogFormat, LogLevel } from "../runtime/log.ts";
 import type { AkriSettings } from "./akri-schema.ts";
 import { DEFAULT_GRACE_SECONDS } from "./handler-schema.ts";
-import type { WrittenResource } from "./resource-schema.ts";
+import { replicaIdsOf, type WrittenResource } from "./resource-schema.ts";
 import { type ConfigFile, FileSchema } from "./schema.ts";
 import { inputErrors, type Located, readYaml } from "./yaml-reader.ts";
 
@@ -20,7 +20,7 @@ export interface ResourceSpec extends WrittenResource {
   readonly registration: Route;
 }
 
-export const DEFAULT_DIRECTORIES = {
+const DEFAULT_DIRECTORIES = {
   state: "/var/lib/devplugd",
   runtime: "/run/devplugd",
   sys: "/sys",
@@ -122,7 +122,7 @@ function collectResources(documents: readonly Located<ConfigFile>[], route: Rout
 }
 
 function withDefaults(written: WrittenResource, route: Route): ResourceSpec {
-  const replicaIds = written.replicaIds ?? (written.generic ? "sha1" : "plain");
+  const replicaIds = replicaIdsOf(written);
   return {
     // A preference would override the pairing of sibling threads in StarlingX's kubelet.
     placement: written.isolatedCpus ? "none" : "spread",

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { ATTRIBUTES } from "../model/device.ts";
 import { APIS } from "../model/face.ts";
-import { REPLICA_ID_SCHEMES, resourceNameFault } from "../model/names.ts";
+import { REPLICA_ID_SCHEMES, type ReplicaIdScheme, resourceNameFault } from "../model/names.ts";
 import { ROUTES } from "../model/resource.ts";
 import { GenericGroup } from "./generic-schema.ts";
 import { HandlerSource } from "./handler-schema.ts";
@@ -50,94 +50,104 @@ const SOURCES = {
   generic: about("Groups, as generic-device-plugin has them, with its IDs.", v.optional(v.array(GenericGroup))),
 };
 
-const SOURCE_KEYS = Object.keys(SOURCES) as (keyof typeof SOURCES)[];
+export type SourceKey = keyof typeof SOURCES;
+const SOURCE_KEYS = Object.keys(SOURCES) as SourceKey[];
 
-export const ResourceSchema = v.pipe(
-  v.strictObject({
-    name: about("What pods request, as DOMAIN/NAME.", v.pipe(v.string(), v.trim(), unless(resourceNameFault))),
-    ...SOURCES,
-    api: about("How Kubernetes is offered the devices.", v.optional(v.picklist(APIS), "device-plugin")),
-    group: about("Which matches make up one device.", v.optional(v.picklist(["none", "hardware", "all"]), "none")),
-    ids: about("What a physical device's ID comes from.", v.optional(v.picklist(["serial", "port", "path"]), "serial")),
-    replicas: about("How many containers may share each device.", v.optional(wholeNumber(1, 1_000_000), 1)),
-    replicaIds: about("How replicas are named to kubelet.", v.optional(v.picklist(REPLICA_ID_SCHEMES))),
-    placement: about(
-      "Whether replicas are taken from the least or the most used device, or as kubelet likes.",
-      v.optional(v.picklist(["spread", "pack", "none"])),
-    ),
-    containerPath: about("Where the node appears; a directory if it ends in a slash.", v.optional(AbsolutePath)),
-    permissions: about(
-      "The container's access: read, write, mknod.",
-      v.optional(v.pipe(v.string(), v.regex(/^[rwm]{1,3}$/, "must be letters from rwm"))),
-    ),
-    extraDevices: about("Nodes that come with every device, such as /dev/kfd.", v.optional(v.array(AbsolutePath), [])),
-    mounts: about("Files and directories that come with every device.", v.optional(v.array(Mount), [])),
-    env: about(
-      "Variables to set in the container.",
-      v.optional(
-        v.record(
-          EnvName,
-          v.pipe(
-            v.string(),
-            unless((value) => (value.includes("\0") ? "must not contain NUL" : undefined)),
-          ),
+/** The sources that take no containerPath, group or ids, and why. */
+const SHAPES_ITS_OWN_DEVICES: Partial<Record<SourceKey, string>> = {
+  nvidia: "NVIDIA's software expects its own paths and UUIDs",
+  generic: "its groups say all of that",
+  handler: "the handler says all of that",
+};
+
+const NOT_FOR_DRA: Partial<Record<SourceKey, string>> = {
+  isolatedCpus: "kubelet pins only a device plugin's CPUs",
+  generic: "it is there to keep a device plugin's IDs; use paths or usb",
+  handler: "a handler gives variables, not attributes to select by",
+};
+
+const ResourceKeys = v.strictObject({
+  name: about("What pods request, as DOMAIN/NAME.", v.pipe(v.string(), v.trim(), unless(resourceNameFault))),
+  ...SOURCES,
+  api: about("How Kubernetes is offered the devices.", v.optional(v.picklist(APIS), "device-plugin")),
+  group: about("Which matches make up one device.", v.optional(v.picklist(["none", "hardware", "all"]), "none")),
+  ids: about("What a physical device's ID comes from.", v.optional(v.picklist(["serial", "port", "path"]), "serial")),
+  replicas: about("How many containers may share each device.", v.optional(wholeNumber(1, 1_000_000), 1)),
+  replicaIds: about("How replicas are named to kubelet.", v.optional(v.picklist(REPLICA_ID_SCHEMES))),
+  placement: about(
+    "Whether replicas are taken from the least or the most used device, or as kubelet likes.",
+    v.optional(v.picklist(["spread", "pack", "none"])),
+  ),
+  containerPath: about("Where the node appears; a directory if it ends in a slash.", v.optional(AbsolutePath)),
+  permissions: about(
+    "The container's access: read, write, mknod.",
+    v.optional(v.pipe(v.string(), v.regex(/^[rwm]{1,3}$/, "must be letters from rwm"))),
+  ),
+  extraDevices: about("Nodes that come with every device, such as /dev/kfd.", v.optional(v.array(AbsolutePath), [])),
+  mounts: about("Files and directories that come with every device.", v.optional(v.array(Mount), [])),
+  env: about(
+    "Variables to set in the container.",
+    v.optional(
+      v.record(
+        EnvName,
+        v.pipe(
+          v.string(),
+          unless((value) => (value.includes("\0") ? "must not contain NUL" : undefined)),
         ),
-        {},
       ),
+      {},
     ),
-    envFromAttributes: about(
-      "Variables to set to an attribute of the devices granted, joined with commas.",
-      v.optional(v.record(EnvName, v.picklist(ATTRIBUTES)), {}),
-    ),
-    vanished: about(
-      "What becomes of a device that is no longer found.",
-      v.optional(v.picklist(["unhealthy-while-held", "unhealthy", "remove"])),
-    ),
-    registerEmpty: about("Register, with a count of 0, while there is no device.", v.optional(v.boolean())),
-    checkBeforeStart: about("Keep a container from starting on an unhealthy device.", v.optional(v.boolean(), false)),
-    socket: about("The socket's file name. Default: DOMAIN-NAME.sock.", v.optional(SocketName)),
-    registration: about("Overrides the top-level setting.", v.optional(v.picklist(ROUTES))),
-  }),
-  unless((resource) => {
-    const given = SOURCE_KEYS.filter((key) => resource[key]);
-    if (given.length === 0) return `needs a source of devices: one of ${SOURCE_KEYS.join(", ")}`;
-    if (given.length > 1) return `has ${given.join(" and ")}, but a resource takes one source`;
-    if (resource.isolatedCpus && (resource.replicas > 1 || resource.group !== "none")) {
-      return "isolatedCpus takes no replicas or group: StarlingX's kubelet panics on an ID that is not a CPU number";
-    }
-    if (resource.nvidia && (resource.containerPath || resource.group !== "none" || resource.ids !== "serial")) {
-      return "nvidia takes no containerPath, group or ids: NVIDIA's software expects its own paths and UUIDs";
-    }
-    if (resource.generic && (resource.containerPath || resource.group !== "none" || resource.ids !== "serial")) {
-      return "generic takes no containerPath, group or ids: its groups say all of that";
-    }
-    if (resource.handler && (resource.containerPath || resource.group !== "none" || resource.ids !== "serial")) {
-      return "handler takes no containerPath, group or ids: the handler says all of that";
-    }
-    if (resource.generic && resource.replicas > 1) return "generic takes no replicas: give each group a count";
-    const hashed = (resource.replicaIds ?? (resource.generic && "sha1")) === "sha1";
-    if (hashed && (resource.vanished ?? "remove") !== "remove") {
-      return "sha1 IDs go only with vanished: remove, since a hash cannot be traced back to a device that is gone";
-    }
-    return undefined;
-  }),
-  unless((resource) => {
-    if (resource.api !== "dra") return undefined;
-    if (resource.isolatedCpus)
-      return "isolatedCpus makes no sense with api: dra, since kubelet pins only a device plugin's CPUs";
-    if (resource.generic)
-      return "generic makes no sense with api: dra, since it is there to keep a device plugin's IDs; use paths or usb";
-    if (resource.handler)
-      return "handler makes no sense with api: dra, since a handler gives variables, not attributes to select by";
-    if (resource.nvidia?.listStrategy.includes("cdi-annotations"))
-      return "DRA cannot pass cdi-annotations; use cdi-cri";
-    const idle = (["placement", "checkBeforeStart", "socket", "registration"] as const).find((key) => resource[key]);
-    return idle && `${idle} is for the device plugin API, and would have no effect with api: dra`;
-  }),
-);
+  ),
+  envFromAttributes: about(
+    "Variables to set to an attribute of the devices granted, joined with commas.",
+    v.optional(v.record(EnvName, v.picklist(ATTRIBUTES)), {}),
+  ),
+  vanished: about(
+    "What becomes of a device that is no longer found.",
+    v.optional(v.picklist(["unhealthy-while-held", "unhealthy", "remove"])),
+  ),
+  registerEmpty: about("Register, with a count of 0, while there is no device.", v.optional(v.boolean())),
+  checkBeforeStart: about("Keep a container from starting on an unhealthy device.", v.optional(v.boolean(), false)),
+  socket: about("The socket's file name. Default: DOMAIN-NAME.sock.", v.optional(SocketName)),
+  registration: about("Overrides the top-level setting.", v.optional(v.picklist(ROUTES))),
+});
 
-export type WrittenResource = v.InferOutput<typeof ResourceSchema>;
+export type WrittenResource = v.InferOutput<typeof ResourceKeys>;
 
-export function sourceOf(resource: WrittenResource): string | undefined {
-  return SOURCE_KEYS.find((key) => resource[key]);
+export const ResourceSchema = v.pipe(ResourceKeys, unless(faultOf));
+
+/** A resource that has passed the schema has exactly one. */
+export function sourceOf(resource: WrittenResource): SourceKey {
+  const source = SOURCE_KEYS.find((key) => resource[key]);
+  if (!source) throw new Error(`needs a source of devices: one of ${SOURCE_KEYS.join(", ")}`);
+  return source;
+}
+
+export function replicaIdsOf({ replicaIds, generic }: WrittenResource): ReplicaIdScheme {
+  return replicaIds ?? (generic ? "sha1" : "plain");
+}
+
+function faultOf(resource: WrittenResource): string | undefined {
+  const { replicas, group, containerPath, ids, vanished = "remove" } = resource;
+  const source = sourceOf(resource);
+  const given = SOURCE_KEYS.filter((key) => resource[key]);
+  if (given.length > 1) return `has ${given.join(" and ")}, but a resource takes one source`;
+  if (source === "isolatedCpus" && (replicas > 1 || group !== "none")) {
+    return "isolatedCpus takes no replicas or group: StarlingX's kubelet panics on an ID that is not a CPU number";
+  }
+  if (SHAPES_ITS_OWN_DEVICES[source] && (containerPath || group !== "none" || ids !== "serial")) {
+    return `${source} takes no containerPath, group or ids: ${SHAPES_ITS_OWN_DEVICES[source]}`;
+  }
+  if (source === "generic" && replicas > 1) return "generic takes no replicas: give each group a count";
+  if (replicaIdsOf(resource) === "sha1" && vanished !== "remove") {
+    return "sha1 IDs go only with vanished: remove, since a hash cannot be traced back to a device that is gone";
+  }
+  return resource.api === "dra" ? draFaultOf(resource, source) : undefined;
+}
+
+function draFaultOf(resource: WrittenResource, source: SourceKey): string | undefined {
+  if (NOT_FOR_DRA[source]) return `${source} makes no sense with api: dra, since ${NOT_FOR_DRA[source]}`;
+  if (resource.nvidia?.listStrategy.includes("cdi-annotations")) return "DRA cannot pass cdi-annotations; use cdi-cri";
+  const idle = (["placement", "checkBeforeStart", "socket", "registration"] as const).find((key) => resource[key]);
+  return idle && `${idle} is for the device plugin API, and would have no effect with api: dra`;
 }

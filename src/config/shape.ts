@@ -1,5 +1,6 @@
 import { distance } from "fastest-levenshtein";
 import type { GenericSchema } from "valibot";
+import { nearest } from "../model/nearest.ts";
 
 /** The parts of a Valibot schema that say what a value should look like. */
 export type Shape =
@@ -13,15 +14,6 @@ export type Shape =
 
 export function shapeOf(schema: GenericSchema): Shape {
   return schema as unknown as Shape;
-}
-
-/** The candidate that `typed` is most likely a slip for. */
-export function nearest(typed: string, candidates: readonly string[]): string | undefined {
-  const fold = (text: string): string => text.toLowerCase().replace(/[-_]/g, "");
-  const [best] = candidates
-    .map((candidate) => ({ candidate, edits: distance(fold(typed.slice(0, 100)), fold(candidate)) }))
-    .sort((one, other) => one.edits - other.edits);
-  return best && best.edits <= Math.max(2, best.candidate.length / 2) ? best.candidate : undefined;
 }
 
 /** What was probably meant by a key that is none of the `valid` ones at its place in `root`. */

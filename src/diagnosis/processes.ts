@@ -15,9 +15,9 @@ export interface ContainerProcess {
 }
 
 /** The oldest process of each container. Kubelet mounts a file of its own into each, whose path names the pod. */
-export function containerProcesses(proc = "/proc"): ContainerProcess[] {
+export function containerProcesses(): ContainerProcess[] {
   const found = new Map<string, ContainerProcess>();
-  for (const directory of processDirectories(proc)) {
+  for (const directory of processDirectories()) {
     const mount = /^\d+ \d+ \S+ \S*\/pods\/([\w-]+)\/containers\/([^/]+)\/\w+ (?!\S*\/pods\/)/m.exec(
       read(`${directory}/mountinfo`),
     );
@@ -38,11 +38,8 @@ export function containerProcesses(proc = "/proc"): ContainerProcess[] {
 }
 
 /** The value of a running kubelet's flag, if it was given one. */
-export function runningKubeletFlag(
-  flag: "root-dir" | "kubeconfig" | "hostname-override",
-  proc = "/proc",
-): string | undefined {
-  for (const directory of processDirectories(proc)) {
+export function runningKubeletFlag(flag: "root-dir" | "kubeconfig" | "hostname-override"): string | undefined {
+  for (const directory of processDirectories()) {
     const [program = "", ...args] = read(`${directory}/cmdline`).split("\0");
     const value =
       basename(program) === "kubelet" && new RegExp(`(?:^|\0)--?${flag}[=\0]([^\0]+)`).exec(args.join("\0"))?.[1];
@@ -51,11 +48,11 @@ export function runningKubeletFlag(
   return undefined;
 }
 
-function processDirectories(proc: string): string[] {
-  return listDirectory(proc)
+function processDirectories(): string[] {
+  return listDirectory("/proc")
     .filter((name) => /^\d+$/.test(name))
     .sort((one, other) => Number(one) - Number(other))
-    .map((pid) => `${proc}/${pid}`);
+    .map((pid) => `/proc/${pid}`);
 }
 
 function read(path: string): string {

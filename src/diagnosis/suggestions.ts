@@ -3,7 +3,7 @@ import type * as v from "valibot";
 import type { Directories } from "../config/config.ts";
 import type { ResourceSchema } from "../config/resource-schema.ts";
 import { noticeNothing } from "../runtime/file-watcher.ts";
-import { stat } from "../runtime/files.ts";
+import { listDirectory, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
 import { DeviceTree } from "../sources/hardware/device-tree.ts";
 import type { Found } from "../sources/hardware/identify.ts";
@@ -71,16 +71,17 @@ export async function suggest(directories: Directories): Promise<Suggestion[]> {
     if (stat(path))
       suggestions.push({ about: [path], resource: { name: `example.com/${name}`, paths: [path], ...SHARED } });
   }
+  const gpus = listDirectory(directories.dev).filter((name) => /^nvidia\d+$/.test(name));
+  if (gpus.length > 0) {
+    const about = [some(gpus.sort().map((name) => join(directories.dev, name)))];
+    suggestions.push({ about, resource: { name: "nvidia.com/gpu", nvidia: {} } });
+  }
   const cpus =
     stat(join(directories.sys, "devices/system/cpu/isolated")) &&
     (await isolatedCpus(directories.sys).scan(noticeNothing));
   if (cpus?.devices.length) {
-    const about = [
-      `Isolated CPUs ${some(
-        cpus.devices.map(({ id }) => id),
-        16,
-      )}`,
-    ];
+    const numbers = cpus.devices.map(({ id }) => id);
+    const about = [`Isolated CPUs ${some(numbers, 16)}`];
     suggestions.push({ about, resource: { name: "windriver.com/isolcpus", isolatedCpus: true } });
   }
   return suggestions;

@@ -6,9 +6,9 @@ import type { Cancel } from "../runtime/clock.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
 import { listDirectory, lstat, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
+import { hardwareAt } from "./device-node.ts";
 import { expandGlob, isGlob } from "./expand-glob.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
-import { hardwareAt } from "./paths.ts";
 import type { Source, SourceContext } from "./source.ts";
 
 /** The kernel removes a USB device's node a moment before its entry in sysfs, and only the node makes an event. */
@@ -33,7 +33,10 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
 
   function lookAgainIfLeaving(bus: readonly UsbDevice[]): void {
     const nodeless = bus.flatMap(({ node }) => (lstat(join(directories.dev, node)) ? [] : node)).join();
-    if (nodeless && nodeless !== lastNodeless) cancelSecondLook = clock.after(SYSFS_LAG_MS, changed);
+    if (nodeless && nodeless !== lastNodeless) {
+      cancelSecondLook?.();
+      cancelSecondLook = clock.after(SYSFS_LAG_MS, changed);
+    }
     lastNodeless = nodeless;
   }
 

@@ -20,6 +20,7 @@ export function isolatedCpus(sysRoot: string): Source {
         throw cannot(`read ${file}`, error);
       }
     },
+    explain: (found) => (found.length > 0 ? [] : ["the kernel isolates no CPU; boot it with isolcpus="]),
   };
 }
 

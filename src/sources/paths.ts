@@ -1,9 +1,11 @@
 import type { Stats } from "node:fs";
-import { basename, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import type { ResourceSpec } from "../config/config.ts";
-import type { Notice } from "../runtime/file-watcher.ts";
+import { nearest } from "../model/nearest.ts";
+import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
 import { listDirectory, lstat, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
+import { isNode, numberOf } from "./device-node.ts";
 import { expandGlob, isGlob } from "./expand-glob.ts";
 import { type Description, describe } from "./hardware/describe.ts";
 import { type Found, identify } from "./hardware/identify.ts";
@@ -48,13 +50,8 @@ export function paths(patterns: readonly string[], spec: ResourceSpec, roots: Ro
       const devices = identify([...found.values()], spec, memory);
       return { devices, warnings: [...finder.warnings(), ...memory.save()] };
     },
+    explain: () => patterns.flatMap(whyNoPath),
   };
-}
-
-/** What names the hardware behind a path alike in every resource. */
-export function hardwareAt({ sys }: Roots, path: string): string {
-  const stats = stat(path);
-  return (stats && isNode(stats) && devpathBehind(`${sys}/dev/${numberOf(stats)}`)) || path;
 }
 
 async function describeNumber(roots: Roots, number: string): Promise<Description> {
@@ -108,12 +105,11 @@ class NodeFinder {
   }
 }
 
-function isNode(stats: Stats | undefined): boolean {
-  return stats !== undefined && (stats.isCharacterDevice() || stats.isBlockDevice());
-}
-
-/** Linux packs a 12-bit major number between the two parts of a 20-bit minor one. */
-function numberOf(stats: Stats): string {
-  const { rdev } = stats;
-  return `${stats.isBlockDevice() ? "block" : "char"}/${(rdev >>> 8) & 0xfff}:${(rdev & 0xff) | ((rdev >>> 12) & 0xfff00)}`;
+function whyNoPath(pattern: string): string[] {
+  if (expandGlob(pattern, noticeNothing).some((path) => lstat(path))) return [];
+  let [directory, name] = [dirname(pattern), pattern];
+  while (!stat(directory)) [directory, name] = [dirname(directory), directory];
+  const missing = name.slice(directory.length).replace(/^\//, "");
+  const guess = nearest(missing.replace(/[*?]|\[.*?\]/g, ""), listDirectory(directory));
+  return [`nothing matches ${pattern}: ${directory} has no ${missing}${guess ? `; the nearest is ${guess}` : ""}`];
 }

@@ -28,6 +28,8 @@ export interface Source {
   edits?(granted: readonly Device[]): ContainerEdits;
   /** In place of the usual placement of replicas, unless it answers undefined. */
   prefer?(slots: Slots, choice: Choice): string[] | undefined;
+  /** For `discover` and `doctor`, after a scan: why all or part of the selection finds nothing. It may be slow. */
+  explain?(found: readonly Device[]): string[] | Promise<string[]>;
   close?(): void;
 }
 

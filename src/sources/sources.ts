@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { type ResourceSpec, stateDirectoryOf } from "../config/config.ts";
+import { type SourceKey, sourceOf } from "../config/resource-schema.ts";
 import { genericGroups } from "./generic-groups.ts";
 import { HardwareSources } from "./hardware/hardware.ts";
 import { Memory } from "./hardware/memory.ts";
@@ -8,10 +9,32 @@ import type { NvidiaSources } from "./nvidia/nvidia.ts";
 import { paths } from "./paths.ts";
 import type { Source, SourceContext } from "./source.ts";
 
+type Settings = { [Key in SourceKey]: NonNullable<ResourceSpec[Key]> };
+
+/** A key in the schema without an entry here does not compile. */
+type Openers = { [Key in SourceKey]: (settings: Settings[Key], spec: ResourceSpec, changed: () => void) => Source };
+
 /** Opens the source that a resource's config asks for. */
 export class Sources {
   readonly hardware: HardwareSources;
   private nvidia?: NvidiaSources;
+
+  private readonly openers: Openers = {
+    paths: (patterns, spec) => paths(patterns, spec, this.context.directories, this.memoryOf(spec)),
+    udev: (_, spec, changed) => this.hardware.open(spec, this.memoryOf(spec), changed),
+    usb: (_, spec, changed) => this.hardware.open(spec, this.memoryOf(spec), changed),
+    isolatedCpus: () => isolatedCpus(this.context.directories.sys),
+    generic: (groups, _, changed) => genericGroups(groups, this.context, changed),
+    handler: (handler, { name }, changed) => {
+      const { handlerSource } = require("./handler.ts") as typeof import("./handler.ts");
+      return handlerSource(name, handler, this.context, changed);
+    },
+    nvidia: (settings, spec, changed) => {
+      const { NvidiaSources } = require("./nvidia/nvidia.ts") as typeof import("./nvidia/nvidia.ts");
+      this.nvidia ??= new NvidiaSources(this.context);
+      return this.nvidia.open(spec, settings, changed);
+    },
+  };
 
   constructor(private readonly context: SourceContext) {
     this.hardware = new HardwareSources(context);
@@ -19,19 +42,13 @@ export class Sources {
 
   /** The source calls `changed` when it has news that no noticed file would bring. */
   open(spec: ResourceSpec, changed: () => void): Source {
+    const openAs = <Key extends SourceKey>(key: Key): Source =>
+      this.openers[key](spec[key] as Settings[Key], spec, changed);
+    return openAs(sourceOf(spec));
+  }
+
+  private memoryOf({ name }: ResourceSpec): Memory {
     const { directories, dryRun } = this.context;
-    if (spec.isolatedCpus) return isolatedCpus(directories.sys);
-    if (spec.generic) return genericGroups(spec.generic, this.context, changed);
-    if (spec.handler) {
-      const { handlerSource } = require("./handler.ts") as typeof import("./handler.ts");
-      return handlerSource(spec.name, spec.handler, this.context, changed);
-    }
-    if (spec.nvidia) {
-      const { NvidiaSources } = require("./nvidia/nvidia.ts") as typeof import("./nvidia/nvidia.ts");
-      this.nvidia ??= new NvidiaSources(this.context);
-      return this.nvidia.open(spec, spec.nvidia, changed);
-    }
-    const memory = new Memory(join(stateDirectoryOf(directories, spec.name), "hardware.json"), !dryRun);
-    return spec.paths ? paths(spec.paths, spec, directories, memory) : this.hardware.open(spec, memory, changed);
+    return new Memory(join(stateDirectoryOf(directories, name), "hardware.json"), !dryRun);
   }
 }

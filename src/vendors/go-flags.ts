@@ -1,4 +1,4 @@
-import { nearest } from "../config/shape.ts";
+import { nearest } from "../model/nearest.ts";
 import { InputError } from "../runtime/errors.ts";
 
 const FLAG = /^--?([^-=][^=]*)(?:=(.*))?$/s;

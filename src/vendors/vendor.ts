@@ -6,7 +6,7 @@ export type NativeConfig = v.InferInput<typeof FileSchema>;
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
-export type Translation =
+type Translation =
   | {
       readonly config: NativeConfig;
       /** What the vendor would have ignored in silence. */

@@ -1,15 +1,9 @@
 import { distance } from "fastest-levenshtein";
+import { stat } from "../../runtime/files.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import { inBatches } from "./in-batches.ts";
 import type { Clause, Rule, Values } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
-
-export interface NearMiss {
-  readonly rule: string;
-  readonly device: string;
-  /** `found` is absent where the device has no such value. */
-  readonly failed: readonly { readonly clause: string; readonly found?: string }[];
-}
 
 interface Failure {
   readonly clause: Clause;
@@ -17,7 +11,7 @@ interface Failure {
 }
 
 /** For a rule that matches nothing: the device that comes nearest, and the clauses that it fails. */
-export async function explain(tree: DeviceTree, rule: Rule): Promise<NearMiss | undefined> {
+export async function explain(tree: DeviceTree, rule: Rule): Promise<string | undefined> {
   if ((await rule.select(tree)).length > 0) return undefined;
   const { own, inherited, text } = rule.parts;
   const candidates = await inBatches(await tree.devices(() => true), async (device) => {
@@ -28,18 +22,15 @@ export async function explain(tree: DeviceTree, rule: Rule): Promise<NearMiss | 
     return { device: node ? `/dev/${node}` : device.devpath, failed, cost: cost(failed) + (node ? 0 : 0.5) };
   });
   const nearest = least(candidates, (candidate) => candidate.cost);
-  const failed = nearest?.failed.map(({ clause, values }) => ({
-    clause: clause.text,
-    found: values?.join(" or ") || undefined,
-  }));
-  return nearest && failed && { rule: text, device: nearest.device, failed };
-}
-
-export function describeNearMiss({ rule, device, failed }: NearMiss): string {
-  const reasons = failed.map(
-    ({ clause, found }) => `${clause} (it has ${found === undefined ? "none" : JSON.stringify(found)})`,
-  );
-  return `nothing matches ${rule}; the nearest is ${device}, which fails ${reasons.join(" and ")}`;
+  if (!nearest) return undefined;
+  const reasons = nearest.failed.map(({ clause, values }) => {
+    const found = values?.join(" or ");
+    return `${clause.text} (it has ${found ? JSON.stringify(found) : "none"})`;
+  });
+  const database = `${tree.roots.udev}/data`;
+  const needsUdev = nearest.failed.some(({ clause }) => /^(ENV|TAG|SYMLINK)/.test(clause.text)) && !stat(database);
+  const hint = needsUdev ? `; udev is not running here (there is no ${database})` : "";
+  return `nothing matches ${text}; the nearest is ${nearest.device}, which fails ${reasons.join(" and ")}${hint}`;
 }
 
 async function failures(clauses: readonly Clause[], device: SysDevice): Promise<Failure[]> {

@@ -1,6 +1,7 @@
 import type { ResourceSpec } from "../../config/config.ts";
 import type { Source, SourceContext } from "../source.ts";
 import { DeviceTree } from "./device-tree.ts";
+import { explain } from "./explain.ts";
 import { HotPlug } from "./hot-plug.ts";
 import { identify } from "./identify.ts";
 import type { Memory } from "./memory.ts";
@@ -35,6 +36,10 @@ export class HardwareSources {
       async scan() {
         const { found, warnings } = await read((tree) => findSelected(tree, rules));
         return { devices: identify(found, spec, memory), warnings: [...warnings, ...memory.save()] };
+      },
+      async explain() {
+        const misses = await read((tree) => Promise.all(rules.map((rule) => explain(tree, rule))));
+        return misses.filter((miss) => miss !== undefined);
       },
       close,
     };

@@ -3,7 +3,7 @@ import { parseConfig } from "../../config/config.ts";
 import { FakeSysfs } from "../../testing/fake-sysfs.ts";
 import { afterTest, scratchDirectory } from "../../testing/fixtures.ts";
 import { DeviceTree } from "./device-tree.ts";
-import { describeNearMiss, explain } from "./explain.ts";
+import { explain } from "./explain.ts";
 import { rulesOf } from "./hardware.ts";
 import { findSelected } from "./selected.ts";
 import { SysDevice } from "./sys-device.ts";
@@ -114,7 +114,7 @@ describe("the nearest device to a rule that matches nothing", () => {
     [udev('SUBSYSTEM=="ttys", KERNEL=="ttyUSB1"'), '/dev/ttyUSB1, which fails SUBSYSTEM=="ttys" (it has "tty")'],
     [udev('KERNEL=="tty0", ATTR{index}=="0"'), '/dev/tty0, which fails ATTR{index}=="0" (it has none)'],
   ])("%s", async (source, expected) => {
-    expect(describeNearMiss(await explain(new DeviceTree(machine().roots), rulesFor(source)[0]))).toEndWith(expected);
+    expect(await explain(new DeviceTree(machine().roots), rulesFor(source)[0])).toEndWith(expected);
   });
 });
 

@@ -5,7 +5,7 @@ import type { SysDevice } from "./sys-device.ts";
 const SUPER_SPEED_MBPS = 5000;
 
 /** A device is named BUS-PORT.PORT, a root hub usbBUS, and an interface DEVICE:CONFIGURATION.NUMBER. */
-export function isUsbDevice(device: SysDevice): boolean {
+function isUsbDevice(device: SysDevice): boolean {
   return /^(\d+-[\d.]+|usb\d+)$/.test(device.name) && device.subsystem === "usb";
 }
 

@@ -2,6 +2,7 @@ import { mkdirSync, symlinkSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { cannot } from "../../runtime/errors.ts";
 import { lstat } from "../../runtime/files.ts";
+import { numberOf } from "../device-node.ts";
 
 /**
  * Makes the `/dev/char/MAJOR:MINOR` links that NVIDIA's driver leaves out, and says what failed. Without them,
@@ -12,8 +13,7 @@ export function makeCharLinks(devRoot: string, nodes: Iterable<string>): string[
     for (const node of nodes) {
       const stats = lstat(node);
       if (!stats?.isCharacterDevice()) continue;
-      const [major, minor] = [(stats.rdev >>> 8) & 0xfff, (stats.rdev & 0xff) | ((stats.rdev >>> 12) & 0xfff00)];
-      const link = join(devRoot, `dev/char/${major}:${minor}`);
+      const link = join(devRoot, "dev", numberOf(stats));
       if (lstat(link)) continue;
       mkdirSync(dirname(link), { recursive: true, mode: 0o755 });
       symlinkSync(relative(dirname(link), node), link);

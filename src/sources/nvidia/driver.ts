@@ -6,7 +6,7 @@ import { readText, stat } from "../../runtime/files.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import type { SourceContext } from "../source.ts";
 import { counts, type Faults, type Health } from "./faults.ts";
-import { type Gpu, isWellFormed, type Survey, type Xid } from "./gpu.ts";
+import { type Gpu, isWellFormed, type LostGpu, type Survey, type Xid } from "./gpu.ts";
 import { KernelLog } from "./kernel-log.ts";
 import { surveyProc } from "./proc.ts";
 import { findTool, runTool, type ToolOptions, workerMessages } from "./programs.ts";
@@ -16,10 +16,7 @@ const BACKOFF = { firstMs: 100, capMs: 10_000 };
 const WORKER_INTERVAL_MS = 5000;
 const KERNEL_LOG_POLL_MS = 1000;
 
-export type DriverSettings = Pick<
-  NvidiaSettings,
-  "discovery" | "timeoutSeconds" | "driverRoot" | "procDir" | "kernelLog"
->;
+type DriverSettings = Pick<NvidiaSettings, "discovery" | "timeoutSeconds" | "driverRoot" | "procDir" | "kernelLog">;
 
 export interface DriverOptions extends SourceContext {
   readonly settings: DriverSettings;
@@ -207,7 +204,7 @@ function withEarlierGpus(found: Survey, earlier: readonly Gpu[]): Survey {
   const gone = earlier
     .filter(({ uuid }) => !sound.some((gpu) => gpu.uuid === uuid))
     .map((gpu) => {
-      const loss: Survey["lost"][number] | undefined = lost.find(({ index }) => index === gpu.index);
+      const loss: LostGpu | undefined = lost.find(({ index }) => index === gpu.index);
       return { ...gpu, fault: loss?.cause ?? "the driver no longer lists it", needsReset: loss?.needsReset };
     });
   return { ...found, lost, gpus: [...sound, ...gone].sort((one, other) => one.index - other.index) };

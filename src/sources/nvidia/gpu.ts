@@ -26,12 +26,18 @@ export interface Gpu {
   readonly needsReset?: boolean;
 }
 
+/** It did not answer, so that not even its UUID is known. */
+export interface LostGpu {
+  readonly index: number;
+  readonly cause: string;
+  readonly needsReset?: boolean;
+}
+
 /** What one look at the driver finds, whichever way it is taken. */
 export interface Survey {
   readonly driverVersion: string;
   readonly gpus: readonly Gpu[];
-  /** GPUs that did not answer, so that not even their UUID is known. */
-  readonly lost: readonly { readonly index: number; readonly cause: string; readonly needsReset?: boolean }[];
+  readonly lost: readonly LostGpu[];
   /** How well each GPU is connected to each other one, by UUID. */
   readonly links: Readonly<Record<string, Readonly<Record<string, number>>>>;
   readonly warnings: readonly string[];

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "bun:test";
+import { preview } from "../../diagnosis/preview.ts";
 import { write } from "../../testing/fixtures.ts";
 import { GPU, migUuid, uuid, uuids } from "../../testing/nvidia/gpu-host.ts";
 import { GpuNode } from "../../testing/nvidia/gpu-node.ts";
@@ -40,6 +41,16 @@ test("more replicas than kubelet can take are refused, naming the most that fit"
 });
 
 describe("MIG", () => {
+  test("discover shows the resources that mixed makes", async () => {
+    const node = await GpuNode.withSmi([{}, { migs: [SMALL] }]);
+    const nvidia = { ...node.host.settings, ...node.defaults, mig: "mixed" };
+    const previews = await preview(node.parse([{ name: GPU, nvidia }]));
+    expect(previews.map(({ name, devices }) => [name, devices.map(({ id }) => id)])).toEqual([
+      [GPU, uuids(0)],
+      [`nvidia.com/mig-${SMALL}`, [migUuid(1, 0)]],
+    ]);
+  });
+
   test("none offers a partitioned GPU whole", async () => {
     const node = await GpuNode.withSmi([{ migs: [SMALL] }, {}]);
     await node.serve({});

@@ -2,7 +2,7 @@ import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { cannot, isMissing } from "../../runtime/errors.ts";
 import { listDirectory, readText } from "../../runtime/files.ts";
-import { type Gpu, type MigDevice, type Survey, toPciAddress } from "./gpu.ts";
+import { type Gpu, type LostGpu, type MigDevice, type Survey, toPciAddress } from "./gpu.ts";
 
 /** Finds GPUs in the driver's own files. They are read off the event loop, since a read takes the GPU's lock. */
 export async function surveyProc(procDir: string): Promise<Survey> {
@@ -13,7 +13,7 @@ export async function surveyProc(procDir: string): Promise<Survey> {
       : cannot(`read ${root}`, error);
   });
   const gpus: Gpu[] = [];
-  const lost: Survey["lost"][number][] = [];
+  const lost: LostGpu[] = [];
   // NVML numbers GPUs in the order of their PCI addresses, passing over the excluded ones.
   for (const address of addresses.sort()) {
     const index = gpus.length + lost.length;

@@ -1,5 +1,5 @@
 import { messageOf } from "../../runtime/errors.ts";
-import { type Gpu, linkScore, linksAmong, type MigDevice, type Survey, toPciAddress } from "./gpu.ts";
+import { type Gpu, type LostGpu, linkScore, linksAmong, type MigDevice, type Survey, toPciAddress } from "./gpu.ts";
 import type { ToolResult } from "./programs.ts";
 
 /** A GPU's line in `nvidia-smi -L`, and the indented lines of its MIG devices. */
@@ -25,7 +25,7 @@ export class SmiSurveyor {
     if (error && entries.length === 0) throw error;
 
     const described = new Map<string, Described>();
-    const lost: Survey["lost"][number][] = [];
+    const lost: LostGpu[] = [];
     for (const entry of entries) {
       try {
         described.set(entry[0], this.described.get(entry[0]) ?? (await describe(entry, smi)));

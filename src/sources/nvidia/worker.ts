@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { messageOf } from "../../runtime/errors.ts";
-import type { Survey, Xid } from "./gpu.ts";
+import type { LostGpu, Survey, Xid } from "./gpu.ts";
 import { CODES, canUseFfi, except, type Handle, Nvml, NvmlError, needsReset } from "./nvml.ts";
 import { type OpenGpu, openGpu, readLinks } from "./nvml-queries.ts";
 
@@ -53,7 +53,7 @@ class Session {
 
   survey(): Survey {
     const open: OpenGpu[] = [];
-    const lost: Survey["lost"][number][] = [];
+    const lost: LostGpu[] = [];
     for (let index = 0, amount = this.nvml.number("DeviceGetCount_v2"); index < amount; index++) {
       try {
         open.push(openGpu(this.nvml, index));
