@@ -199,6 +199,15 @@ describe("doctor", () => {
     });
   });
 
+  test("notes a drop-in that is not read for its name, as check does", async () => {
+    const node = new TestNode();
+    node.writeConfig([NULL]);
+    for (const name of ["usb.conf", "README", "old.yaml.bak"]) write(node.path("etc/conf.d", name));
+    const cause = `${node.path("etc/conf.d/usb.conf")} is not read, since its name does not end in .yaml, .yml or .json`;
+    await finds(node, "drop-in", cause);
+    expect(await node.cli("check")).toMatchObject({ status: 0, stderr: `warning: ${cause}\n` });
+  });
+
   test("names an agent or a kubelet that is down", async () => {
     const { node, kubelet, agent } = await running([NULL]);
     kubelet.stop();

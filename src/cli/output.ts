@@ -14,6 +14,10 @@ export function print(...lines: readonly Line[]): void {
   console.log(render(lines));
 }
 
+export function printWarnings(warnings: readonly string[]): void {
+  for (const warning of warnings) process.stderr.write(`warning: ${printable(warning)}\n`);
+}
+
 export function printJson(value: unknown): void {
   print(...JSON.stringify(value, undefined, 2).split("\n"));
 }

@@ -2,10 +2,9 @@ import { stringify } from "yaml";
 import { type ConfigText, parseConfig } from "../config/config.ts";
 import { loadSettings } from "../config/load.ts";
 import { InputError } from "../runtime/errors.ts";
-import { printable } from "../runtime/text.ts";
 import type { VendorName } from "../vendors/names.ts";
 import type { NativeConfig, Translate } from "../vendors/vendor.ts";
-import { print } from "./output.ts";
+import { print, printWarnings } from "./output.ts";
 import type { ExitStatus } from "./program.ts";
 import { serve } from "./run.ts";
 
@@ -31,19 +30,19 @@ export async function vendorCommand(
 
   if (verb === "import") {
     parseConfig([asText(first.config)]);
-    for (const warning of first.warnings) process.stderr.write(`warning: ${printable(warning)}\n`);
+    printWarnings(first.warnings);
     return void print(...asText(first.config).text.trimEnd().split("\n"));
   }
 
   // Where the agent keeps its own files is the node's business, and no vendor has a flag for it.
-  const { kubelet, directories } = loadSettings(process.env.DEVPLUGD_CONFIG);
+  const settings = loadSettings(process.env.DEVPLUGD_CONFIG);
   const origin = {
     warnings: first.warnings,
     read(): ConfigText[] {
       const translation = translate(args, process.env);
       if ("print" in translation) throw new InputError("the settings now ask only for the version");
       origin.warnings = translation.warnings;
-      return [asText({ kubelet, directories }), asText(translation.config)];
+      return [asText(settings), asText(translation.config)];
     },
   };
   return serve(origin, { waitForDevices: Number(process.env.DEVPLUGD_WAIT_FOR_DEVICES) || 0 });

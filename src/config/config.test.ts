@@ -5,7 +5,7 @@ import * as fc from "fast-check";
 import { InputError } from "../runtime/errors.ts";
 import { configFile, write } from "../testing/fixtures.ts";
 import { parseConfig } from "./config.ts";
-import { loadConfig } from "./load.ts";
+import { loadConfig, loadSettings } from "./load.ts";
 
 const CLEAN = `resources:
   - name: example.com/fuse
@@ -79,6 +79,7 @@ test.each([
   ["resources:\n\t- name: a", "c.yaml:2:1: Tabs are not allowed"],
   [`a: ${"[".repeat(101)}`, "nests more than 100 deep"],
   ["- ".repeat(101), "nests more than 100 deep"],
+  ['// ours\n{\n"version": 1\n}', "a comment starts with #"],
   ["version: 2", "reads version 1 only"],
   ["- name: a.com/b", "expected keys and values, found a list"],
   ["resources: [{name: a.com/b-c, paths: /a}, {name: a.com-b/c, paths: /a}]", "the socket a.com-b-c.sock is already"],
@@ -97,6 +98,26 @@ test("conf.d adds resources and overrides settings, in name order", () => {
     ["a.com/b", "plugin-watcher"],
   ]);
   expect(log).toEqual({ level: "debug", format: "json" });
+});
+
+describe("where things are is still found", () => {
+  const WHERE = "directories:\n  runtime: /run/mine\n";
+  test.each([
+    ["in a code fence", `\`\`\`yaml\n${WHERE}\`\`\`\n`],
+    ["behind no-break spaces", WHERE.replace("  ", "\u00a0\u00a0")],
+    ["in a merge", "directories: { <<: { runtime: /run/mine } }"],
+    ["before a syntax error", `${WHERE}resources: [{ name`],
+    ["beside an unknown and a repeated key", `resourcs: 1\nlog: {}\nlog: {}\n${WHERE}`],
+    ["beside an alias that leads nowhere", `${resource("paths: *tty")}${WHERE}`],
+  ])("%s", (_, text) => {
+    expect(loadSettings(configFile(text)).directories.runtime).toBe("/run/mine");
+  });
+
+  test("beside a drop-in that cannot be read", () => {
+    const path = configFile(WHERE);
+    mkdirSync(join(dirname(path), "conf.d/a.yaml"), { recursive: true });
+    expect(loadSettings(path).directories.runtime).toBe("/run/mine");
+  });
 });
 
 test("a resource defined twice names both places", () => {

@@ -7,9 +7,10 @@ import type { Route } from "../model/resource.ts";
 import type { LogFormat, LogLevel } from "../runtime/log.ts";
 import type { AkriSettings } from "./akri-schema.ts";
 import { DEFAULT_GRACE_SECONDS } from "./handler-schema.ts";
+import { inputErrors } from "./places.ts";
 import { replicaIdsOf, type WrittenResource } from "./resource-schema.ts";
 import { type ConfigFile, FileSchema } from "./schema.ts";
-import { inputErrors, type Located, readYaml } from "./yaml-reader.ts";
+import { type Located, readYaml } from "./yaml-reader.ts";
 
 export interface ResourceSpec extends WrittenResource {
   readonly placement: Placement | "none";
@@ -36,16 +37,20 @@ export function stateDirectoryOf({ state }: Directories, resource: string): stri
   return join(state, "resources", resource);
 }
 
+/** Where things are on this node. */
+export interface Settings {
+  readonly kubelet: KubeletSettings;
+  readonly directories: Directories;
+}
+
 /** All files merged, with the defaults filled in. */
-export interface Config {
+export interface Config extends Settings {
   readonly resources: readonly ResourceSpec[];
   readonly registration: Route;
   readonly akri?: AkriSettings;
   readonly handlers: { readonly graceSeconds: number };
   readonly kubeconfig?: string;
   readonly nodeName?: string;
-  readonly kubelet: KubeletSettings;
-  readonly directories: Directories;
   readonly listen?: string;
   readonly log: { readonly level: LogLevel; readonly format: LogFormat };
 }
@@ -80,20 +85,18 @@ export function parseConfig(texts: readonly ConfigText[]): Config {
     ),
     kubeconfig: files.findLast((file) => file.kubeconfig)?.kubeconfig,
     nodeName: files.findLast((file) => file.nodeName)?.nodeName,
-    kubelet: merge<KubeletSettings>(
-      {},
-      files.map((file) => file.kubelet),
-    ),
-    directories: merge(
-      DEFAULT_DIRECTORIES,
-      files.map((file) => file.directories),
-    ),
+    ...settingsOf(files),
     listen: files.findLast((file) => file.listen)?.listen,
     log: merge<Config["log"]>(
       { level: "info", format: "text" },
       files.map((file) => file.log),
     ),
   };
+}
+
+export function settingsOf(files: readonly Pick<ConfigFile, keyof Settings>[]): Settings {
+  const [kubelet, directories] = [files.map((file) => file.kubelet), files.map((file) => file.directories)];
+  return { kubelet: merge<KubeletSettings>({}, kubelet), directories: merge(DEFAULT_DIRECTORIES, directories) };
 }
 
 function merge<Section extends object>(defaults: Section, sections: (Partial<Section> | undefined)[]): Section {

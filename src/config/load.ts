@@ -1,10 +1,12 @@
 import { dirname, join, resolve } from "node:path";
-import { parseAllDocuments } from "yaml";
+import * as v from "valibot";
 import { cannot, InputError } from "../runtime/errors.ts";
 import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
 import { listDirectory, lstat } from "../runtime/files.ts";
-import { type Config, type ConfigText, parseConfig } from "./config.ts";
+import { type Config, type ConfigText, parseConfig, type Settings, settingsOf } from "./config.ts";
+import { FileSchema } from "./schema.ts";
 import { readSettingsFile } from "./text-file.ts";
+import { readYaml } from "./yaml-reader.ts";
 
 export const DEFAULT_CONFIG_PATH = "/etc/devplugd/config.yaml";
 
@@ -13,42 +15,57 @@ export function loadConfig(path: string | undefined): Config {
 }
 
 /** For commands that need only to know where things are, and must work while the rest of the config is broken. */
-export function loadSettings(path: string | undefined): Pick<Config, "kubelet" | "directories"> {
-  try {
-    return parseConfig(readConfigTexts(path).map(({ file, text }) => ({ file, text: settingsIn(text) })));
-  } catch {
-    return parseConfig([]);
-  }
+export function loadSettings(path: string | undefined): Settings {
+  const schema = v.pick(FileSchema, ["kubelet", "directories"]);
+  const documents = unlessBroken(() => configFiles(path, noticeNothing)).flatMap((file) =>
+    unlessBroken(() => readYaml(file, readSettingsFile(file), schema, { salvage: true })),
+  );
+  return settingsOf(documents.map(({ value }) => value));
 }
 
-function settingsIn(text: string): string {
-  const sections = parseAllDocuments(text).map((document) => {
-    const { kubelet, directories } = document.toJS() ?? {};
-    return JSON.stringify({ kubelet, directories });
-  });
-  return sections.join("\n---\n");
-}
-
-/** The main file, then `conf.d` beside it in name order. Only the default main file may be absent. */
 export function readConfigTexts(path: string | undefined, notice: Notice = noticeNothing): ConfigText[] {
-  const main = path ?? DEFAULT_CONFIG_PATH;
-  const dropIns = join(dirname(main), "conf.d");
-  notice.content(resolve(main));
-  notice.entries(resolve(dropIns), isConfigName);
-  let files: string[];
-  try {
-    const names = listDirectory(dropIns).filter(isConfigName).sort();
-    files = [...(path !== undefined || lstat(main) ? [main] : []), ...names.map((name) => join(dropIns, name))];
-  } catch (error) {
-    throw new InputError(cannot(`read ${dirname(main)}`, error).message);
-  }
-  return files.map((file) => {
+  return configFiles(path, notice).map((file) => {
     notice.content(resolve(file));
     return { file, text: readSettingsFile(file) };
   });
 }
 
+/** Says which files in `conf.d` were probably meant to be read, and are not. */
+export function misnamedDropIns(path: string | undefined): string[] {
+  const directory = dropInsBeside(path);
+  return listDirectory(directory)
+    .filter((name) => /^[^.]+$|^[^.].*\.(conf|cfg|toml|txt)$/i.test(name) && !/^readme/i.test(name))
+    .sort()
+    .map((name) => `${join(directory, name)} is not read, since its name does not end in .yaml, .yml or .json`);
+}
+
+/** The main file, then `conf.d` beside it in name order. Only the default main file may be absent. */
+function configFiles(path: string | undefined, notice: Notice): string[] {
+  const [main, dropIns] = [path ?? DEFAULT_CONFIG_PATH, dropInsBeside(path)];
+  notice.content(resolve(main));
+  notice.entries(resolve(dropIns), isConfigName);
+  try {
+    const names = listDirectory(dropIns).filter(isConfigName).sort();
+    return [...(path !== undefined || lstat(main) ? [main] : []), ...names.map((name) => join(dropIns, name))];
+  } catch (error) {
+    throw new InputError(cannot(`read ${dirname(main)}`, error).message);
+  }
+}
+
+function dropInsBeside(path = DEFAULT_CONFIG_PATH): string {
+  return join(dirname(path), "conf.d");
+}
+
 /** Editors' swap and lock files start with a dot. */
 function isConfigName(name: string): boolean {
   return /^[^.].*\.(ya?ml|json)$/i.test(name);
+}
+
+function unlessBroken<T>(read: () => T[]): T[] {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof InputError) return [];
+    throw error;
+  }
 }

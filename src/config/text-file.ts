@@ -1,15 +1,15 @@
 import { readFileSync, statSync } from "node:fs";
 import { cannot, InputError } from "../runtime/errors.ts";
 
-export const MAX_FILE_BYTES = 1024 * 1024;
+const MAX_FILE_BYTES = 1024 * 1024;
 
-/** A settings file as clean text, however an editor saved it. */
+/** A settings file as text, in whichever encoding an editor saved it. */
 export function readSettingsFile(path: string): string {
   try {
     const stats = statSync(path);
     if (!stats.isFile()) throw new Error("it is not a regular file");
     if (stats.size > MAX_FILE_BYTES) throw new Error("it is larger than 1 MiB");
-    return decode(readFileSync(path)).replace(/\r\n?/g, "\n");
+    return decode(readFileSync(path));
   } catch (error) {
     throw new InputError(cannot(`read ${path}`, error).message);
   }
@@ -20,14 +20,20 @@ function decode(bytes: Buffer): string {
   const [first, second] = bytes;
   const littleEndian = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
   const bigEndian = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);
-  if (littleEndian || bigEndian) {
-    return (bigEndian ? Buffer.from(bytes).swap16() : bytes).toString("utf16le").replace(/^\ufeff/, "");
-  }
+  if (littleEndian || bigEndian) return new TextDecoder(bigEndian ? "utf-16be" : "utf-16le").decode(bytes);
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch {
     return bytes.toString("latin1");
   }
+}
+
+/** Undoes what editors and web pages add: other line ends, a code fence, and no-break spaces around a line's key. */
+export function unpasted(text: string): string {
+  return text
+    .replace(/\r\n?/g, "\n")
+    .replace(/^```\w*[ \t]*$/gm, "")
+    .replace(/^[ \u00a0-]*(?:\w[\w-]*(?::|[ \u00a0]*=)[ \u00a0]*)?/gm, (start) => start.replaceAll("\u00a0", " "));
 }
 
 const MAX_NESTING = 100;

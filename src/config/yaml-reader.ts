@@ -1,16 +1,10 @@
 import * as v from "valibot";
-import { type Document, isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseAllDocuments } from "yaml";
-import { InputError, messageOf } from "../runtime/errors.ts";
-import { printable } from "../runtime/text.ts";
-import { adviceOn, type Shape, shapeOf } from "./shape.ts";
-import { refuseDeepNesting } from "./text-file.ts";
-
-/** Aliases can multiply a small file. */
-const MAX_VALUES = 200_000;
-const MAX_REPORTED_ERRORS = 10;
-const BOOLEANS: Record<string, boolean> = { true: true, yes: true, on: true, false: false, no: false, off: false };
-
-export type KeyPath = readonly (string | number)[];
+import { type Document, LineCounter, parseAllDocuments } from "yaml";
+import { messageOf } from "../runtime/errors.ts";
+import { DocumentReader, type IgnoredKey, isEmpty } from "./document-reader.ts";
+import { describe, inputErrors, type KeyPath, nameOf } from "./places.ts";
+import { shapeOf } from "./shape.ts";
+import { refuseDeepNesting, unpasted } from "./text-file.ts";
 
 export interface Located<T> {
   readonly value: T;
@@ -20,19 +14,16 @@ export interface Located<T> {
   isPlain(path: KeyPath): boolean;
 }
 
-export interface IgnoredKey {
-  readonly where: string;
-  /** As in `flags.plugin.colour`. */
-  readonly name: string;
-  readonly advice?: string;
-}
-
 export interface ReadOptions {
   /**
    * Reads as Go's decoders do, for the vendors' files: the first document alone, keys in any case, the last of a
    * repeated key, and an empty value as none. An unknown key is then no error, and is reported here.
    */
   readonly likeGo?: (ignored: IgnoredKey) => void;
+  /** Takes the schema's keys from a text that may be broken elsewhere, and passes over all the rest. */
+  readonly salvage?: boolean;
+  /** The text was made from a file in another format, so its lines mean nothing to the user. */
+  readonly converted?: boolean;
 }
 
 /**
@@ -43,7 +34,7 @@ export function readYaml<Schema extends v.GenericSchema>(
   file: string,
   text: string,
   schema: Schema,
-  { likeGo }: ReadOptions = {},
+  { likeGo, salvage, converted }: ReadOptions = {},
 ): Located<v.InferOutput<Schema>>[] {
   try {
     refuseDeepNesting(text);
@@ -51,22 +42,26 @@ export function readYaml<Schema extends v.GenericSchema>(
     throw inputErrors([`${file}:1:1: ${messageOf(error)}`]);
   }
   const lines = new LineCounter();
-  const at = (offset: number): string => `${file}:${lines.linePos(offset).line}:${lines.linePos(offset).col}`;
-  // The check for repeated keys is made below: the parser's takes quadratic time.
+  const at = (offset: number): string =>
+    converted ? file : `${file}:${lines.linePos(offset).line}:${lines.linePos(offset).col}`;
+  // The check for repeated keys is made by the reader: the parser's takes quadratic time.
   const options = { lineCounter: lines, prettyErrors: false, schema: "failsafe", uniqueKeys: false };
-  const documents = parseAllDocuments(unpasted(text), options);
+  const documents = [...parseAllDocuments(unpasted(text), options)];
+  for (const { contents } of likeGo ? documents.splice(1) : []) {
+    if (contents && !isEmpty(contents)) {
+      likeGo?.({ where: at(contents.range[0]), name: "what follows ---", advice: "only the first document is read" });
+    }
+  }
 
-  return documents.slice(0, likeGo && 1).map((document) => {
-    // Later syntax errors are mostly echoes of the first.
-    const [broken] = [...document.errors, ...document.warnings.filter(({ code }) => code === "BAD_ALIAS")];
-    if (broken) throw inputErrors([`${at(broken.pos[0])}: ${broken.message}`]);
-
-    const reader = new Reader(document, shapeOf(schema), at, likeGo);
+  return documents.map((document) => {
+    if (!salvage) refuseBadSyntax(document, text, at);
+    const reader = new DocumentReader(document, shapeOf(schema), at, salvage ? () => {} : likeGo);
     const plain = reader.read(document.contents, shapeOf(schema), []);
     if (reader.errors.length > 0) throw inputErrors(reader.errors);
     const result = v.safeParse(schema, plain, { abortPipeEarly: true });
     if (result.success) {
-      return { value: result.output, where: (path) => reader.where(path), isPlain: (path) => reader.isPlain(path) };
+      const where = (path: KeyPath): string => (converted ? `${file}: ${nameOf(path)}` : reader.where(path));
+      return { value: result.output, where, isPlain: (path) => reader.isPlain(path) };
     }
     throw inputErrors(
       result.issues.map(({ path = [], message }) => {
@@ -77,170 +72,10 @@ export function readYaml<Schema extends v.GenericSchema>(
   });
 }
 
-/** Undoes what copying from a web page or a chat adds: a code fence, and no-break spaces around a line's key. */
-function unpasted(text: string): string {
-  return text
-    .replace(/^```\w*$/gm, "")
-    .replace(/^[ \u00a0-]*(?:\w[\w-]*:[ \u00a0]*)?/gm, (start) => start.replaceAll("\u00a0", " "));
-}
-
-export function inputErrors(errors: readonly string[]): InputError {
-  const more = errors.length > MAX_REPORTED_ERRORS ? [`and ${errors.length - MAX_REPORTED_ERRORS} more errors`] : [];
-  return new InputError([...errors.slice(0, MAX_REPORTED_ERRORS), ...more].map(printable).join("\n"));
-}
-
-function describe(where: string, path: KeyPath, message: string): string {
-  return `${where}: ${path.length > 0 ? `${nameOf(path)}: ` : ""}${message}`;
-}
-
-function nameOf(path: KeyPath): string {
-  return path.map((key, index) => (typeof key === "number" ? `[${key}]` : `${index ? "." : ""}${key}`)).join("");
-}
-
-class Reader {
-  readonly errors: string[] = [];
-  private readonly offsets = new Map<string, number>();
-  private readonly aliases = new Map<Node, Node | undefined>();
-  private readonly plain = new Set<string>();
-  private values = 0;
-
-  constructor(
-    private readonly document: Document,
-    private readonly root: Shape,
-    private readonly at: (offset: number) => string,
-    private readonly likeGo: ReadOptions["likeGo"],
-  ) {}
-
-  isPlain(path: KeyPath): boolean {
-    return this.plain.has(JSON.stringify(path));
-  }
-
-  where(path: KeyPath): string {
-    const offset = this.offsets.get(JSON.stringify(path));
-    return offset !== undefined || path.length === 0 ? this.at(offset ?? 0) : this.where(path.slice(0, -1));
-  }
-
-  read(written: unknown, shape: Shape, path: KeyPath): unknown {
-    const node = this.resolve(written, path);
-    if (node?.range) this.offsets.set(JSON.stringify(path), node.range[0]);
-    if (isScalar(node) && node.type === "PLAIN") this.plain.add(JSON.stringify(path));
-    const empty = isEmpty(node);
-
-    switch (shape.type) {
-      case "optional":
-        return this.read(node, shape.wrapped, path);
-      case "union": {
-        const option = shape.options.find(({ type }) => (type === "strict_object") === isMap(node));
-        return option ? this.read(node, option, path) : this.reject(path, "has the wrong form");
-      }
-      case "array": {
-        const items = isSeq(node) ? node.items : empty ? [] : [node];
-        return items.map((item, index) => this.read(item, shape.item, [...path, index]));
-      }
-      case "strict_object":
-      case "record":
-        if (!empty && !isMap(node)) return this.reject(path, `expected keys and values, found ${kindOf(node)}`);
-        return this.readMap(node, shape, path);
-      default:
-        if (empty) return this.reject(path, "has no value");
-        if (!isScalar(node)) return this.reject(path, `expected a single value, found ${kindOf(node)}`);
-        return this.readScalar(String(node.value), shape, path);
-    }
-  }
-
-  private readScalar(text: string, shape: Shape, path: KeyPath): unknown {
-    const found = `found ${JSON.stringify(text.slice(0, 80))}`;
-    const word = text.trim().toLowerCase();
-    if (shape.type === "number") {
-      return /^[-+]?\d+(\.\d+)?$/.test(word) ? Number(word) : this.reject(path, `expected a number, ${found}`);
-    }
-    if (shape.type === "boolean") {
-      return Object.hasOwn(BOOLEANS, word) ? BOOLEANS[word] : this.reject(path, `expected true or false, ${found}`);
-    }
-    if (shape.type === "picklist") {
-      const option = shape.options.find((candidate) => candidate.toLowerCase() === word);
-      return option ?? this.reject(path, `expected one of ${shape.options.join(", ")}; ${found}`);
-    }
-    return text;
-  }
-
-  private readMap(node: Node | undefined, shape: Shape & { type: "strict_object" | "record" }, path: KeyPath): unknown {
-    const entries: [string, unknown][] = [];
-    const errorsBefore = this.errors.length;
-    for (const [typed, { offset, value }] of this.pairsOf(node, path)) {
-      const [key, entry] = shape.type === "record" ? [typed, shape.value] : this.entryFor(typed, shape.entries);
-      this.offsets.set(JSON.stringify([...path, key]), offset);
-      if (!entry) this.unknownKey(key, shape.type === "record" ? [] : Object.keys(shape.entries), path, offset);
-      else if (!(this.likeGo && isEmpty(this.resolve(value, path))))
-        entries.push([key, this.read(value, entry, [...path, key])]);
-    }
-    const result = Object.fromEntries(entries);
-    // After a misspelt key, that the right one is missing is no news.
-    if (shape.type === "strict_object" && this.errors.length === errorsBefore) {
-      for (const [key, { type }] of Object.entries(shape.entries)) {
-        if (type !== "optional" && !(key in result)) this.reject(path, `"${key}" is missing`);
-      }
-    }
-    return result;
-  }
-
-  private entryFor(typed: string, entries: Readonly<Record<string, Shape>>): [string, Shape | undefined] {
-    const fold = (key: string): string => (this.likeGo ? key.toLowerCase() : key);
-    return Object.entries(entries).find(([key]) => fold(key) === fold(typed)) ?? [typed.slice(0, 80), undefined];
-  }
-
-  /** A map's own keys, and those it merges in with `<<`. */
-  private pairsOf(node: Node | undefined, path: KeyPath, depth = 0): Map<string, { offset: number; value: unknown }> {
-    const pairs = new Map<string, { offset: number; value: unknown }>();
-    const merged: unknown[] = [];
-    if (depth > 20) throw inputErrors([describe(this.where(path), path, "merges nest too deeply")]);
-    for (const { key, value } of isMap(node) ? node.items : []) {
-      const keyNode = this.resolve(key, path);
-      const name = String(isScalar(keyNode) ? keyNode.value : keyNode);
-      const offset = keyNode?.range?.[0] ?? 0;
-      if (name === "<<") merged.push(...(isSeq(value) ? value.items : [value]));
-      else if (pairs.has(name) && !this.likeGo)
-        this.errors.push(describe(this.at(offset), path, `"${name}" is given twice`));
-      else pairs.set(name, { offset, value });
-    }
-    for (const source of merged) {
-      const map = this.resolve(source, path);
-      if (!isMap(map)) this.reject(path, `"<<" needs keys and values, found ${kindOf(map)}`);
-      for (const [name, pair] of this.pairsOf(map, path, depth + 1)) if (!pairs.has(name)) pairs.set(name, pair);
-    }
-    return pairs;
-  }
-
-  private resolve(written: unknown, path: KeyPath): Node | undefined {
-    if (++this.values > MAX_VALUES) throw inputErrors([`${this.where([])}: more than ${MAX_VALUES} values`]);
-    if (!isAlias(written)) return (written as Node | null) ?? undefined;
-    if (!this.aliases.has(written)) this.aliases.set(written, written.resolve(this.document));
-    const target = this.aliases.get(written);
-    const unknown = `there is no anchor &${written.source}; put a value that starts with * in quotes`;
-    if (!target) throw inputErrors([describe(this.at(written.range?.[0] ?? 0), path, unknown)]);
-    return target;
-  }
-
-  private unknownKey(key: string, valid: readonly string[], path: KeyPath, offset: number): void {
-    const [where, advice] = [this.at(offset), adviceOn(key, valid, this.root)];
-    if (this.likeGo) this.likeGo({ where, name: nameOf([...path, key]), advice });
-    else {
-      const message = `unknown key ${JSON.stringify(key)}; ${advice ?? `the keys here are ${valid.join(", ")}`}`;
-      this.errors.push(describe(where, path, message));
-    }
-  }
-
-  private reject(path: KeyPath, message: string): undefined {
-    this.errors.push(describe(this.where(path), path, message));
-    return undefined;
-  }
-}
-
-function isEmpty(node: Node | undefined): boolean {
-  return !node || (isScalar(node) && node.type === "PLAIN" && /^(|~|null)$/.test(String(node.value)));
-}
-
-function kindOf(node: Node | undefined): string {
-  if (isSeq(node)) return "a list";
-  return isScalar(node) ? JSON.stringify(String(node.value).slice(0, 80)) : node ? "keys and values" : "nothing";
+/** Later syntax errors are mostly echoes of the first. */
+function refuseBadSyntax({ errors, warnings }: Document, text: string, at: (offset: number) => string): void {
+  const [broken] = [...errors, ...warnings.filter(({ code }) => code === "BAD_ALIAS")];
+  if (!broken) return;
+  const hint = /(^|[,{[] )[ \t]*\/[/*]/m.test(text) ? "; a comment starts with #, in JSON too" : "";
+  throw inputErrors([`${at(broken.pos[0])}: ${broken.message}${hint}`]);
 }

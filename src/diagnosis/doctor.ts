@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import type { Config } from "../config/config.ts";
-import { loadConfig, loadSettings } from "../config/load.ts";
+import { loadConfig, loadSettings, misnamedDropIns } from "../config/load.ts";
 import { readCheckpoint, resourcesInCheckpoint } from "../kubelet/checkpoint.ts";
 import { KNOWN_ROOTS, KubeletDirectories } from "../kubelet/directories.ts";
 import { PodResources } from "../kubelet/pod-resources.ts";
@@ -8,7 +8,7 @@ import { messageOf } from "../runtime/errors.ts";
 import { askAgents } from "../status/control.ts";
 import type { AgentReport, ResourceReport } from "../status/report.ts";
 import { relay } from "./agent-problems.ts";
-import { type Finding, problem } from "./finding.ts";
+import { type Finding, note, problem } from "./finding.ts";
 import { checkKubeletSocket, compareWithKubelet, unreadableBooks } from "./kubelet-checks.ts";
 import { checkOtherDomain, onNodeObject } from "./old-domain.ts";
 import { checkContainers, checkNodeModes } from "./pod-checks.ts";
@@ -23,6 +23,7 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
   let config: Config | undefined;
   try {
     config = loadConfig(configPath);
+    findings.push(...misnamedDropIns(configPath).map((cause) => note("drop-in", cause, "rename it, or move it away")));
   } catch (error) {
     findings.push(
       ...messageOf(error)

@@ -1,9 +1,11 @@
 import { extname, join } from "node:path";
 import * as v from "valibot";
+import type { IgnoredKey } from "../../config/document-reader.ts";
 import { MAX_COUNT } from "../../config/generic-schema.ts";
-import { readSettingsFile } from "../../config/text-file.ts";
+import type { KeyPath } from "../../config/places.ts";
+import { readSettingsFile, unpasted } from "../../config/text-file.ts";
 import { wholeNumber } from "../../config/values.ts";
-import { type IgnoredKey, type KeyPath, type Located, readYaml } from "../../config/yaml-reader.ts";
+import { type Located, type ReadOptions, readYaml } from "../../config/yaml-reader.ts";
 import { InputError, messageOf } from "../../runtime/errors.ts";
 import { stat } from "../../runtime/files.ts";
 import { type GoFlag, parseGoBoolean, parseGoFlags } from "../go-flags.ts";
@@ -69,7 +71,7 @@ export function readSettings(args: readonly string[], env: Environment, warn: (m
   const likeGo = ({ where, name, advice }: IgnoredKey): void =>
     warn(`${where}: ${name} is ignored, since it is no setting of generic-device-plugin${advice ? `; ${advice}` : ""}`);
   const path = flag("config") || findFile();
-  const [file] = path ? readYaml(path, asYaml(path), File, { likeGo }) : [];
+  const [file] = path ? readFile(path, likeGo) : [];
   const fromFlags = (flags.get("device") ?? []).map((text, index): DeviceSpec => {
     const [spec] = readYaml(`--device ${index + 1}`, text, Spec, { likeGo });
     if (!spec) throw new InputError(`--device ${index + 1} is empty`);
@@ -106,13 +108,17 @@ function findFile(): string | undefined {
   );
 }
 
-function asYaml(path: string): string {
-  const [format, text] = [extname(path).slice(1), readSettingsFile(path)];
+function readFile(path: string, likeGo: ReadOptions["likeGo"]): Located<v.InferOutput<typeof File>>[] {
+  const [format, text] = [extname(path).slice(1).toLowerCase(), readSettingsFile(path)];
   if (UNREADABLE.includes(format))
     throw new InputError(`${path}: ${format} files are not supported; use YAML, JSON or TOML`);
-  if (format !== "toml") return text;
+  const converted = format === "toml";
+  return readYaml(path, converted ? tomlAsJson(path, text) : text, File, { likeGo, converted });
+}
+
+function tomlAsJson(path: string, text: string): string {
   try {
-    return JSON.stringify(Bun.TOML.parse(text));
+    return JSON.stringify(Bun.TOML.parse(unpasted(text)));
   } catch (error) {
     throw new InputError(`${path}: ${messageOf(error)}`);
   }

@@ -36,6 +36,11 @@ test.each([
   { file: `devices: [${FUSE}]` },
   { file: `\ufeffdevice:\r\n  - ${FUSE}\r\n` },
   { file: '[[devices]]\nname = "fuse"\ngroups = [{count = 10, paths = [{path = "/dev/fuse"}]}]', name: "a.toml" },
+  {
+    file: '```toml\n[[devices]]\nname =\u00a0"fuse"\ngroups = [{count = 10, paths = [{path = "/dev/fuse"}]}]\n```',
+    name: "A.TOML",
+  },
+  { device: `${FUSE}\r` },
 ])("%j is the same device", (given) => {
   const log = { level: "info", format: "json" };
   expect(run(given)).toEqual({ resources: [NATIVE_FUSE], listen: ":8080", log, warnings: [] });
@@ -101,6 +106,9 @@ test.each([
 
 test.each([
   [{}, "no device is configured"],
+  [{ file: `devcies: [${FUSE}]` }, 'did you mean "devices"?'],
+  [{ file: `domain: a.com\n---\ndevices: [${FUSE}]` }, "config.yaml:3:1: what follows --- is ignored"],
+  [{ file: '[[devices]]\nname = "A"', name: "a.toml" }, "a.toml: devices[0].name: a name is"],
   [{ device: "" }, "--device 1 is empty"],
   [{ device: "{groups: []}" }, '"name" is missing'],
   [{ device: "{name: A}" }, "--device 1:1:8: a name is"],

@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import { inputErrors } from "../../config/places.ts";
 import { DEFAULT_DEVICE_PLUGINS_DIRECTORY } from "../../kubelet/directories.ts";
 import { parseListenAddress } from "../../model/listen-address.ts";
 import { resourceNameFault } from "../../model/names.ts";
@@ -34,6 +35,10 @@ export const translate: Translate = (args, env) => {
   const warn = (message: string): void => void warnings.push(message);
   const settings = readSettings(args, env, warn);
   if (settings.asked) return { print: settings.asked === "help" ? USAGE : BANNER };
+  // What was ignored, such as a misspelt `devices`, is the likeliest cause.
+  if (settings.specs.length === 0) {
+    throw inputErrors(["no device is configured; give --device, or devices in a config file", ...warnings]);
+  }
 
   const level = settings.text("log-level") ?? "info";
   if (!LEVELS.has(level)) {
@@ -50,7 +55,6 @@ export const translate: Translate = (args, env) => {
 };
 
 function resourcesOf({ specs, text }: Settings, warn: (message: string) => void): NativeConfig["resources"] {
-  if (specs.length === 0) throw new InputError("no device is configured; give --device, or devices in a config file");
   const domain = text("domain") ?? "devic.es";
   const domainFault = resourceNameFault(`${domain}/any`);
   if (domainFault) throw new InputError(`domain ${JSON.stringify(domain)}: a resource's name ${domainFault}`);

@@ -1,7 +1,8 @@
 import * as v from "valibot";
+import type { IgnoredKey } from "../../config/document-reader.ts";
 import { readSettingsFile } from "../../config/text-file.ts";
 import { listOf, wholeNumber } from "../../config/values.ts";
-import { type IgnoredKey, readYaml } from "../../config/yaml-reader.ts";
+import { readYaml } from "../../config/yaml-reader.ts";
 
 const Text = v.optional(v.string());
 const Switch = v.optional(v.boolean());
@@ -45,10 +46,11 @@ const VendorFileSchema = v.strictObject({
 
 export type VendorFile = v.InferOutput<typeof VendorFileSchema>;
 
-/** Keys that the vendor knows and does not act on. */
+/** Keys that the vendor does not act on, and that people have all the same. */
 const UNUSED: readonly [RegExp, string][] = [
   [/^flags\.(gfd|useNodeFeatureAPI)$/, "it is for GPU Feature Discovery"],
   [/^resources$|\]\.(rename|devices)$/, "the native config can name and select GPUs"],
+  [/^(data|config)$/, "save the settings alone, without the ConfigMap or Helm values around them"],
 ];
 
 export function readVendorFile(path: string, warn: (message: string) => void): VendorFile {

@@ -24,6 +24,13 @@ test.each([undefined, "", "version: v1\nflags:\n"])("with a file of %j it serves
   expect(run({ file })).toEqual({ resources: [{ ...GPU, nvidia: {} }], nvidia: {}, warnings: [] });
 });
 
+test.each(["kind: ConfigMap\ndata:\n  any: |\n    version: v1", "config:\n  map:\n    default: |\n      version: v1"])(
+  "settings that are still wrapped, as in %j, are pointed out",
+  (file) => {
+    expect(run({ file }).warnings.join()).toContain("without the ConfigMap or Helm values around them");
+  },
+);
+
 test("a flag beats a variable, which beats the file, key by key", () => {
   const file = "flags: {migStrategy: bogus, gdsEnabled: yes, mofedEnabled: true, plugin: {deviceIDStrategy: index}}";
   const env = { MIG_STRATEGY: "single", MOFED_ENABLED: "", PASS_DEVICE_SPECS: "t" };
