@@ -159,6 +159,14 @@ test("replicas are split over slices and shared by pods, and a GPU is chosen by 
   await deletePodsAndClaims();
 });
 
+test("a udev rule's device is chosen by its attributes too", async () => {
+  await reconfigure({ ...stick, usb: undefined, udev: ['SUBSYSTEM=="tty", ATTRS{idVendor}=="10c4"'] });
+  await untilPublished(STICK, [A, B]);
+  await createClaim(cluster, "by-rule", STICK, 'own.serial == "A" && own.subsystem == "tty"');
+  expect(await (await Pod.withClaim(cluster, "by-rule", "by-rule")).sh("stat -c %t:%T /dev/stick")).toBe("1:8");
+  await deletePodsAndClaims();
+});
+
 test("a runtime without CDI is named, nothing is published, and other resources go on", async () => {
   await reconfigure(stick, plain);
   await untilPublished(STICK, [A, B]);

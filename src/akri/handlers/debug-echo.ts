@@ -10,7 +10,7 @@ export function debugEcho({
   availabilityFile = "/tmp/debug-echo-availability.txt",
 }: AkriSettings["debugEcho"] = {}): Handler {
   return ({ details }) => {
-    const { descriptions } = parseDetails(details, { descriptions: TextList });
+    const { descriptions, warnings } = parseDetails(details, { descriptions: TextList });
     const devices = descriptions.map((id) => ({
       id,
       properties: { DEBUG_ECHO_DESCRIPTION: id },
@@ -21,7 +21,7 @@ export function debugEcho({
       scan(notice) {
         notice.content(availabilityFile);
         const offline = stat(availabilityFile) && readSettingsFile(availabilityFile).includes("OFFLINE");
-        return { devices: offline ? [] : devices, shared, warnings: [] };
+        return { devices: offline ? [] : devices, shared, warnings };
       },
     };
   };

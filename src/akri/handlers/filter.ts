@@ -1,32 +1,11 @@
 import * as v from "valibot";
-import { TextList } from "./details.ts";
+import { oneOf, orNull, section, TextList } from "./details.ts";
 
-/** Details are read with every scalar as text, so YAML's ways to say "nothing" arrive as these. */
-const NULLS: readonly unknown[] = ["", "~", "null", "Null", "NULL"];
+const Filter = section({ items: TextList, action: v.optional(oneOf("Include", "Exclude"), "Include") });
 
-/** Keys and values in `discoveryDetails`. Null stands for none of either. */
-export function section<Entries extends v.ObjectEntries>(entries: Entries) {
-  return v.pipe(
-    v.unknown(),
-    v.transform((value) => (NULLS.includes(value) ? {} : value)),
-    v.object(entries, ({ input }) => (input === undefined ? "is missing" : "must be keys and values")),
-  );
-}
+type Filter = v.InferOutput<typeof Filter>;
 
-const FilterSection = section({
-  items: TextList,
-  action: v.optional(v.picklist(["Include", "Exclude"], "must be Include or Exclude"), "Include"),
-});
-
-export type Filter = v.InferOutput<typeof FilterSection>;
-
-export const OptionalFilter = v.optional(
-  v.pipe(
-    v.unknown(),
-    v.transform((value) => (NULLS.includes(value) ? undefined : value)),
-    v.optional(FilterSection),
-  ),
-);
+export const OptionalFilter = v.optional(orNull(undefined, v.optional(Filter)));
 
 /** Whether a device with these values passes. One listed value decides. Undefined means that they are unknown. */
 export function admits(filter: Filter | undefined, values: readonly string[] | undefined): boolean {

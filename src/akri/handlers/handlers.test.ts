@@ -62,6 +62,7 @@ describe("udev", () => {
     ["permissions: wr", "discoveryDetails: permissions must be one of r, w, m,"],
     ["groupRecursive: maybe", "discoveryDetails: groupRecursive must be true or false"],
     ["udevRules: KERNEL", "discoveryDetails: udevRules must be a list"],
+    ["udevRules: [KERNEL==“video0”]", "udevRules.0 is no rule; curly quotes"],
     ["a: [", "at line 2"],
     ["#".repeat(300_000), "is longer than"],
   ])("refuses bad details (%#)", async (details, message) => {
@@ -81,6 +82,11 @@ describe("debugEcho", () => {
     });
     write(availabilityFile, "OFFLINE\n");
     expect(discovery.scan(noticeNothing).devices).toEqual([]);
+  });
+
+  test("passes on a warning about its details", () => {
+    const discovery = open("descriptions: []\nshared: true", { availabilityFile: join(scratchDirectory(), "none") });
+    expect(discovery.scan(noticeNothing).warnings).toEqual(["discoveryDetails: shared is ignored"]);
   });
 
   test("needs descriptions", () => {

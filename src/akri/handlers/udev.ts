@@ -3,17 +3,21 @@ import * as v from "valibot";
 import type { DeviceNode } from "../../model/device.ts";
 import type { DiscoveredDevice } from "../../model/discovered.ts";
 import type { OpenUdevSearch, UdevMatch } from "../../model/udev-match.ts";
-import { Flag, parseDetails, TextList } from "./details.ts";
+import { CURLY_QUOTE, Flag, oneOf, parseDetails } from "./details.ts";
 import type { Handler } from "./handler.ts";
 
 const MAX_RULES = 256;
-const PERMISSIONS = ["r", "w", "m", "rw", "rm", "wm", "rwm"];
 const PCI_ADDRESS = /^[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$/;
 
+const Rule = v.pipe(
+  v.string("must be text"),
+  v.check((text) => !CURLY_QUOTE.test(text), "is no rule"),
+);
+
 const DETAILS = {
-  udevRules: v.pipe(TextList, v.maxLength(MAX_RULES, `is limited to ${MAX_RULES} rules`)),
+  udevRules: v.pipe(v.array(Rule, "must be a list"), v.maxLength(MAX_RULES, `is limited to ${MAX_RULES} rules`)),
   groupRecursive: v.optional(Flag, "false"),
-  permissions: v.optional(v.picklist(PERMISSIONS, `must be one of ${PERMISSIONS.join(", ")}`), "rwm"),
+  permissions: v.optional(oneOf("r", "w", "m", "rw", "rm", "wm", "rwm"), "rwm"),
 };
 
 interface Style {
@@ -28,7 +32,7 @@ interface Style {
 
 export function udev(openSearch: OpenUdevSearch, dev: string): Handler {
   return ({ details, properties }, changed) => {
-    const { udevRules, groupRecursive, permissions } = parseDetails(details, DETAILS);
+    const { udevRules, groupRecursive, permissions, warnings: doubts } = parseDetails(details, DETAILS);
     const property = (name: string): string => new TextDecoder().decode(properties.get(name));
     const style: Style = {
       grouped: groupRecursive,
@@ -46,7 +50,7 @@ export function udev(openSearch: OpenUdevSearch, dev: string): Handler {
         return {
           devices: Array.from(groups, ([id, members]) => toDevice(id, members, style)),
           shared: false,
-          warnings,
+          warnings: [...doubts, ...warnings],
         };
       },
       close: () => search.close(),

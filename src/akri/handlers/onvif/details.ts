@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { wholeNumber } from "../../../config/values.ts";
-import { parseDetails } from "../details.ts";
+import { type Details, parseDetails } from "../details.ts";
 import { OptionalFilter } from "../filter.ts";
 
 const MAX_TIMEOUT_SECONDS = 60;
@@ -17,7 +17,7 @@ const DETAILS = {
   scopes: OptionalFilter,
 };
 
-export type OnvifDetails = v.InferOutput<v.ObjectSchema<typeof DETAILS, undefined>>;
+export type OnvifDetails = Details<typeof DETAILS>;
 
 export function parseOnvifDetails(details: string): OnvifDetails {
   return parseDetails(details, DETAILS);

@@ -60,7 +60,7 @@ export function onvifRound({ clock, details, properties, settings }: OnvifOption
         answered.set(id, passes ? propertiesOf(xaddr, uuid, { ip, mac }) : undefined);
       }
     }
-    return { answered, warnings: [...credentials.warnings, ...warnings] };
+    return { answered, warnings: [...details.warnings, ...credentials.warnings, ...warnings] };
   };
 }
 

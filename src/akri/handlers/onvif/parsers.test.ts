@@ -160,12 +160,13 @@ test("an address to probe is read with or without its port", () => {
 
 describe("details", () => {
   test("may be empty, null or as Akri's chart writes them", () => {
-    expect(parseOnvifDetails("")).toEqual({ discoveryTimeoutSeconds: 1 });
+    expect(parseOnvifDetails("")).toEqual({ discoveryTimeoutSeconds: 1, warnings: [] });
     const chart =
       "ipAddresses:\n  action: Exclude\n  items: []\nscopes: null\nuuids:\ndiscoveryTimeoutSeconds: 5\nx: y";
     expect(parseOnvifDetails(chart)).toEqual({
       ipAddresses: { action: "Exclude", items: [] },
       discoveryTimeoutSeconds: 5,
+      warnings: ["discoveryDetails: x is ignored"],
     });
   });
 
@@ -173,7 +174,7 @@ describe("details", () => {
     ["discoveryTimeoutSeconds: 0", "discoveryTimeoutSeconds must be a whole number from 1 to 60"],
     ["discoveryTimeoutSeconds: soon", "discoveryTimeoutSeconds must be a whole number from 1 to 60"],
     ["scopes: {action: Exclude}", "scopes.items is missing"],
-    ["uuids: {action: exclude, items: []}", "uuids.action must be Include or Exclude"],
+    ["uuids: {action: Omit, items: []}", "uuids.action must be Include or Exclude"],
     ["macAddresses: all", "macAddresses must be keys and values"],
   ])("%j is refused", (details, message) => {
     expect(() => parseOnvifDetails(details)).toThrow(`discoveryDetails: ${message}`);

@@ -1,6 +1,6 @@
 import * as v from "valibot";
-import { parseDetails } from "../details.ts";
-import { OptionalFilter, section } from "../filter.ts";
+import { type Details, parseDetails, section } from "../details.ts";
+import { OptionalFilter } from "../filter.ts";
 
 const MAX_URLS = 256;
 
@@ -24,7 +24,7 @@ const DETAILS = {
   applicationNames: OptionalFilter,
 };
 
-export type OpcuaDetails = v.InferOutput<v.ObjectSchema<typeof DETAILS, undefined>>;
+export type OpcuaDetails = Details<typeof DETAILS>;
 
 export function parseOpcuaDetails(details: string): OpcuaDetails {
   return parseDetails(details, DETAILS);

@@ -217,6 +217,7 @@ describe("details", () => {
   test.each(["standard: {}", "standard:"])("%j asks this node's own discovery server", (standard) => {
     expect(parseOpcuaDetails(`opcuaDiscoveryMethod:\n  ${standard}`)).toEqual({
       opcuaDiscoveryMethod: { standard: { discoveryUrls: ["opc.tcp://localhost:4840/"] } },
+      warnings: [],
     });
   });
 

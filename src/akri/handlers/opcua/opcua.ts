@@ -23,7 +23,7 @@ export function opcuaRound({ clock, details, resolve = systemResolver(clock) }: 
 
   return async (offered, signal) => {
     const answered = new Map<string, Properties | undefined>();
-    const warnings: string[] = [];
+    const warnings = [...details.warnings];
 
     const ask = async (asked: string): Promise<void> => {
       const applications = await connections.run(() => findServers(asked, clock, signal), signal);
