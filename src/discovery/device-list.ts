@@ -1,4 +1,4 @@
-import { fromBinary, type UnknownField } from "@bufbuild/protobuf";
+import { fromBinary } from "@bufbuild/protobuf";
 import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { type DiscoveredDevice, isVariable } from "../model/discovered.ts";
 import { type Device, DeviceSchema, DiscoverResponseSchema } from "../rpc/gen/discovery/v0_pb.ts";
@@ -10,20 +10,18 @@ const MAX_ID_LENGTH = 1024;
 const ABSOLUTE_PATH = /^\/\P{Cc}{0,4094}$/u;
 
 /**
- * Takes a DiscoverResponse's fields undecoded, and counts them first: a megabyte holds half a million empty messages,
+ * Takes a DiscoverResponse undecoded, and counts before it decodes: a megabyte holds half a million empty messages,
  * and decoding those would stall the agent for seconds.
  *
  * One bad device refuses the whole list, since leaving it out would take it from its pods. An error gives the device's
  * place and never its text, which may hold a credential.
  */
-export function parseDeviceList(fields: readonly UnknownField[]): DiscoveredDevice[] {
-  const encoded = fields.filter(({ no }) => no === DiscoverResponseSchema.field.devices.number);
-  if (encoded.length > MAX_DEVICES) {
-    throw new Error(`its list has ${encoded.length} devices, and the limit is ${MAX_DEVICES}`);
-  }
-  return encoded.map((field, index) => {
+export function parseDeviceList(list: Uint8Array): DiscoveredDevice[] {
+  const encoded = devicesIn(list, MAX_DEVICES + 1);
+  if (encoded.length > MAX_DEVICES) throw new Error(`its list has too many devices: the limit is ${MAX_DEVICES}`);
+  return encoded.map((bytes, index) => {
     const refusal = (fault: string): Error => new Error(`its list is invalid: device ${index + 1} ${fault}`);
-    const device = decode(field);
+    const device = decode(bytes);
     if (typeof device === "string") throw refusal(device);
     const fault = faultOf(device);
     if (fault) throw refusal(fault);
@@ -40,11 +38,25 @@ export function parseDeviceList(fields: readonly UnknownField[]): DiscoveredDevi
   });
 }
 
-/** The device, or why it cannot be had. */
-function decode({ wireType, data }: UnknownField): Device | string {
-  if (wireType !== WireType.LengthDelimited) return "is malformed";
+/** The bytes of each, as far as the `most`th. */
+function devicesIn(list: Uint8Array, most: number): Uint8Array[] {
+  const devices: Uint8Array[] = [];
   try {
-    const bytes = new BinaryReader(data).bytes();
+    for (const reader = new BinaryReader(list); reader.pos < reader.len && devices.length < most; ) {
+      const [number, type] = reader.tag();
+      if (number !== DiscoverResponseSchema.field.devices.number) reader.skip(type, number);
+      else if (type === WireType.LengthDelimited) devices.push(reader.bytes());
+      else throw new Error("a device is no message");
+    }
+  } catch {
+    throw new Error("its list is malformed");
+  }
+  return devices;
+}
+
+/** The device, or why it cannot be had. */
+function decode(bytes: Uint8Array): Device | string {
+  try {
     const reader = new BinaryReader(bytes);
     for (let count = 1; reader.pos < reader.len; count++) {
       if (count > MAX_FIELDS_PER_DEVICE) return `has more than ${MAX_FIELDS_PER_DEVICE} properties, mounts and nodes`;

@@ -1,6 +1,6 @@
 import type { DiscoveredDevice, DiscoveryRequest } from "../model/discovered.ts";
 import { type Channel, openChannel } from "../rpc/client.ts";
-import { DiscoveryHandler, EmptySchema } from "../rpc/gen/discovery/v0_pb.ts";
+import { DiscoveryHandler } from "../rpc/gen/discovery/v0_pb.ts";
 import { RpcError } from "../rpc/status.ts";
 import { MessageTooLarge } from "../rpc/wire.ts";
 import { type Cancel, type Clock, sleep } from "../runtime/clock.ts";
@@ -15,9 +15,6 @@ const PING_INTERVAL_MS = 310_000;
 /** The pause after each list. Flow control then holds back a handler that floods. */
 const PAUSE_MS = 20;
 const PAUSE_BYTES_PER_MS = 512;
-
-/** Read as an empty message, a list arrives as unknown fields, which `parseDeviceList` decodes within its limits. */
-const UNDECODED = { ...DiscoveryHandler.method.discover, output: EmptySchema };
 
 /** Another server has the address now. */
 export class NotAHandler extends Error {}
@@ -72,9 +69,9 @@ async function readLists(channel: Channel, { request, clock, signal, onList }: D
   const discoveryProperties = Object.fromEntries(Array.from(request.properties, ([name, vec]) => [name, { vec }]));
   const message = { discoveryDetails: request.details, discoveryProperties };
   const options = { signal, maxReplyBytes: MAX_LIST_BYTES };
-  for await (const { $unknown: fields = [] } of channel.stream(UNDECODED, message, options)) {
+  for await (const list of channel.stream(DiscoveryHandler.method.discover, message, options)) {
     signal.throwIfAborted();
-    const devices = parseDeviceList(fields);
+    const devices = parseDeviceList(list);
     onList(devices);
     await sleep(clock, PAUSE_MS + JSON.stringify(devices).length / PAUSE_BYTES_PER_MS, signal);
   }

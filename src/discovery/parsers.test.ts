@@ -1,10 +1,10 @@
 import { expect, test } from "bun:test";
 import { join } from "node:path";
-import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
+import { create, toBinary } from "@bufbuild/protobuf";
 import * as fc from "fast-check";
 import * as v from "valibot";
 import { Found } from "../model/discovered.ts";
-import { DiscoverResponseSchema, EmptySchema } from "../rpc/gen/discovery/v0_pb.ts";
+import { DiscoverResponseSchema } from "../rpc/gen/discovery/v0_pb.ts";
 import { StoredFile } from "../runtime/stored-file.ts";
 import { discovered } from "../testing/akri-node.ts";
 import { scratchDirectory, write } from "../testing/fixtures.ts";
@@ -13,7 +13,6 @@ import { leakDetector } from "./leaks.ts";
 import { addressOf, parseEndpoint, Registration } from "./registration.ts";
 import { registrationsFile } from "./registry.ts";
 
-const parseBytes = (bytes) => parseDeviceList(fromBinary(EmptySchema, bytes).$unknown ?? []);
 const check = (property) => fc.assert(property, { seed: 1, numRuns: 300 });
 
 function attempt(parse) {
@@ -91,7 +90,7 @@ test("a list is refused without being quoted, or comes out whole and fit for a c
   await check(
     fc.property(lists, (list) => {
       const devices = attempt(() =>
-        parseBytes(toBinary(DiscoverResponseSchema, create(DiscoverResponseSchema, { devices: list }))),
+        parseDeviceList(toBinary(DiscoverResponseSchema, create(DiscoverResponseSchema, { devices: list }))),
       );
       if (devices instanceof Error)
         return void expect(devices.message).toMatch(/^its list is invalid: device \d [a-z ]+$/);
@@ -140,16 +139,16 @@ test.each([
 
 test.each([
   // Each part is malformed too, so these are the messages only if the parts are counted before they are decoded.
-  ["too many devices", "0a01ff".repeat(1001), "has 1001 devices"],
+  ["too many devices", "0a01ff".repeat(1001), "too many devices"],
   ["too many mounts", `0ab3ea01${"1a01ff".repeat(10_001)}`, "device 1 has more than 10000"],
   ["a device that is cut short", "0a020a7f", "device 1 is malformed"],
-  ["a number for a device", "0801", "device 1 is malformed"],
+  ["a number for a device", "0801", "its list is malformed"],
 ])("a list with %s is refused", (_, hex, cause) => {
-  expect(() => parseBytes(Buffer.from(hex, "hex"))).toThrow(cause);
+  expect(() => parseDeviceList(Buffer.from(hex, "hex"))).toThrow(cause);
 });
 
 test("fields that a later protocol may add are passed over", () => {
-  expect(parseBytes(Buffer.from("10010a050a01614801", "hex"))).toEqual([discovered("a", { properties: {} })]);
+  expect(parseDeviceList(Buffer.from("10010a050a01614801", "hex"))).toEqual([discovered("a", { properties: {} })]);
 });
 
 test("format 1 of the stored registrations opens", () => {

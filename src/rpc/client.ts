@@ -4,6 +4,7 @@ import { cannot } from "../runtime/errors.ts";
 import { type Address, dial } from "../runtime/unix-socket.ts";
 import { type CallOptions, connectionLost, exchange, type Method } from "./exchange.ts";
 import { RpcError } from "./status.ts";
+import { decode } from "./wire.ts";
 
 /** One gRPC connection to one process. It never redials, so every call reaches the process that first answered. */
 export interface Channel {
@@ -12,12 +13,15 @@ export interface Channel {
     request: MessageInitShape<Input>,
     options?: CallOptions,
   ): Promise<MessageShape<Output>>;
-  /** Nothing is read ahead of the consumer, so flow control holds back a server that floods. */
-  stream<Input extends DescMessage, Output extends DescMessage>(
-    method: Method<"server_streaming", Input, Output>,
+  /**
+   * Nothing is read ahead of the consumer, so flow control holds back a server that floods.
+   * Replies come undecoded, so that the consumer can refuse one that would take long to decode.
+   */
+  stream<Input extends DescMessage>(
+    method: Method<"server_streaming", Input, DescMessage>,
     request: MessageInitShape<Input>,
     options?: CallOptions,
-  ): AsyncIterable<MessageShape<Output>>;
+  ): AsyncIterable<Uint8Array>;
   /** Resolves when either side has closed. */
   readonly closed: Promise<void>;
   /** Resolves when the peer has answered, and rejects if the channel closes first. */
@@ -50,7 +54,7 @@ export async function openChannel(address: Address, signal?: AbortSignal): Promi
       let only: MessageShape<typeof method.output> | undefined;
       for await (const reply of exchange(session, method, request, options)) {
         if (only) throw new RpcError("Unimplemented", "the call has more than one reply");
-        only = reply;
+        only = decode<typeof method.output>(method.output, reply);
       }
       if (!only) throw new RpcError("Unimplemented", "the call has no reply");
       return only;

@@ -1,8 +1,8 @@
 import { type ClientHttp2Session, constants, type IncomingHttpHeaders } from "node:http2";
-import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import type { DescMessage, DescMethod, MessageInitShape } from "@bufbuild/protobuf";
 import { messageOf } from "../runtime/errors.ts";
 import { failureIn, RpcError } from "./status.ts";
-import { CONTENT_TYPE, Deframer, decode, encode, pathOf } from "./wire.ts";
+import { CONTENT_TYPE, Deframer, encode, pathOf } from "./wire.ts";
 
 /** What kubelet's own clients of the pod-resources API allow. */
 const MAX_REPLY_BYTES = 16 * 1024 * 1024;
@@ -15,13 +15,13 @@ export interface CallOptions {
   readonly maxReplyBytes?: number;
 }
 
-/** The client's side of one call: sends the request, yields each reply, and throws unless the status is OK. */
-export async function* exchange<Input extends DescMessage, Output extends DescMessage>(
+/** The client's side of one call: sends the request, yields each reply's bytes, and throws unless the status is OK. */
+export async function* exchange<Input extends DescMessage>(
   session: ClientHttp2Session,
-  method: Method<string, Input, Output>,
+  method: Method<string, Input, DescMessage>,
   request: MessageInitShape<Input>,
   { signal, timeoutMs, maxReplyBytes = MAX_REPLY_BYTES }: CallOptions = {},
-): AsyncGenerator<MessageShape<Output>> {
+): AsyncGenerator<Uint8Array> {
   signal?.throwIfAborted();
   if (session.destroyed) throw connectionLost();
   const frame = encode<Input>(method.input, request);
@@ -66,7 +66,7 @@ export async function* exchange<Input extends DescMessage, Output extends DescMe
   try {
     while (!failure && (unread.length > 0 || !closed)) {
       const chunk = unread.shift();
-      if (chunk) for (const reply of deframer.push(chunk)) yield decode<Output>(method.output, reply);
+      if (chunk) yield* deframer.push(chunk);
       else {
         stream.resume();
         await new Promise<void>((resolve) => {

@@ -4,7 +4,7 @@ import { describe, expect, test } from "bun:test";
 import { once } from "node:events";
 import { createServer } from "node:http2";
 import { join } from "node:path";
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { status } from "@grpc/grpc-js";
 import * as fc from "fast-check";
 import { dial, listen } from "../runtime/unix-socket.ts";
@@ -177,7 +177,8 @@ describe("the client", () => {
     });
     const ids = [];
     const reading = async () => {
-      for await (const { devices } of channel.stream(listAndWatch, {})) {
+      for await (const reply of channel.stream(listAndWatch, {})) {
+        const { devices } = fromBinary(listAndWatch.output, reply);
         ids.push(devices[0].ID);
         for (let round = 0; round < 5; round++) await channel.ping();
       }

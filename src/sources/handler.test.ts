@@ -108,7 +108,7 @@ test.each([
   ],
   ["too many devices", (handler) => handler.send(Array.from({ length: 1001 }, (_, n) => `${n}`)), "limit is 1000"],
   ["an invalid list", (handler) => handler.send(["x", ""]), "device 2 has no id"],
-  ["bytes that are no list", (handler) => handler.send(Buffer.from([0x0a, 0x7f])), "Discover failed"],
+  ["bytes that are no list", (handler) => handler.send(Buffer.from([0x0a, 0x7f])), "its list is malformed"],
   ["the end of the stream", (handler) => [...handler.calls][0].end(), "it ended the stream"],
   [
     "an error",
