@@ -7,6 +7,7 @@ import { eventually } from "../src/testing/eventually.ts";
 import { FakeSysfs } from "../src/testing/fake-sysfs.ts";
 import { afterTest, scratchDirectory, write } from "../src/testing/fixtures.ts";
 import { AGENT_KUBECONFIG, type AkriSetup, setUpAkri } from "./akri/setup.ts";
+import { EVENT, POD } from "./rig/api.ts";
 import { BINARY, Cluster } from "./rig/cluster.ts";
 import { Pod } from "./rig/pods.ts";
 
@@ -19,8 +20,6 @@ const CONFIG = {
   listen: "127.0.0.1:9808",
   akri: { debugEcho: { availabilityFile: AVAILABILITY } },
 };
-const EVENT = { apiVersion: "v1", kind: "Event", plural: "events" };
-const POD = { apiVersion: "v1", kind: "Pod", plural: "pods" };
 
 let cluster: Cluster;
 let admin: AkriSetup["admin"];

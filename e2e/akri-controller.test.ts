@@ -6,9 +6,9 @@ import { NODE } from "../src/kube/node.ts";
 import { eventually } from "../src/testing/eventually.ts";
 import { brokerPodSpec, CONTROLLER, serveAsAkri, startController, WITH_DEVICE, writeCount } from "./akri/controller.ts";
 import { type AkriSetup, setUpAkri } from "./akri/setup.ts";
+import { EVENT } from "./rig/api.ts";
 import { BINARY, Cluster } from "./rig/cluster.ts";
 
-const EVENT = { apiVersion: "v1", kind: "Event", plural: "events" };
 const FLAGS = "--listen 127.0.0.1:9401 --node-grace-period 3";
 
 let cluster: Cluster;

@@ -7,14 +7,12 @@ import { EXAMPLE_HANDLER, TestHandler } from "../src/testing/external-handler.ts
 import { afterTest } from "../src/testing/fixtures.ts";
 import { brokerPodSpec, startController, WITH_DEVICE } from "./akri/controller.ts";
 import { AGENT_KUBECONFIG, type AkriSetup, setUpAkri } from "./akri/setup.ts";
+import { EVENT, POD, SECRET } from "./rig/api.ts";
 import { BINARY, Cluster } from "./rig/cluster.ts";
 import { Pod } from "./rig/pods.ts";
 
 const DIRECTORY = "/var/lib/akri";
 const AKRI = { kubeconfig: AGENT_KUBECONFIG, akri: {} };
-const EVENT = { apiVersion: "v1", kind: "Event", plural: "events" };
-const POD = { apiVersion: "v1", kind: "Pod", plural: "pods" };
-const SECRET = { apiVersion: "v1", kind: "Secret", plural: "secrets" };
 
 let cluster: Cluster;
 let admin: AkriSetup["admin"];

@@ -7,11 +7,10 @@ import { eventually } from "../src/testing/eventually.ts";
 import { brokerPodSpec, startController, WITH_DEVICE } from "./akri/controller.ts";
 import { startDevices } from "./akri/devices.ts";
 import { AGENT_KUBECONFIG, type AkriSetup, setUpAkri } from "./akri/setup.ts";
+import { EVENT, SECRET } from "./rig/api.ts";
 import { BINARY, Cluster } from "./rig/cluster.ts";
 
 const NODE = "rig-node";
-const EVENT = { apiVersion: "v1", kind: "Event", plural: "events" };
-const SECRET = { apiVersion: "v1", kind: "Secret", plural: "secrets" };
 /** The node's address on a second network, which is not the one that the default route takes. */
 const CAMERA_NETWORK = "198.51.100.1";
 const CAMERA_IPV6 = "2001:db8::7";

@@ -1,4 +1,5 @@
 import { KubeClient } from "../../src/kube/client.ts";
+import type { Kind } from "../../src/kube/objects.ts";
 import type { Fetch } from "../../src/kube/transport.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { eventually } from "../../src/testing/eventually.ts";
@@ -6,6 +7,10 @@ import type { Cluster } from "./cluster.ts";
 
 const API_SERVER = "https://127.0.0.1:6443";
 const PROXY_SOCKET = "/run/admin-proxy.sock";
+
+export const EVENT: Kind = { apiVersion: "v1", kind: "Event", plural: "events" };
+export const POD: Kind = { apiVersion: "v1", kind: "Pod", plural: "pods" };
+export const SECRET: Kind = { apiVersion: "v1", kind: "Secret", plural: "secrets" };
 
 export function tokenOf(cluster: Cluster, account: string): Promise<string> {
   return cluster.run("kubectl", "create", "token", account, "-n", "kube-system", "--duration", "24h");
