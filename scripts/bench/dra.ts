@@ -25,7 +25,7 @@ export const dra: Bench = async (cluster, subjects) => {
   const informer = new Informer<ResourceSlice>({
     client: await adminClient(cluster),
     clock: systemClock,
-    problems: { set() {} },
+    onFault() {},
     kind: SLICE,
     keep: (slice) => slice,
     onChange: (_, slice) => changes.push({ at: performance.now(), devices: slice?.spec.devices?.length }),

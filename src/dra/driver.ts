@@ -1,28 +1,26 @@
 import { join } from "node:path";
 import type { KubeClient } from "../kube/client.ts";
 import type { KubeletDirectories } from "../kubelet/directories.ts";
-import { driverNameOf, shorten, toDnsLabel } from "../model/names.ts";
+import { driverNameOf, shorten } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
 import { GrpcServer } from "../rpc/server.ts";
-import { type Cancel, type Clock, within } from "../runtime/clock.ts";
+import { type Clock, within } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { FileWatcher, Watch } from "../runtime/file-watcher.ts";
-import { Latest } from "../runtime/latest.ts";
 import type { Log } from "../runtime/log.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { isOneOff, type Listener, listen, MAX_SOCKET_PATH_BYTES, oneOffEnding } from "../runtime/unix-socket.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { CdiFiles } from "./cdi.ts";
 import { sliceDevicesOf } from "./describe.ts";
+import { HealthReports } from "./health.ts";
 import { CLAIM } from "./objects.ts";
 import { type ClaimRef, type PreparedDevice, Preparer } from "./preparer.ts";
 import { Publisher } from "./publisher.ts";
 import { Registrar } from "./registrar.ts";
-import { driverRoutes, type Health } from "./service.ts";
+import { driverRoutes } from "./service.ts";
 import type { ClaimStore } from "./store.ts";
 
-/** Kubelet takes a device that it has not heard of for 30 s to be of unknown health. */
-const HEALTH_REPEAT_MS = 20_000;
 const UNPUBLISH_LIMIT_MS = 2000;
 
 export interface DriverContext {
@@ -55,11 +53,10 @@ export class Driver {
   private readonly cdi: CdiFiles;
   private readonly preparer: Preparer;
   private readonly server: GrpcServer;
-  private readonly health = new Latest<Health>(new Map());
+  private readonly health: HealthReports;
   private readonly refreshes: WorkQueue<"refresh">;
   private readonly cdiWatch: Watch;
   private readonly socketWatch: Watch;
-  private cancelHealthRepeat?: Cancel;
 
   constructor(
     private readonly resource: string,
@@ -70,6 +67,7 @@ export class Driver {
     const { clock, problems, files, client, node } = context;
     const driver = driverNameOf(resource);
     this.name = driver;
+    this.health = new HealthReports(clock);
     this.cdi = new CdiFiles(context.cdiDirectory, driver);
     this.preparer = new Preparer({
       ...{ driver, node, store, files: this.cdi },
@@ -79,7 +77,7 @@ export class Driver {
     });
     this.server = new GrpcServer(
       driverRoutes({
-        ...{ driver, node, health: this.health },
+        ...{ driver, node, health: this.health.latest },
         notified: (refusal) => this.registrar.notified(refusal),
         prepare: (claim) => this.prepare(claim),
         unprepare: (claim) => this.unprepare(claim),
@@ -118,24 +116,21 @@ export class Driver {
     this.offer = offer;
     this.publisher.publish(offer.resource && !offer.obstacle ? sliceDevicesOf(offer.resource.slots) : []);
     this.refreshes.retryNow("refresh");
-    this.reportHealth();
+    this.health.update(offer.resource?.slots, this.store.heldIds());
   }
 
   /** The records and the CDI files stay either way: containers may start while the agent is away. */
   async close(forGood: boolean): Promise<void> {
     const { clock, problems } = this.context;
     for (const watch of [this.cdiWatch, this.socketWatch]) watch.close();
-    // Should this fail, kubelet removes the slices 30 s after the driver has gone.
-    if (forGood)
-      await within(
-        clock,
-        UNPUBLISH_LIMIT_MS,
-        this.publisher.unpublish().catch(() => {}),
-        () => {},
-      );
+    if (forGood) {
+      // Should this fail, kubelet removes the slices 30 s after the driver has gone.
+      const unpublished = this.publisher.unpublish().catch(() => {});
+      await within(clock, UNPUBLISH_LIMIT_MS, unpublished, () => {});
+    }
     await Promise.all([this.registrar.stop(), this.publisher.stop(), this.refreshes.stop()]);
     await this.server.hangUp();
-    this.cancelHealthRepeat?.();
+    this.health.close();
     problems.set("claims", this.resource, []);
   }
 
@@ -176,18 +171,6 @@ export class Driver {
     const { problem } = this.store;
     this.context.problems.set("claims", this.resource, problem ? [problem, ...faults] : faults);
     return undefined;
-  }
-
-  private reportHealth(): void {
-    const health = new Map<string, string | undefined>();
-    for (const id of this.store.heldIds()) health.set(toDnsLabel(id), "it is no longer found");
-    for (const [id, { fault }] of this.offer.resource?.slots ?? []) health.set(toDnsLabel(id), fault);
-    const repeat = (): void => {
-      this.health.set(new Map(health));
-      this.cancelHealthRepeat = this.context.clock.after(HEALTH_REPEAT_MS, repeat);
-    };
-    this.cancelHealthRepeat?.();
-    repeat();
   }
 
   private listen(): Promise<Listener> {

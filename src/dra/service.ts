@@ -6,12 +6,10 @@ import { Registration } from "../rpc/gen/pluginregistration/v1_pb.ts";
 import { type Peer, type Routes, routesOf } from "../rpc/routes.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Latest } from "../runtime/latest.ts";
+import type { Health } from "./health.ts";
 import type { ClaimRef, PreparedDevice } from "./preparer.ts";
 
 const SERVICES = ["v1.DRAPlugin", "v1beta1.DRAPlugin", "v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth"];
-
-/** By device name, with the fault of each that is unhealthy. */
-export type Health = ReadonlyMap<string, string | undefined>;
 
 export interface DriverService {
   readonly driver: string;

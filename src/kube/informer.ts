@@ -12,10 +12,9 @@ const WATCH_SECONDS = 60;
 /** A server or proxy that ends every watch at once must not be asked in a tight loop. */
 const MIN_ROUND_MS = 1000;
 
-export interface InformerOptions<T extends KubeObject, Kept extends KubeObject> extends Selection {
+interface Following<T extends KubeObject, Kept extends KubeObject> extends Selection {
   readonly client: KubeClient;
   readonly clock: Clock;
-  readonly problems: Pick<Problems, "set">;
   readonly kind: Kind<T>;
   /** What to keep of each object; `withoutManagedFields` keeps all that most readers need. */
   readonly keep: (object: T) => Kept;
@@ -26,6 +25,10 @@ export interface InformerOptions<T extends KubeObject, Kept extends KubeObject> 
   /** Called when a watch opens after a failure: the moment to retry what failed with it. */
   readonly onReconnected?: () => void;
 }
+
+/** A failure to list or watch is a problem of the whole process, unless `onFault` takes it. Undefined ends a fault. */
+export type InformerOptions<T extends KubeObject, Kept extends KubeObject> = Following<T, Kept> &
+  ({ readonly problems: Problems } | { readonly onFault: (message: string | undefined) => void });
 
 /** A copy of the server's objects of one kind. While the server is away it keeps what it last knew. */
 export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
@@ -45,7 +48,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
       handle: () => this.follow(),
       onError: (_, error) => {
         this.failing = true;
-        if (!this.stopping.signal.aborted) this.report([messageOf(error)]);
+        if (!this.stopping.signal.aborted) this.report(messageOf(error));
       },
     });
     this.queue.add("follow");
@@ -62,7 +65,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
   async stop(): Promise<void> {
     this.stopping.abort();
     await this.queue.stop();
-    this.report([]);
+    this.report(undefined);
   }
 
   private async follow(): Promise<Outcome> {
@@ -114,7 +117,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
   private opened(): void {
     if (!this.failing) return;
     this.failing = false;
-    this.report([]);
+    this.report(undefined);
     this.options.onReconnected?.();
   }
 
@@ -129,9 +132,11 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
     this.options.onChange(key, current, previous);
   }
 
-  private report(messages: readonly string[]): void {
-    const { problems, kind, namespace } = this.options;
-    problems.set(`watch ${keyOf({ namespace, name: kind.plural })}`, undefined, messages);
+  private report(fault: string | undefined): void {
+    const { options } = this;
+    const topic = `watch ${keyOf({ namespace: options.namespace, name: options.kind.plural })}`;
+    if ("onFault" in options) options.onFault(fault);
+    else options.problems.set(topic, undefined, fault === undefined ? [] : [fault]);
   }
 }
 

@@ -92,7 +92,7 @@ export class ValueSources {
         keep: (holder) => valuesOf(kind, holder),
         onChange: () => tell(),
         onListed: () => tell(),
-        problems: { set: (_topic, _resource, [fault]) => tell(fault) },
+        onFault: tell,
       }),
     };
     return watched;
