@@ -1,5 +1,6 @@
 import { parseConfig } from "../config/config.ts";
-import { DEFAULT_CONFIG_PATH, misnamedDropIns, readConfigTexts } from "../config/load.ts";
+import { doubtsOver } from "../config/doubts.ts";
+import { DEFAULT_CONFIG_PATH, readConfigTexts } from "../config/load.ts";
 import { InputError } from "../runtime/errors.ts";
 import { count } from "../runtime/text.ts";
 import { print, printJson, printWarnings } from "./output.ts";
@@ -10,7 +11,7 @@ export async function check(options: { config?: string; json?: boolean }): Promi
     const texts = readConfigTexts(options.config);
     const config = parseConfig(texts);
     const files = texts.map(({ file }) => file);
-    printWarnings(misnamedDropIns(options.config));
+    printWarnings(doubtsOver(options.config, texts).map(({ cause, fix }) => `${cause}; ${fix}`));
     if (options.json) printJson({ valid: true, files, config });
     else if (files.length === 0) print(`There is no ${DEFAULT_CONFIG_PATH}, so nothing would be offered.`);
     else print(`${files.join(", ")}: valid, ${count(config.resources.length, "resource")}`);

@@ -203,9 +203,12 @@ describe("doctor", () => {
     const node = new TestNode();
     node.writeConfig([NULL]);
     for (const name of ["usb.conf", "README", "old.yaml.bak"]) write(node.path("etc/conf.d", name));
-    const cause = `${node.path("etc/conf.d/usb.conf")} is not read, since its name does not end in .yaml, .yml or .json`;
-    await finds(node, "drop-in", cause);
-    expect(await node.cli("check")).toMatchObject({ status: 0, stderr: `warning: ${cause}\n` });
+    const cause = `${node.path("etc/conf.d/usb.conf")} is not read`;
+    await finds(node, "doubtful-config", cause);
+    expect(await node.cli("check")).toMatchObject({
+      status: 0,
+      stderr: `warning: ${cause}; end its name in .yaml, .yml or .json\n`,
+    });
   });
 
   test("names an agent or a kubelet that is down", async () => {

@@ -5,6 +5,7 @@ import * as fc from "fast-check";
 import { InputError } from "../runtime/errors.ts";
 import { configFile, write } from "../testing/fixtures.ts";
 import { parseConfig } from "./config.ts";
+import { doubtsOver } from "./doubts.ts";
 import { loadConfig, loadSettings } from "./load.ts";
 
 const CLEAN = `resources:
@@ -80,6 +81,10 @@ test.each([
   [`a: ${"[".repeat(101)}`, "nests more than 100 deep"],
   ["- ".repeat(101), "nests more than 100 deep"],
   ['// ours\n{\n"version": 1\n}', "a comment starts with #"],
+  [resource("paths:/dev/a"), "put a space after the colon"],
+  [resource("paths: [/dev/tty[0-9]]"), "put a value that has { or [ in single quotes"],
+  [`${resource("paths: /a")}   replicas: 2`, "check the indentation"],
+  [resource("paths: \u201c/dev/a\u201d"), "must be an absolute path; use straight quotes"],
   ["version: 2", "reads version 1 only"],
   ["- name: a.com/b", "expected keys and values, found a list"],
   ["resources: [{name: a.com/b-c, paths: /a}, {name: a.com-b/c, paths: /a}]", "the socket a.com-b-c.sock is already"],
@@ -118,6 +123,16 @@ describe("where things are is still found", () => {
     mkdirSync(join(dirname(path), "conf.d/a.yaml"), { recursive: true });
     expect(loadSettings(path).directories.runtime).toBe("/run/mine");
   });
+});
+
+test.each([
+  ['[SUBSYSTEM=="tty", KERNEL=="ttyUSB*"]', ["c.yaml:3: these are 2 udev rules, and a device need match only one"]],
+  ['[KERNEL=="ttyACM*", KERNEL=="ttyUSB*"]', []],
+  [`['SUBSYSTEM=="tty"', 'KERNEL=="video*"']`, []],
+  ['\n- SUBSYSTEM=="tty"\n- KERNEL=="video*"', []],
+])("a rule is doubted only where YAML seems to have split it: %j", (rules, causes) => {
+  const doubts = doubtsOver(configFile(""), [{ file: "c.yaml", text: resource(`udev: ${rules}`) }]);
+  expect(doubts.map(({ cause }) => cause)).toEqual(causes);
 });
 
 test("a resource defined twice names both places", () => {

@@ -30,15 +30,6 @@ export function readConfigTexts(path: string | undefined, notice: Notice = notic
   });
 }
 
-/** Says which files in `conf.d` were probably meant to be read, and are not. */
-export function misnamedDropIns(path: string | undefined): string[] {
-  const directory = dropInsBeside(path);
-  return listDirectory(directory)
-    .filter((name) => /^[^.]+$|^[^.].*\.(conf|cfg|toml|txt)$/i.test(name) && !/^readme/i.test(name))
-    .sort()
-    .map((name) => `${join(directory, name)} is not read, since its name does not end in .yaml, .yml or .json`);
-}
-
 /** The main file, then `conf.d` beside it in name order. Only the default main file may be absent. */
 function configFiles(path: string | undefined, notice: Notice): string[] {
   const [main, dropIns] = [path ?? DEFAULT_CONFIG_PATH, dropInsBeside(path)];
@@ -52,7 +43,7 @@ function configFiles(path: string | undefined, notice: Notice): string[] {
   }
 }
 
-function dropInsBeside(path = DEFAULT_CONFIG_PATH): string {
+export function dropInsBeside(path = DEFAULT_CONFIG_PATH): string {
   return join(dirname(path), "conf.d");
 }
 

@@ -6,6 +6,14 @@ import { describe, inputErrors, type KeyPath, nameOf } from "./places.ts";
 import { shapeOf } from "./shape.ts";
 import { refuseDeepNesting, unpasted } from "./text-file.ts";
 
+/** The usual causes, by the line or by the parser's words, which name only the effect. */
+const SYNTAX_HINTS: readonly [RegExp, string][] = [
+  [/(^\s*|[,{[] )\/[/*]/, "a comment starts with #, in JSON too"],
+  [/^[ -]*\w+:\S/, "put a space after the colon"],
+  [/^Missing , or : between flow sequence items/, "within [ ], put a value that has { or [ in single quotes"],
+  [/^Sequence item without - indicator|must start at the same column/, "check the indentation"],
+];
+
 export interface Located<T> {
   readonly value: T;
   /** `file:line:column` of the value at a path, or of the nearest one around it. */
@@ -46,7 +54,8 @@ export function readYaml<Schema extends v.GenericSchema>(
     converted ? file : `${file}:${lines.linePos(offset).line}:${lines.linePos(offset).col}`;
   // The check for repeated keys is made by the reader: the parser's takes quadratic time.
   const options = { lineCounter: lines, prettyErrors: false, schema: "failsafe", uniqueKeys: false };
-  const documents = [...parseAllDocuments(unpasted(text), options)];
+  const source = unpasted(text);
+  const documents = [...parseAllDocuments(source, options)];
   for (const { contents } of likeGo ? documents.splice(1) : []) {
     if (contents && !isEmpty(contents)) {
       likeGo?.({ where: at(contents.range[0]), name: "what follows ---", advice: "only the first document is read" });
@@ -54,7 +63,7 @@ export function readYaml<Schema extends v.GenericSchema>(
   }
 
   return documents.map((document) => {
-    if (!salvage) refuseBadSyntax(document, text, at);
+    if (!salvage) refuseBadSyntax(document, source, at);
     const reader = new DocumentReader(document, shapeOf(schema), at, salvage ? () => {} : likeGo);
     const plain = reader.read(document.contents, shapeOf(schema), []);
     if (reader.errors.length > 0) throw inputErrors(reader.errors);
@@ -64,9 +73,10 @@ export function readYaml<Schema extends v.GenericSchema>(
       return { value: result.output, where, isPlain: (path) => reader.isPlain(path) };
     }
     throw inputErrors(
-      result.issues.map(({ path = [], message }) => {
+      result.issues.map(({ path = [], message, input }) => {
         const keys = path.map(({ key }) => key as string | number);
-        return describe(reader.where(keys), keys, message);
+        const hint = typeof input === "string" && /[\u2018-\u201e]/.test(input) ? "; use straight quotes" : "";
+        return describe(reader.where(keys), keys, message + hint);
       }),
     );
   });
@@ -76,6 +86,8 @@ export function readYaml<Schema extends v.GenericSchema>(
 function refuseBadSyntax({ errors, warnings }: Document, text: string, at: (offset: number) => string): void {
   const [broken] = [...errors, ...warnings.filter(({ code }) => code === "BAD_ALIAS")];
   if (!broken) return;
-  const hint = /(^|[,{[] )[ \t]*\/[/*]/m.test(text) ? "; a comment starts with #, in JSON too" : "";
-  throw inputErrors([`${at(broken.pos[0])}: ${broken.message}${hint}`]);
+  const [offset] = broken.pos;
+  const [line] = text.slice(text.lastIndexOf("\n", offset) + 1).split("\n", 1);
+  const [, hint] = SYNTAX_HINTS.find(([pattern]) => pattern.test(line ?? "") || pattern.test(broken.message)) ?? [];
+  throw inputErrors([`${at(offset)}: ${broken.message}${hint ? `; ${hint}` : ""}`]);
 }

@@ -1,6 +1,7 @@
 import { dirname } from "node:path";
-import type { Config } from "../config/config.ts";
-import { loadConfig, loadSettings, misnamedDropIns } from "../config/load.ts";
+import { type Config, parseConfig } from "../config/config.ts";
+import { doubtsOver } from "../config/doubts.ts";
+import { loadSettings, readConfigTexts } from "../config/load.ts";
 import { readCheckpoint, resourcesInCheckpoint } from "../kubelet/checkpoint.ts";
 import { KNOWN_ROOTS, KubeletDirectories } from "../kubelet/directories.ts";
 import { PodResources } from "../kubelet/pod-resources.ts";
@@ -22,8 +23,9 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
   const findings: Finding[] = [];
   let config: Config | undefined;
   try {
-    config = loadConfig(configPath);
-    findings.push(...misnamedDropIns(configPath).map((cause) => note("drop-in", cause, "rename it, or move it away")));
+    const texts = readConfigTexts(configPath);
+    config = parseConfig(texts);
+    findings.push(...doubtsOver(configPath, texts).map(({ cause, fix }) => note("doubtful-config", cause, fix)));
   } catch (error) {
     findings.push(
       ...messageOf(error)
