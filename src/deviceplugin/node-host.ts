@@ -28,6 +28,7 @@ export interface NodeHostOptions {
 /** The real machine: Unix sockets, gRPC and inotify. */
 export class NodeHost implements Host {
   private retrack?: () => void;
+  private lastTurn: Promise<unknown> = Promise.resolve();
 
   constructor(private readonly options: NodeHostOptions) {}
 
@@ -81,6 +82,7 @@ export class NodeHost implements Host {
       isReachable: () => listener?.isReachable() ?? false,
       listen: async (kind) => {
         unlisten();
+        await this.ownTurn();
         // Kubelet's root may have been found only now.
         if (route === "plugin-watcher") this.retrack?.();
         const path = socketPath(directories, resource.get(), kind);
@@ -113,5 +115,11 @@ export class NodeHost implements Host {
       });
     this.retrack();
     return () => watch.close();
+  }
+
+  /** One new socket for each turn of the event loop, so that kubelet works on the first while the last are made. */
+  private ownTurn(): Promise<unknown> {
+    this.lastTurn = this.lastTurn.then(() => new Promise(setImmediate));
+    return this.lastTurn;
   }
 }

@@ -19,6 +19,8 @@ export interface ReconcilerOptions extends Surroundings {
 export class Reconciler {
   private readonly desired = new Map<string, Resource>();
   private readonly actual = new Map<string, Registration>();
+  /** The resource behind each socket. Kubelet's wipe is an event for every one of them. */
+  private readonly owners = new Map<string | undefined, string>();
   private readonly retiring = new Set<string>();
   private readonly queue: WorkQueue<string>;
   private readonly link: KubeletLink;
@@ -94,7 +96,11 @@ export class Reconciler {
     const latest = this.desired.get(name);
     if (!latest || !registration.canServe(latest)) return { againInMs: 0 };
     if (registration.resource.get() !== latest) registration.resource.set(latest);
-    return registration.converge();
+    const earlier = registration.socket;
+    return registration.converge().finally(() => {
+      this.owners.delete(earlier);
+      if (registration.socket) this.owners.set(registration.socket, name);
+    });
   }
 
   private async open(resource: Resource): Promise<Registration> {
@@ -124,6 +130,7 @@ export class Reconciler {
   private async retire(name: string, registration: Registration): Promise<void> {
     const cause = this.desired.has(name) ? "its socket, route or options changed" : "no longer offered";
     this.actual.delete(name);
+    this.owners.delete(registration.socket);
     this.retiring.add(name);
     await registration.close().finally(() => this.retiring.delete(name));
     this.options.log("info", "withdrawn from kubelet", { resource: name, cause });
@@ -141,8 +148,8 @@ export class Reconciler {
   private onSocketChange(socket: string | undefined): void {
     if (socket === undefined || socket === KUBELET_SOCKET) this.link.dial();
     if (socket !== undefined) this.audit.soon();
-    for (const [name, registration] of this.actual) {
-      if (socket === undefined || socket === registration.socket) this.queue.add(name);
+    for (const name of socket === undefined ? this.actual.keys() : [this.owners.get(socket)]) {
+      if (name !== undefined) this.queue.add(name);
     }
   }
 }

@@ -1,14 +1,13 @@
-import { type FSWatcher, readlinkSync, type Stats, watch } from "node:fs";
-import { dirname, isAbsolute, join } from "node:path";
+import { type FSWatcher, watch } from "node:fs";
+import { dirname, join } from "node:path";
 import type { Cancel, Clock } from "./clock.ts";
 import { cannot, isMissing } from "./errors.ts";
-import { lstat } from "./files.ts";
 import type { Problems } from "./problems.ts";
+import { createResolver, peek } from "./resolver.ts";
 
 const POLL_MS = 20_000;
 const POLL_WITHOUT_EVENTS_MS = 500;
 const BUN_DEDUPLICATION_MS = 3;
-const MAX_LINK_DEPTH = 40;
 
 /** How a reader says what it is about to read. Saying so first is what keeps a change from slipping by. */
 export interface Notice {
@@ -53,6 +52,8 @@ interface Subscriber {
  */
 export class FileWatcher {
   private readonly subscribers = new Set<Subscriber>();
+  /** The subscribers with an interest in each directory, so that an event costs the others nothing. */
+  private readonly audiences = new Map<string, Set<Subscriber>>();
   private readonly directories = new Map<string, { readonly identity: string; readonly watcher?: FSWatcher }>();
   private readonly secondLooks = new Set<string>();
   private cancelPoll?: Cancel;
@@ -74,25 +75,30 @@ export class FileWatcher {
         const previous = subscriber.interests;
         subscriber.interests = new Map();
         try {
-          return read(this.noticeInto(subscriber.interests));
+          return read(this.noticeFor(subscriber));
         } finally {
-          this.release(previous.keys());
+          this.release(
+            subscriber,
+            previous.keys().filter((directory) => !subscriber.interests.has(directory)),
+          );
         }
       },
       close: () => {
         this.subscribers.delete(subscriber);
-        this.release(subscriber.interests.keys());
+        this.release(subscriber, subscriber.interests.keys());
         if (this.subscribers.size === 0) this.cancelPoll?.();
       },
     };
   }
 
-  private noticeInto(interests: Map<string, Interest>): Notice {
+  private noticeFor(subscriber: Subscriber): Notice {
+    const { interests } = subscriber;
     const interestIn = (directory: string): Interest => {
       const known = interests.get(directory);
       if (known) return known;
       const interest: Interest = { steps: new Set(), contents: new Set(), listings: [] };
       interests.set(directory, interest);
+      this.audiences.set(directory, (this.audiences.get(directory) ?? new Set()).add(subscriber));
       this.subscribe(directory);
       return interest;
     };
@@ -133,10 +139,12 @@ export class FileWatcher {
     this.directories.delete(directory);
   }
 
-  private release(directories: Iterable<string>): void {
-    const subscribers = [...this.subscribers];
+  private release(subscriber: Subscriber, directories: Iterable<string>): void {
     for (const directory of directories) {
-      if (!subscribers.some(({ interests }) => interests.has(directory))) this.unsubscribe(directory);
+      const audience = this.audiences.get(directory);
+      if (!audience?.delete(subscriber) || audience.size > 0) continue;
+      this.audiences.delete(directory);
+      this.unsubscribe(directory);
     }
   }
 
@@ -146,7 +154,7 @@ export class FileWatcher {
     const replaced = event === "rename" && name !== null && this.directories.has(path);
     if (replaced) this.unsubscribe(path);
 
-    for (const subscriber of [...this.subscribers]) {
+    for (const subscriber of [...(this.audiences.get(directory) ?? [])]) {
       const interest = subscriber.interests.get(directory);
       if (!interest) continue;
       const onChange = (change: Change): void => {
@@ -200,50 +208,4 @@ export class FileWatcher {
 function versionOf(path: string): string {
   const stats = peek(path);
   return `${stats?.ino}:${stats?.isDirectory() ? stats.birthtimeMs : stats?.ctimeMs}:${stats?.size}`;
-}
-
-/** Like realpath, but reports each directory entry before it looks at it. Gives undefined for a dead end. */
-function createResolver(onStep: (directory: string, name: string) => void): (path: string) => string | undefined {
-  const resolved = new Map<string, string | undefined>();
-
-  function step(directory: string, name: string, depth: number): string | undefined {
-    const entry = join(directory, name);
-    if (name === "" || name === "." || name === "..") return entry;
-    if (resolved.has(entry)) return resolved.get(entry);
-    onStep(directory, name);
-    const stats = peek(entry);
-    let real = stats && entry;
-    if (stats?.isSymbolicLink()) {
-      const target = depth < MAX_LINK_DEPTH ? peekLink(entry) : undefined;
-      real = target && walk(directory, target, depth + 1);
-    }
-    resolved.set(entry, real);
-    return real;
-  }
-
-  function walk(from: string, path: string, depth: number): string | undefined {
-    let current: string | undefined = isAbsolute(path) ? "/" : from;
-    for (const name of path.split("/")) current = current && step(current, name, depth);
-    return current;
-  }
-
-  return (path) => walk(isAbsolute(path) ? "/" : process.cwd(), path, 0);
-}
-
-// A path that cannot be looked at is left to the poll; the reader meets the same error and reports it.
-
-function peek(path: string): Stats | undefined {
-  try {
-    return lstat(path);
-  } catch {
-    return undefined;
-  }
-}
-
-function peekLink(path: string): string | undefined {
-  try {
-    return readlinkSync(path);
-  } catch {
-    return undefined;
-  }
 }
