@@ -49,6 +49,15 @@ describe.each([
     await expectToOutliveReboot(pod);
   });
 
+  test("with a pod to save, the agent does not wait for kubelet to start", async () => {
+    await expectToOutliveReboot(pod, async () => {
+      const log = await cluster.follow("devplugd");
+      await cluster.systemctl("start", "devplugd");
+      expect(await log()).not.toContain("kubelet has not answered");
+      await cluster.boot("kubelet");
+    });
+  });
+
   test("capacity returns after kill -9 with every device in use", async () => {
     const before = await mainPid();
     await cluster.systemctl("kill", "--signal", "KILL", "devplugd");

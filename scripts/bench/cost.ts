@@ -2,18 +2,15 @@ import { once } from "node:events";
 import { connect } from "node:http2";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { type Cluster, DEVICE_PLUGINS } from "../../e2e/rig/cluster.ts";
-import { cpuSecondsOf, REST_MS, type Usage, usageOf } from "../../e2e/rig/usage.ts";
+import { cpuSecondsOf, REST_MS, usageOf } from "../../e2e/rig/usage.ts";
 import { AllocateRequestSchema } from "../../src/rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { dial } from "../../src/runtime/unix-socket.ts";
-import { type Bench, inTurn, medianMs, percentile, repeat, report } from "./figures.ts";
+import { type Bench, inTurn, medianMs, memory, percentile, repeat, report } from "./figures.ts";
 import { timeHotPlug, timeKubeletRestart } from "./recovery.ts";
 import type { Subject } from "./subjects.ts";
 
 const SETTLE_SECONDS = 10;
 const IDLE_SECONDS = 90;
-
-export const memory = ({ residentMiB, privateMiB }: Usage): string =>
-  `${residentMiB.toFixed(1)} / ${privateMiB.toFixed(1)}`;
 
 /** One call at a time on one connection, as kubelet makes them. The client is bare HTTP/2, to add little of its own. */
 export async function timeAllocates(cluster: Cluster, subject: Subject, calls: number): Promise<number[]> {

@@ -8,8 +8,7 @@ import { DRAPlugin } from "../../src/rpc/gen/dra/v1_pb.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { call, openClient } from "../../src/standin/grpc.ts";
 import { eventually } from "../../src/testing/eventually.ts";
-import { memory } from "./cost.ts";
-import { type Bench, inTurn, medianMs, repeat, report } from "./figures.ts";
+import { type Bench, inTurn, medianMs, memory, repeat, report } from "./figures.ts";
 
 const REGISTRY = "/var/lib/kubelet/plugins_registry";
 const IDLE_MS = 15_000;

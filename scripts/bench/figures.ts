@@ -1,4 +1,5 @@
 import type { Cluster } from "../../e2e/rig/cluster.ts";
+import type { Usage } from "../../e2e/rig/usage.ts";
 import type { Subject } from "./subjects.ts";
 
 export type Bench = (cluster: Cluster, subjects: readonly Subject[]) => Promise<void>;
@@ -15,6 +16,10 @@ export function percentile(values: readonly number[], share: number): number {
 
 export function medianMs(values: readonly number[]): string {
   return `${percentile(values, 0.5).toFixed(1)} ms`;
+}
+
+export function memory({ residentMiB, privateMiB }: Usage): string {
+  return `${residentMiB.toFixed(1)} / ${privateMiB.toFixed(1)}`;
 }
 
 export function wallClockMs(): number {

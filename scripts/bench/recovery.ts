@@ -1,6 +1,7 @@
 import { appendFileSync, copyFileSync, renameSync, rmSync } from "node:fs";
 import { BINARY, type Cluster } from "../../e2e/rig/cluster.ts";
 import { Pod } from "../../e2e/rig/pods.ts";
+import { usageOf } from "../../e2e/rig/usage.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import {
   type Bench,
@@ -9,6 +10,7 @@ import {
   LIST_HELD,
   LIST_LOST,
   medianMs,
+  memory,
   repeat,
   report,
   timesOf,
@@ -55,11 +57,13 @@ export const kubeletRestart: Bench = async (cluster, subjects) => {
     const passes = await repeat(3, () =>
       inTurn(subjects, async (subject) => {
         await subject.start(resources);
-        return repeat(turns, () => timeKubeletRestart(cluster, subject, resources));
+        const times = await repeat(turns, () => timeKubeletRestart(cluster, subject, resources));
+        return { times, usage: await usageOf(cluster, subject.unit) };
       }),
     );
-    const medians = subjects.map((_, index) => medianMs(passes.flatMap((pass) => pass[index] ?? [])));
+    const medians = subjects.map((_, index) => medianMs(passes.flatMap((pass) => pass[index]?.times ?? [])));
     report(`New kubelet.sock to list held, ${resources === 1 ? "1 resource" : "last of 100 resources"}`, ...medians);
+    if (resources > 1) report("Right after that, MiB", ...(passes[0] ?? []).map(({ usage }) => memory(usage)));
   }
 };
 
@@ -112,11 +116,11 @@ export const powerCut: Bench = async (cluster, all) => {
   const subjects = all.filter(({ unit }) => unit === "shipped" || unit === "baseline");
   const units = subjects.map(({ unit }) => unit);
   const startPod = (subject: Subject): Promise<Pod> => Pod.start(cluster, subject.unit, { [subject.resource()]: 1 });
-  const runs = [];
+  const runs: { subject: Subject; pod: Pod; survived: number; listed: number[] }[] = [];
   const windows: number[] = [];
   for (const subject of subjects) {
     await subject.start(1);
-    runs.push({ subject, pod: await startPod(subject), survived: 0 });
+    runs.push({ subject, pod: await startPod(subject), survived: 0, listed: [] });
   }
   for (let cut = 0; cut < POWER_CUTS; cut++) {
     await cluster.powerCut("devplugd", ...units);
@@ -136,11 +140,25 @@ export const powerCut: Bench = async (cluster, all) => {
       }
     }
     const text = await log();
-    windows.push(Math.min(...timesOf(text, "SyncLoop ADD")) - Math.min(...timesOf(text, KUBELET_LISTENS)));
+    const msUntil = (...words: string[]): number =>
+      Math.min(...timesOf(text, ...words)) - Math.min(...timesOf(text, KUBELET_LISTENS));
+    windows.push(msUntil("SyncLoop ADD"));
+    for (const { subject, listed } of runs) listed.push(msUntil(LIST_HELD, subject.resource()));
   }
-  const counts = new Map(runs.map(({ subject, survived }) => [subject, `${survived} of ${POWER_CUTS}`]));
-  report("Bare pods alive after a power cut", ...all.map((subject) => counts.get(subject) ?? "-"));
+  const columns = all.map((subject) => runs.find((run) => run.subject === subject));
+  report(
+    "Bare pods alive after a power cut",
+    ...columns.map((run) => (run ? `${run.survived} of ${POWER_CUTS}` : "-")),
+  );
+  report("New kubelet.sock to list held, at boot", ...columns.map((run) => (run ? medianMs(run.listed) : "-")));
   report("New kubelet.sock to admission, median and shortest", medianMs(windows), medianMs([Math.min(...windows)]));
+  report(
+    "Boots that admitted pods within 500 ms",
+    windows
+      .filter((ms) => ms < 500)
+      .map(Math.round)
+      .join(" ") || "none",
+  );
   await Pod.deleteAll(cluster);
   await cluster.systemctl("stop", ...units);
 };

@@ -55,6 +55,19 @@ describe("wait-kubelet", () => {
     expect(await waiting).toEqual({ status: 0, stdout: "", stderr: "" });
   });
 
+  test("with --unless-held, waits only while no pod holds a device", async () => {
+    const { node, kubelet } = await TestNode.serving(() => [{ name: "example.com/null", paths: "/dev/null" }]);
+    const waits = async () => {
+      const flags = ["--unless-held", "--timeout", "0.05", "--config", node.writeConfig([])];
+      return (await cli("wait-kubelet", ...flags)).stdout.includes("kubelet has not answered");
+    };
+    await kubelet.admit("holder", "example.com/null");
+    await kubelet.stop();
+    expect(await waits()).toBe(false);
+    rmSync(node.path("kubelet/device-plugins/kubelet_internal_checkpoint"));
+    expect(await waits()).toBe(true);
+  });
+
   test("is not fooled by a file, and gives up with exit 0", async () => {
     const node = new TestNode();
     write(node.path("kubelet/device-plugins/kubelet.sock"));

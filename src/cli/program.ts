@@ -171,7 +171,8 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     async () => (await import("./wait-kubelet.ts")).waitKubelet,
   )
     .addOption(configOption())
-    .option("--timeout <seconds>", "how long to wait", seconds, 10);
+    .option("--timeout <seconds>", "how long to wait", seconds, 10)
+    .option("--unless-held", "do not wait if pods hold devices, since a starting kubelet needs those at once");
 
   program
     .command("manifests")

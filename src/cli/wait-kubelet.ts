@@ -1,4 +1,5 @@
 import { loadSettings } from "../config/load.ts";
+import { readCheckpoint } from "../kubelet/checkpoint.ts";
 import { KubeletDirectories } from "../kubelet/directories.ts";
 import { isServed } from "../runtime/unix-socket.ts";
 import { print } from "./output.ts";
@@ -6,8 +7,15 @@ import type { ExitStatus } from "./program.ts";
 
 const POLL_MS = 10;
 
-export async function waitKubelet(options: { config?: string; timeout: number }): Promise<ExitStatus> {
-  const { socket } = new KubeletDirectories(loadSettings(options.config).kubelet);
+interface WaitOptions {
+  readonly config?: string;
+  readonly timeout: number;
+  readonly unlessHeld?: boolean;
+}
+
+export async function waitKubelet(options: WaitOptions): Promise<ExitStatus> {
+  const { socket, checkpoint } = new KubeletDirectories(loadSettings(options.config).kubelet);
+  if (options.unlessHeld && readCheckpoint(checkpoint).length > 0) return 0;
   const deadline = performance.now() + options.timeout * 1000;
   while (!(await isServed(socket))) {
     if (performance.now() >= deadline) {

@@ -25,7 +25,10 @@ test("an image gets the executable, an enabled unit that needs no shell, and a v
   const unit = readlinkSync(join(root, "etc/systemd/system/multi-user.target.wants/devplugd.service"));
   expect(unit).toBe("/usr/lib/systemd/system/devplugd.service");
   const commands = readFileSync(join(root, unit), "utf8").match(/^ExecStart.*/gm);
-  expect(commands).toEqual(["ExecStartPre=-/usr/bin/devplugd wait-kubelet", "ExecStart=/usr/bin/devplugd run"]);
+  expect(commands).toEqual([
+    "ExecStartPre=-/usr/bin/devplugd wait-kubelet --unless-held",
+    "ExecStart=/usr/bin/devplugd run",
+  ]);
   expect(loadConfig(join(root, "etc/devplugd/config.yaml")).resources).toEqual([]);
 });
 

@@ -1,5 +1,5 @@
 // gRPC's framing, for the two kinds of call that kubelet and Akri use: unary, and a stream of replies.
-// Connect and grpc-js do the same at several times the CPU and memory; docs/performance.md has the figures.
+// Connect would do it too, for more CPU time and memory than the rest of the agent uses: see docs/performance.md.
 
 import {
   create,
