@@ -2,7 +2,8 @@ import { join } from "node:path";
 import type { AkriService } from "./akri/agent/service.ts";
 import { type Config, nodeNameOf, stateDirectoryOf, usesHandlers } from "./config/config.ts";
 import { sourceOf } from "./config/resource-schema.ts";
-import { Claims } from "./deviceplugin/claims.ts";
+import { pluginFace } from "./deviceplugin/face.ts";
+import { Locks } from "./deviceplugin/locks.ts";
 import { NodeHost } from "./deviceplugin/node-host.ts";
 import { Reconciler } from "./deviceplugin/reconciler.ts";
 import type { Registrar } from "./discovery/registrar.ts";
@@ -12,7 +13,6 @@ import { Inventory } from "./inventory/inventory.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
 import { HeldDevices } from "./kubelet/held-devices.ts";
 import { PodResources } from "./kubelet/pod-resources.ts";
-import type { Face } from "./model/face.ts";
 import { deviceIdOf } from "./model/names.ts";
 import { healthySlotIds } from "./model/resource.ts";
 import type { Clock } from "./runtime/clock.ts";
@@ -28,10 +28,6 @@ import { answer } from "./status/control.ts";
 import { HttpServer } from "./status/http.ts";
 import { type AgentReport, isReady } from "./status/report.ts";
 import { VERSION } from "./version.ts";
-
-/** How long a predecessor that is on its way out is waited for. */
-const HANDOVER_MS = 1000;
-const HANDOVER_POLL_MS = 10;
 
 export interface Services {
   readonly clock: Clock;
@@ -49,7 +45,7 @@ export class Agent {
   private readonly podResources: PodResources;
   private readonly held: HeldDevices;
   private readonly presence: Presence;
-  private readonly claims: Claims;
+  private readonly locks: Locks;
   private readonly host: NodeHost;
   private readonly reconciler: Reconciler;
   private readonly sources: Sources;
@@ -73,12 +69,12 @@ export class Agent {
     this.presence = new Presence(directories.runtime, (socket) =>
       answer(socket, { status: () => this.report(), reload: async () => this.onReload?.() ?? null }),
     );
-    this.claims = new Claims(this.presence);
+    this.locks = new Locks(this.presence);
     this.host = new NodeHost({
       ...services,
       directories: this.kubelet,
       podResources: this.podResources,
-      claims: this.claims,
+      locks: this.locks,
       onAllocate: (resource, ids, error) => this.onAllocate(resource, ids, error),
     });
     this.reconciler = new Reconciler({
@@ -99,7 +95,7 @@ export class Agent {
       directories,
       held: this.held,
       openSource: (spec, changed) => this.sources.open(spec, changed),
-      conflictOver: (name) => this.claims.conflictOver(name),
+      conflictOver: (name) => this.locks.conflictOver(name),
       onChange: (name, resource) => this.faces.set(name, resource),
     });
     this.http = new HttpServer({
@@ -194,7 +190,7 @@ export class Agent {
       openUdevSearch: (rules, changed) => openAkriSearch(this.sources.hardware, rules, changed),
       externalHandlers: this.loadRegistrar().handlers,
       // No resource can have this name, and there is no socket to go with it.
-      lock: () => this.claims.take("akri", join(directories.runtime, "akri")),
+      lock: () => this.locks.take("akri", join(directories.runtime, "akri")),
       onChange: (name, resource) => this.faces.set(name, resource),
       onDiscovery: (result) => this.http.metrics?.akri.discovered(result),
     });
@@ -220,7 +216,7 @@ export class Agent {
         this.services.clock,
       ),
       storePathOf: (name) => this.claimsFileOf(name),
-      lock: (name) => this.claims.take(name, join(directories.runtime, "dra")),
+      lock: (name) => this.locks.take(name, join(directories.runtime, "dra")),
       isKubeletUp: () => this.reconciler.kubeletConnected,
       onClaimsChange: (name) => this.faces.refresh(name),
       onAllocate: (name, ids, error) => this.onAllocate(name, ids, error),
@@ -252,7 +248,8 @@ export class Agent {
 
   private async moveIn(): Promise<void> {
     const { files, log, problems } = this.services;
-    await this.refuseIfRedundant();
+    const { resources, akri } = this.started;
+    if (!akri) await this.locks.refuseIfAllTaken(resources.map(({ name }) => name));
     await this.presence.announce();
     await this.host.sweep().catch((error: unknown) => log("warn", cannot("sweep old sockets", error).message));
     this.presenceWatch = files.watch(() => {
@@ -263,37 +260,10 @@ export class Agent {
     });
   }
 
-  /** An agent with nothing of its own to serve is a mistake. One that shares only some names serves the rest. */
-  private async refuseIfRedundant(): Promise<void> {
-    const { resources, akri } = this.started;
-    for (let waitedMs = 0; resources.length > 0 && !akri; waitedMs += HANDOVER_POLL_MS) {
-      const conflicts: string[] = [];
-      for (const { name } of resources) {
-        const conflict = await this.claims.conflictOver(name);
-        if (conflict === undefined) return;
-        conflicts.push(`${name} is ${conflict}`);
-      }
-      if (waitedMs >= HANDOVER_MS) throw new Error(`${conflicts.join("\n")}\nStop that one first.`);
-      await Bun.sleep(HANDOVER_POLL_MS);
-    }
-  }
-
   private onAllocate(resource: string, ids: readonly string[], error: string | undefined): void {
     const { log, problems } = this.services;
     if (error === undefined) log("debug", "allocated", { resource, ids: ids.join() });
     problems.set("allocate", resource, error === undefined ? [] : [`refused an allocation: ${error}`]);
     this.http.metrics?.allocated(resource, error === undefined);
   }
-}
-
-function pluginFace(reconciler: Reconciler, held: HeldDevices): Face {
-  return {
-    offer: (resource) => reconciler.offer(resource),
-    offerToHolders: (resource) => reconciler.offer(resource),
-    withdraw: (name) => reconciler.withdraw(name),
-    isServing: (name) => reconciler.isServing(name),
-    heldIds: (name) => held.granted(name),
-    heldDevices: () => held.grantedDevices(),
-    standing: (name) => reconciler.standing(name),
-  };
 }

@@ -11,15 +11,15 @@ import type { FileWatcher } from "../runtime/file-watcher.ts";
 import { listDirectory } from "../runtime/files.ts";
 import type { Latest } from "../runtime/latest.ts";
 import { isOneOff, type Listener, listen, removeIfDead } from "../runtime/unix-socket.ts";
-import type { Claims } from "./claims.ts";
 import type { Endpoint, EndpointEvents, Host, KubeletConnection } from "./host.ts";
+import type { Locks } from "./locks.ts";
 import { API_VERSION, optionsOf, pluginRoutes } from "./service.ts";
 import { socketPath } from "./socket-path.ts";
 
 export interface NodeHostOptions {
   readonly directories: KubeletDirectories;
   readonly podResources: PodResources;
-  readonly claims: Claims;
+  readonly locks: Locks;
   readonly files: FileWatcher;
   readonly clock: Clock;
   readonly onAllocate: (resource: string, ids: readonly string[], error?: string) => void;
@@ -34,13 +34,13 @@ export class NodeHost implements Host {
 
   /** Removes the sockets that crashed agents left behind. */
   async sweep(): Promise<void> {
-    const { claims, directories } = this.options;
+    const { locks, directories } = this.options;
     const oneOffs = [directories.devicePlugins, directories.pluginsRegistry].flatMap((directory) =>
       listDirectory(directory)
         .filter(isOneOff)
         .map((name) => join(directory, name)),
     );
-    await Promise.all([claims.sweep(), ...oneOffs.map(removeIfDead)]);
+    await Promise.all([locks.sweep(), ...oneOffs.map(removeIfDead)]);
   }
 
   async dialKubelet(): Promise<KubeletConnection> {
@@ -63,9 +63,9 @@ export class NodeHost implements Host {
   }
 
   async openEndpoint(resource: Latest<Resource>, events: EndpointEvents): Promise<Endpoint> {
-    const { claims, directories, clock, onAllocate } = this.options;
+    const { locks, directories, clock, onAllocate } = this.options;
     const { name, route } = resource.get();
-    const release = await claims.take(name, socketPath(directories, resource.get(), "stable"));
+    const release = await locks.take(name, socketPath(directories, resource.get(), "stable"));
     const server = new GrpcServer(
       pluginRoutes({ resource, events, clock, onAllocate: (ids, error) => onAllocate(name, ids, error) }),
     );
