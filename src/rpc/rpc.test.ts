@@ -2,7 +2,7 @@
 
 import { describe, expect, test } from "bun:test";
 import { once } from "node:events";
-import { createServer } from "node:http2";
+import { connect, createServer } from "node:http2";
 import { join } from "node:path";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { status } from "@grpc/grpc-js";
@@ -47,13 +47,17 @@ describe("framing", () => {
 describe("the server", () => {
   async function serving(handlers) {
     const server = new GrpcServer(routesOf(DevicePlugin, handlers));
-    const listener = await listen(socketPath(), (socket) => server.accept(socket));
+    const sockets = [];
+    const listener = await listen(socketPath(), (socket) => {
+      sockets.push(socket);
+      server.accept(socket);
+    });
     const client = openClient(listener.path);
     afterTest(() => {
       client.close();
       listener.close();
     });
-    return { server, client, path: listener.path };
+    return { server, client, sockets, path: listener.path };
   }
 
   test("takes and sends messages of many HTTP/2 frames", async () => {
@@ -121,6 +125,50 @@ describe("the server", () => {
     await eventually(() => expect(dismissed.aborted).toBe(true));
     (outcome instanceof Error ? answer.reject : answer.resolve)(outcome);
     expect(await call(client, preStartContainer, {})).toBeObject();
+  });
+
+  test("a call in progress is answered after a hang-up", async () => {
+    const { client, server } = await serving({
+      async allocate() {
+        void server.hangUp();
+        await new Promise(setImmediate);
+        return {};
+      },
+    });
+    expect((await call(client, allocate, {})).containerResponses).toEqual([]);
+  });
+
+  test("hanging up frees the socket of a client that has stopped reading", async () => {
+    const asked = Promise.withResolvers();
+    const { server, sockets, path } = await serving({
+      async *listAndWatch() {
+        setImmediate(asked.resolve);
+        yield listOf("x".repeat(3_000_000));
+      },
+    });
+    // The client's bytes reach the server, and nothing comes back.
+    const frozen = (await dial(path)).pause();
+    const relay = await listen(socketPath(), (socket) => socket.on("error", () => {}).pipe(frozen));
+    const socket = await dial(relay.path);
+    const session = connect("http://localhost", {
+      createConnection: () => socket,
+      settings: { initialWindowSize: 2 ** 30 },
+    });
+    afterTest(() => {
+      session.destroy();
+      frozen.destroy();
+      relay.close();
+    });
+    if (session.connecting) await once(session, "connect");
+    session.setLocalWindowSize(2 ** 30);
+    const headers = { ":method": "POST", ":path": pathOf(listAndWatch), "content-type": "application/grpc" };
+    session
+      .request(headers)
+      .on("error", () => {})
+      .end(encode(listAndWatch.input, {}));
+    await asked.promise;
+    await server.hangUp();
+    await eventually(() => expect(sockets[0].destroyed).toBe(true));
   });
 
   test("outlives a connection that closes at once", async () => {

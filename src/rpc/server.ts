@@ -13,10 +13,11 @@ export class GrpcServer {
 
   constructor(private readonly routes: Routes) {
     this.http2 = createServer({ settings: { maxConcurrentStreams: MAX_CALLS_PER_CONNECTION } });
-    this.http2.on("session", (session) => this.adopt(session));
   }
 
   accept(socket: Socket): void {
+    // The session is made during `emit`, and does not give its socket back.
+    this.http2.once("session", (session) => this.adopt(session, socket));
     this.http2.emit("connection", socket);
   }
 
@@ -32,7 +33,7 @@ export class GrpcServer {
     );
   }
 
-  private adopt(session: ServerHttp2Session): void {
+  private adopt(session: ServerHttp2Session, socket: Socket): void {
     const dismissal = new AbortController();
     const peer = { dismissed: dismissal.signal };
     this.dismissals.set(session, dismissal);
@@ -40,6 +41,8 @@ export class GrpcServer {
     session.on("close", () => {
       this.dismissals.delete(session);
       dismissal.abort();
+      // The socket waits until all is written, which is for ever if the client has stopped reading.
+      if (!socket.destroyed) setTimeout(() => socket.destroy(), HANG_UP_GRACE_MS).unref();
     });
   }
 }
