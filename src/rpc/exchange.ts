@@ -47,6 +47,10 @@ export async function* exchange<Input extends DescMessage>(
   const timer = timeoutMs === undefined ? undefined : setTimeout(giveUp, timeoutMs);
   signal?.addEventListener("abort", abort);
   for (const event of ["response", "trailers"]) stream.on(event, (more) => Object.assign(headers, more));
+  // What a paused stream holds goes with the connection, and the status would then vouch for replies that were lost.
+  stream.on("trailers", () => {
+    while (stream.read() !== null);
+  });
   stream.on("error", (error) => {
     streamError = error;
   });

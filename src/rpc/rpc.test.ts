@@ -235,6 +235,24 @@ describe("the client", () => {
     expect(ids).toEqual(["a", "b", "c"]);
   });
 
+  test("a slow reader gets every reply of a call that ended before the server went away", async () => {
+    const channel = await toBareHttp2(async (stream) => {
+      const { session } = stream;
+      stream.respond({ ":status": 200 }, { waitForTrailers: true });
+      for (const id of ["a", "b", "c"]) {
+        await new Promise((resolve) => stream.write(encode(listAndWatch.output, listOf(id)), resolve));
+      }
+      stream.on("wantTrailers", () => stream.sendTrailers({ "grpc-status": "0" }));
+      stream.on("close", () => session.close()).end();
+    });
+    const ids = [];
+    for await (const reply of channel.stream(listAndWatch, {})) {
+      ids.push(fromBinary(listAndWatch.output, reply).devices[0].ID);
+      await channel.closed;
+    }
+    expect(ids).toEqual(["a", "b", "c"]);
+  });
+
   test("leaving a stream cancels it, and the channel goes on", async () => {
     let cancelled = 0;
     const channel = await streaming((stream) => stream.on("cancelled", () => cancelled++).write(listOf("a")));
