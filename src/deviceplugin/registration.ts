@@ -121,7 +121,7 @@ export class Registration {
     const { clock, link } = this.context;
     if (this.attempt && this.attempt.kubelet !== link.connection) this.abandonAttempt();
     if (this.attempt && clock.now() >= this.attempt.deadline) {
-      const advice = this.isDirect ? "" : "; is kubelet.rootDir right?";
+      const advice = this.isDirect ? "" : "; is kubelet.rootDir right, and kubelet 1.29 or later?";
       this.fail(`kubelet did not ask for the devices within ${ATTEMPT_LIMIT_MS / 1000} s${advice}`);
     }
     // The plugin watcher drops a plugin whose socket goes; a direct stream needs no socket once it is open.

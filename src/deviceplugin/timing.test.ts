@@ -152,5 +152,5 @@ test("a pod-resources API that is another kubelet's is reported, and acted on ev
   node.kubelet.view = () => new Map();
   node.run(3_600_000);
   expect(node.lines.filter((line) => line.endsWith("kubelet holds 0 of the 1 device offered"))).toHaveLength(6);
-  expect(node.problems.list()).toMatchObject([{ message: expect.stringContaining("is kubelet.rootDir right?") }]);
+  expect(node.problems.list()).toMatchObject([{ message: expect.stringContaining("is kubelet.rootDir right") }]);
 });
