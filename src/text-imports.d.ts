@@ -9,3 +9,8 @@ declare module "*.conf" {
   const text: string;
   export default text;
 }
+
+declare module "*.preset" {
+  const text: string;
+  export default text;
+}

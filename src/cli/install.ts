@@ -1,6 +1,8 @@
-import { resolve } from "node:path";
+import { readFileSync } from "node:fs";
+import { join, resolve } from "node:path";
 import { loadConfig } from "../config/load.ts";
-import { type Layout, layOut, putExecutable, refuseOtherPrefix, removeFiles, UNIT } from "../install/files.ts";
+import { layOut, ownUnits, putExecutable, removeFiles } from "../install/files.ts";
+import { CONTROLLER_UNIT, findLayout, type Layout, pathsUnder, UNIT } from "../install/layout.ts";
 import { hasSystemd, isMeantToRun, systemctl, unitProperty } from "../install/systemctl.ts";
 import { findVendorUnit, giveBack, takenOver, takeOver, type VendorUnit } from "../install/takeover.ts";
 import { InputError } from "../runtime/errors.ts";
@@ -11,7 +13,7 @@ import type { ExitStatus } from "./program.ts";
 
 interface InstallOptions {
   readonly root?: string;
-  readonly prefix: string;
+  readonly prefix?: string;
   readonly beforeKubelet?: boolean;
   readonly as?: VendorName;
   readonly unit?: string;
@@ -21,11 +23,16 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
   if (options.unit !== undefined && !options.as) throw new InputError("--unit goes with --as.");
   const layout = layoutOf(options);
   if (!IS_COMPILED) throw new InputError("Only the built executable can install itself.");
+  if (layout.packaged && !isPackagedExecutable(layout)) {
+    throw new InputError(
+      `devplugd is installed from its .${layout.packaged}. Upgrade that, or first remove it: ${removalCommand(layout)}`,
+    );
+  }
   const vendorUnit = options.as && findVendorUnit(layout.root, options.as, options.unit);
   // Restarting on a broken config would stop an agent that is still serving the last good one.
   if (!options.root && !vendorUnit) loadConfig(undefined);
 
-  const upgrade = putExecutable(layout, process.execPath);
+  const upgrade = layout.packaged ? [] : putExecutable(layout, process.execPath);
   const changes = [...upgrade, ...(vendorUnit ? takeOver(layout, vendorUnit) : layOut(layout, options.beforeKubelet))];
   print(...(changes.length > 0 ? changes : ["The files are up to date."]));
   if (options.root) return 0;
@@ -38,10 +45,18 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
     print(`${UNIT} is enabled and running.`);
   }
   // Every unit runs the one executable.
-  for (const unit of upgrade.length > 0 ? [UNIT, ...takenOver(layout)] : []) {
+  for (const unit of upgrade.length > 0 ? [UNIT, CONTROLLER_UNIT, ...takenOver(layout)] : []) {
     if (unit !== (vendorUnit?.name ?? UNIT) && (await isMeantToRun(unit))) await systemctl("try-restart", unit);
   }
   return 0;
+}
+
+function isPackagedExecutable({ root, prefix }: Layout): boolean {
+  return readFileSync(join(root, pathsUnder(prefix).executable)).equals(readFileSync(process.execPath));
+}
+
+function removalCommand({ packaged }: Layout): string {
+  return packaged === "deb" ? "apt remove devplugd" : "dnf remove devplugd";
 }
 
 /** A node that had devices under the vendor's plugin must not be left with none. */
@@ -60,6 +75,11 @@ async function startInPlaceOf({ name, boundToKubelet }: VendorUnit, verb: string
 
 export async function uninstall(options: InstallOptions): Promise<ExitStatus> {
   const layout = layoutOf(options);
+  if (layout.packaged && !options.as) {
+    throw new InputError(
+      `devplugd is installed from its .${layout.packaged}. Remove it with: ${removalCommand(layout)}`,
+    );
+  }
   const vendorUnits = takenOver(layout, options.as);
   await returnToVendors(vendorUnits, layout, !options.root);
   const changes = options.as ? [] : await removeAgent(layout, !options.root);
@@ -68,7 +88,7 @@ export async function uninstall(options: InstallOptions): Promise<ExitStatus> {
   return 0;
 }
 
-async function returnToVendors(units: readonly string[], layout: Layout, live: boolean): Promise<void> {
+export async function returnToVendors(units: readonly string[], layout: Layout, live: boolean): Promise<void> {
   for (const unit of units) {
     const wanted = live && (await isMeantToRun(unit));
     // Stopped under our own settings, so that its sockets are gone before the vendor's plugin looks.
@@ -79,23 +99,22 @@ async function returnToVendors(units: readonly string[], layout: Layout, live: b
   }
 }
 
-async function removeAgent(layout: Layout, live: boolean): Promise<string[]> {
-  const loaded = live && (await unitProperty(UNIT, "LoadState")) !== "not-found";
-  if (loaded) await systemctl("stop", UNIT);
+export async function removeAgent(layout: Layout, live: boolean): Promise<string[]> {
+  for (const unit of live ? ownUnits(layout) : []) {
+    if ((await unitProperty(unit, "LoadState")) !== "not-found") await systemctl("stop", unit);
+  }
   const changes = removeFiles(layout);
-  if (loaded) await systemctl("daemon-reload");
+  if (live && changes.length > 0) await systemctl("daemon-reload");
   return changes;
 }
 
 function layoutOf({ root, prefix }: InstallOptions): Layout {
   // The prefix goes into a unit file, where spaces, quotes, % and $ all mean something.
-  if (!/^\/[\w./+-]*$/.test(prefix)) {
+  if (prefix !== undefined && !/^\/[\w./+-]*$/.test(prefix)) {
     throw new InputError("--prefix must be an absolute path made of letters, digits and . _ + - /");
   }
   if (root === "") throw new InputError("--root is empty; leave it out to work on this machine.");
   if (!root && process.getuid?.() !== 0) throw new Error("this needs root; run it with sudo, or give --root");
   if (!root && !hasSystemd()) throw new Error("systemd is not running here; give --root to work on the files alone");
-  const layout = { root: resolve(root ?? "/"), prefix: resolve(prefix) };
-  refuseOtherPrefix(layout);
-  return layout;
+  return findLayout(resolve(root ?? "/"), prefix && resolve(prefix));
 }

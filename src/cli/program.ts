@@ -206,6 +206,21 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .addOption(new Option("--log-level <level>", "the least that is logged").choices(LOG_LEVELS).default("info"))
     .addOption(new Option("--log-format <format>", "how it is logged").choices(LOG_FORMATS).default("text"));
 
+  program
+    .command("completions")
+    .description("Print the script with which a shell completes these commands")
+    .addArgument(new Argument("<shell>").choices(["bash", "zsh", "fish"]))
+    .addHelpText("after", examplesText(["completions bash >/etc/bash_completion.d/devplugd"]))
+    .action(async (shell) => onStatus((await import("./completions.ts")).completions(program, shell)));
+
+  program
+    .command("package-hook", { hidden: true })
+    .description("Do what the .deb and the .rpm need done at this point; only their scripts call it")
+    .addArgument(new Argument("<event>").choices(["installed", "upgraded", "removing"]))
+    .option("--no-start", "start and restart nothing")
+    .addHelpText("after", examplesText(["package-hook upgraded"]))
+    .action(async (event, options) => onStatus(await (await import("./package-hook.ts")).packageHook(event, options)));
+
   return program;
 }
 
@@ -231,7 +246,7 @@ function rootOption(): Option {
 }
 
 function prefixOption(): Option {
-  return new Option("--prefix <directory>", "the executable goes in its bin/").default("/usr/local");
+  return new Option("--prefix <directory>", "the executable goes in its bin/ (default: /usr/local)");
 }
 
 function namespaceOption(description: string): Option {

@@ -23,9 +23,10 @@ export function link(path: string, target: string): string[] {
 
 export function remove(path: string): string[] {
   return change("remove", "Removed", path, () => {
-    const present = lstat(path) !== undefined;
+    // On a read-only file system, even removing what is not there fails.
+    if (!lstat(path)) return false;
     removeFile(path);
-    return present;
+    return true;
   });
 }
 

@@ -1,9 +1,11 @@
 import { expect, test } from "bun:test";
-import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, readlinkSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { loadConfig } from "../config/load.ts";
 import { cli, plug, scratchDirectory, write } from "../testing/fixtures.ts";
-import { layOut, putExecutable, removeFiles } from "./files.ts";
+import { adoptEarlierInstall } from "./adopt.ts";
+import { layOut, putExecutable, putUnits, removeFiles } from "./files.ts";
+import { findLayout, PACKAGE_MARK } from "./layout.ts";
 
 function image(prefix) {
   const root = scratchDirectory();
@@ -65,4 +67,47 @@ test("another prefix than the installed one is refused", async () => {
   const { status, stderr } = await cli("uninstall", "--root", root);
   expect([status, stderr]).toEqual([2, expect.stringContaining("give --prefix /usr")]);
   expect((await cli("uninstall", "--root", root, "--prefix", "/usr")).status).toBe(0);
+});
+
+test("the controller's unit comes along, not enabled, and one that was put there by hand is left alone", () => {
+  const { root, layout, install, files } = image("/usr/local");
+  const unit = "/etc/systemd/system/devplugd-akri-controller.service";
+  install();
+  expect(files().filter((file) => file.includes("akri"))).toEqual([unit]);
+  write(join(root, unit), "# mine");
+  install();
+  removeFiles(layout);
+  expect(readFileSync(join(root, unit), "utf8")).toBe("# mine");
+});
+
+function unpackPackage(root) {
+  write(join(root, PACKAGE_MARK), "deb\n");
+  write(join(root, "usr/bin/devplugd"), "the packaged program");
+  putUnits({ root, prefix: "/usr" });
+  return findLayout(root, undefined);
+}
+
+test.each([true, false])("a package adopts an install under another prefix (enabled: %p)", (enabled) => {
+  const { root, install, files } = image("/opt/devplugd");
+  const link = "/etc/systemd/system/multi-user.target.wants/devplugd.service";
+  install(true);
+  if (!enabled) rmSync(join(root, link));
+  adoptEarlierInstall(unpackPackage(root));
+  expect(files().filter((file) => file.startsWith("/etc/systemd"))).toEqual([
+    "/etc/systemd/system/devplugd.service.d/before-kubelet.conf",
+    ...(enabled ? [link] : []),
+  ]);
+  if (enabled) expect(readlinkSync(join(root, link))).toBe("/usr/lib/systemd/system/devplugd.service");
+  expect(readlinkSync(join(root, "opt/devplugd/bin/devplugd"))).toBe("/usr/bin/devplugd");
+});
+
+test("a package's files are not for uninstall, under any prefix", async () => {
+  const { root, files } = image("/usr");
+  expect(adoptEarlierInstall(unpackPackage(root))).toBeUndefined();
+  const before = files();
+  for (const flags of [[], ["--prefix", "/usr"], ["--prefix", "/usr/local"]]) {
+    const { status, stderr } = await cli("uninstall", "--root", root, ...flags);
+    expect([status, stderr]).toEqual([2, expect.stringContaining("installed from its .deb")]);
+  }
+  expect(files()).toEqual(before);
 });

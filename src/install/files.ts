@@ -1,15 +1,26 @@
-import { readFileSync, realpathSync } from "node:fs";
-import { dirname, join, relative } from "node:path";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import beforeKubeletText from "../../systemd/before-kubelet.conf" with { type: "text" };
+import presetText from "../../systemd/devplugd.preset" with { type: "text" };
 import unitText from "../../systemd/devplugd.service" with { type: "text" };
+import controllerText from "../../systemd/devplugd-akri-controller.service" with { type: "text" };
 import { DEFAULT_CONFIG_PATH } from "../config/load.ts";
-import { InputError } from "../runtime/errors.ts";
-import { lstat, readText, stat } from "../runtime/files.ts";
+import { lstat, readText } from "../runtime/files.ts";
 import { link, put, remove, removeDropIn } from "./changes.ts";
+import {
+  CONTROLLER_UNIT,
+  dropInDirectories,
+  enablingLink,
+  inside,
+  type Layout,
+  pathsUnder,
+  SHIPPED_EXECUTABLE,
+  UNIT,
+} from "./layout.ts";
 
-export const UNIT = "devplugd.service";
-
-export const SHIPPED_EXECUTABLE = "/usr/local/bin/devplugd";
+const BEFORE_KUBELET = `${UNIT}.d/before-kubelet.conf`;
+/** Tells our copy of the controller's unit from one that was put there by hand, perhaps with other flags. */
+const OUR_COPY = "# Each upgrade of devplugd replaces this file, so make changes with `systemctl edit`.\n";
 const STARTER_CONFIG = `# What this node offers to pods. \`devplugd check\` validates it.
 version: 1
 resources:
@@ -18,61 +29,13 @@ resources:
 #    replicas: 10
 `;
 
-export interface Layout {
-  readonly root: string;
-  readonly prefix: string;
-}
-
-/** As the installed system sees them. */
-export function pathsUnder(
-  prefix: string,
-): Record<"executable" | "units" | "unit" | "beforeKubelet" | "enablingLink", string> {
-  // Any other prefix may be on a file system that is mounted only after systemd has read its units.
-  const units = prefix === "/usr" ? "/usr/lib/systemd/system" : "/etc/systemd/system";
-  return {
-    executable: join(prefix, "bin/devplugd"),
-    units,
-    unit: join(units, UNIT),
-    beforeKubelet: join(units, `${UNIT}.d/before-kubelet.conf`),
-    enablingLink: `/etc/systemd/system/multi-user.target.wants/${UNIT}`,
-  };
-}
-
-/** A link in an image that names an absolute path would lead to this machine's own files. */
-export function inside(root: string, path: string): string {
-  const whole = join(root, path);
-  let existing = dirname(whole);
-  while (!stat(existing)) existing = dirname(existing);
-  if (stat(root) && relative(realpathSync(root), realpathSync(existing)).split("/")[0] === "..") {
-    throw new InputError(`${existing} leads out of ${root}, through a link; make that link relative`);
-  }
-  return whole;
-}
-
-/** Two layouts at once would leave the wrong executable running, or half of one behind. */
-export function refuseOtherPrefix({ root, prefix }: Layout): void {
-  for (const { unit } of ["/usr/local", "/usr"].map(pathsUnder)) {
-    const executable = /^ExecStart=(\S+) run$/m.exec(readText(join(root, unit)) ?? "")?.[1];
-    if (!executable?.endsWith("/bin/devplugd") || executable === pathsUnder(prefix).executable) continue;
-    const installed = dirname(dirname(executable));
-    throw new InputError(
-      `devplugd is installed under ${installed}; give --prefix ${installed}. To move it, uninstall first.`,
-    );
-  }
-}
-
-/** Puts the unit and a config in place and says what changed. Unless told otherwise, the early-start drop-in stays as it is. */
-export function layOut({ root, prefix }: Layout, beforeKubelet: boolean | undefined): string[] {
-  const paths = pathsUnder(prefix);
-  const early = beforeKubelet ?? lstat(inside(root, paths.beforeKubelet)) !== undefined;
-  const config = inside(root, DEFAULT_CONFIG_PATH);
+/** Puts the units and a config in place and says what changed. Unless told otherwise, the early-start drop-in stays as it is. */
+export function layOut(layout: Layout, beforeKubelet: boolean | undefined): string[] {
   return [
-    ...put(inside(root, paths.unit), unitText.replaceAll(SHIPPED_EXECUTABLE, paths.executable)),
-    ...(early
-      ? put(inside(root, paths.beforeKubelet), beforeKubeletText)
-      : removeDropIn(inside(root, paths.beforeKubelet))),
-    ...(lstat(config) ? [] : put(config, STARTER_CONFIG)),
-    ...link(inside(root, paths.enablingLink), paths.unit),
+    ...(layout.packaged ? [] : putUnits(layout)),
+    ...setEarlyStart(layout, beforeKubelet ?? hasEarlyStart(layout)),
+    ...putStarterConfig(layout),
+    ...enable(layout, UNIT),
   ];
 }
 
@@ -80,10 +43,63 @@ export function putExecutable({ root, prefix }: Layout, executable: string): str
   return put(inside(root, pathsUnder(prefix).executable), readFileSync(executable), 0o755);
 }
 
-export function removeFiles({ root, prefix }: Layout): string[] {
-  const paths = pathsUnder(prefix);
+export function putUnits(layout: Layout): string[] {
+  const { executable, units, preset } = pathsUnder(layout.prefix);
+  const putUnit = (name: string, text: string): string[] =>
+    put(inside(layout.root, join(units, name)), text.replaceAll(SHIPPED_EXECUTABLE, executable));
   return [
-    ...removeDropIn(inside(root, paths.beforeKubelet)),
-    ...[paths.enablingLink, paths.unit, paths.executable].flatMap((path) => remove(inside(root, path))),
+    ...putUnit(UNIT, unitText),
+    ...(hasForeignController(layout) ? [] : putUnit(CONTROLLER_UNIT, OUR_COPY + controllerText)),
+    ...put(inside(layout.root, preset), presetText),
   ];
+}
+
+export function putStarterConfig({ root }: Layout): string[] {
+  const config = inside(root, DEFAULT_CONFIG_PATH);
+  return lstat(config) ? [] : put(config, STARTER_CONFIG);
+}
+
+export function enable({ root, prefix }: Layout, unit: string): string[] {
+  return link(inside(root, enablingLink(unit)), join(pathsUnder(prefix).units, unit));
+}
+
+export function isEnabled({ root }: Layout, unit: string): boolean {
+  return lstat(join(root, enablingLink(unit))) !== undefined;
+}
+
+/** The units that come and go with this layout. */
+export function ownUnits(layout: Layout): string[] {
+  return hasForeignController(layout) ? [UNIT] : [UNIT, CONTROLLER_UNIT];
+}
+
+/** Of a package, this leaves what the package manager removes. */
+export function removeFiles(layout: Layout): string[] {
+  const links = ownUnits(layout).map(enablingLink);
+  return [
+    ...setEarlyStart(layout, false),
+    ...links.flatMap((path) => remove(inside(layout.root, path))),
+    ...(layout.packaged
+      ? []
+      : [...removeUnits(layout), ...remove(inside(layout.root, pathsUnder(layout.prefix).executable))]),
+  ];
+}
+
+export function removeUnits(layout: Layout): string[] {
+  const { units, preset } = pathsUnder(layout.prefix);
+  const paths = [...ownUnits(layout).map((unit) => join(units, unit)), preset];
+  return paths.flatMap((path) => remove(inside(layout.root, path)));
+}
+
+function hasForeignController({ root, prefix }: Layout): boolean {
+  return readText(join(root, pathsUnder(prefix).units, CONTROLLER_UNIT))?.startsWith(OUR_COPY) === false;
+}
+
+function hasEarlyStart(layout: Layout): boolean {
+  return dropInDirectories(layout).some((directory) => lstat(join(layout.root, directory, BEFORE_KUBELET)));
+}
+
+function setEarlyStart(layout: Layout, wanted: boolean): string[] {
+  const directories = dropInDirectories(layout);
+  const pathIn = (directory: string): string => inside(layout.root, join(directory, BEFORE_KUBELET));
+  return wanted ? put(pathIn(directories[0]), beforeKubeletText) : directories.map(pathIn).flatMap(removeDropIn);
 }

@@ -4,7 +4,7 @@ import { InputError } from "../runtime/errors.ts";
 import { listDirectory, readText } from "../runtime/files.ts";
 import type { VendorName } from "../vendors/names.ts";
 import { put, removeDropIn } from "./changes.ts";
-import { inside, type Layout, pathsUnder, SHIPPED_EXECUTABLE } from "./files.ts";
+import { dropInDirectories, inside, type Layout, pathsUnder, SHIPPED_EXECUTABLE } from "./layout.ts";
 
 /** Drop-ins apply in name order, and this one has to come after any that sets the vendor's command. */
 const DROP_IN = "zz-devplugd.conf";
@@ -46,25 +46,34 @@ export function findVendorUnit(root: string, vendor: VendorName, given: string |
   throw new InputError(`there is no ${names.join(" or ")} to take over; name the plugin's unit with --unit`);
 }
 
-export function takeOver({ root, prefix }: Layout, { name, vendor, args }: VendorUnit): string[] {
-  const { units, executable } = pathsUnder(prefix);
+export function takeOver(layout: Layout, { name, vendor, args }: VendorUnit): string[] {
   const text = takeoverText
-    .replaceAll(SHIPPED_EXECUTABLE, executable)
+    .replaceAll(SHIPPED_EXECUTABLE, pathsUnder(layout.prefix).executable)
     .replace("as VENDOR", () => `as ${vendor}${args}`);
-  return put(inside(root, join(units, `${name}.d`, DROP_IN)), text);
+  return put(inside(layout.root, join(dropInDirectories(layout)[0], `${name}.d`, DROP_IN)), text);
 }
 
-export function giveBack({ root, prefix }: Layout, unit: string): string[] {
-  return removeDropIn(inside(root, join(pathsUnder(prefix).units, `${unit}.d`, DROP_IN)));
+export function giveBack(layout: Layout, unit: string): string[] {
+  return dropInDirectories(layout).flatMap((directory) =>
+    removeDropIn(inside(layout.root, join(directory, `${unit}.d`, DROP_IN))),
+  );
 }
 
 /** The units that run devplugd in place of this vendor, or of any. */
-export function takenOver({ root, prefix }: Layout, vendor?: VendorName): string[] {
-  const units = join(root, pathsUnder(prefix).units);
-  return listDirectory(units)
-    .filter((name) => name.endsWith(".service.d"))
-    .filter((name) => readText(join(units, name, DROP_IN))?.includes(`devplugd as ${vendor ?? ""}`))
-    .map((name) => basename(name, ".d"));
+export function takenOver(layout: Layout, vendor?: VendorName): string[] {
+  const dropIns = takeoverDropIns(layout).filter(({ text }) => text.includes(`devplugd as ${vendor ?? ""}`));
+  return [...new Set(dropIns.map(({ unit }) => unit))];
+}
+
+export function takeoverDropIns(layout: Layout): { unit: string; text: string }[] {
+  return dropInDirectories(layout).flatMap((directory) =>
+    listDirectory(join(layout.root, directory))
+      .filter((name) => name.endsWith(".service.d"))
+      .flatMap((name) => {
+        const text = readText(join(layout.root, directory, name, DROP_IN));
+        return text === undefined ? [] : { unit: basename(name, ".d"), text };
+      }),
+  );
 }
 
 /** The unit and then its drop-ins but ours, without comments and with continued lines joined. */

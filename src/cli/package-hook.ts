@@ -1,0 +1,67 @@
+import { loadConfig } from "../config/load.ts";
+import { adoptEarlierInstall, removeAdoptionLink } from "../install/adopt.ts";
+import { isEnabled, putStarterConfig } from "../install/files.ts";
+import { CONTROLLER_UNIT, findLayout, type Layout, UNIT } from "../install/layout.ts";
+import { hasSystemd, systemctl, unitProperty } from "../install/systemctl.ts";
+import { takenOver } from "../install/takeover.ts";
+import { InputError, messageOf } from "../runtime/errors.ts";
+import { removeAgent, returnToVendors } from "./install.ts";
+import { print } from "./output.ts";
+import type { ExitStatus } from "./program.ts";
+
+type PackageEvent = "installed" | "upgraded" | "removing";
+
+export async function packageHook(event: PackageEvent, { start }: { start: boolean }): Promise<ExitStatus> {
+  const layout = findLayout("/", undefined);
+  if (!layout.packaged) throw new InputError("No package of devplugd is installed here.");
+  // Not so where the package goes into an image.
+  const live = hasSystemd();
+  if (event === "removing") {
+    await returnToVendors(takenOver(layout), layout, live);
+    report([...(await removeAgent(layout, live)), ...removeAdoptionLink(layout)]);
+    return 0;
+  }
+  const fresh = event === "installed" && (await setUp(layout));
+  if (live) await systemctl("daemon-reload");
+  if (live && start) await restartUnits(layout, fresh);
+  return 0;
+}
+
+/** True unless it found an earlier install, whose choice of what runs then stands. */
+async function setUp(layout: Layout): Promise<boolean> {
+  const adopted = adoptEarlierInstall(layout);
+  report([...(adopted ?? []), ...putStarterConfig(layout)]);
+  if (adopted) return false;
+  await orWarn(`${UNIT} was not enabled`, () => systemctl("preset", UNIT));
+  return true;
+}
+
+async function restartUnits(layout: Layout, fresh: boolean): Promise<void> {
+  await orWarn(`${UNIT} was not started anew; once this is put right, run: systemctl restart ${UNIT}`, async () => {
+    // Restarting on a broken config would stop an agent that is still serving the last good one.
+    loadConfig(/(?:^| )DEVPLUGD_CONFIG=(\S+)/.exec(await unitProperty(UNIT, "Environment"))?.[1]);
+    if (fresh && isEnabled(layout, UNIT)) await systemctl("restart", UNIT);
+    else await restartIfRunning(UNIT);
+  });
+  for (const unit of [CONTROLLER_UNIT, ...takenOver(layout)]) {
+    await orWarn(`${unit} did not restart`, () => restartIfRunning(unit));
+  }
+}
+
+async function restartIfRunning(unit: string): Promise<void> {
+  // A masked or missing unit makes even try-restart fail.
+  if ((await unitProperty(unit, "ActiveState")) !== "inactive") await systemctl("try-restart", unit);
+}
+
+/** A script that fails leaves the package half installed, and blocks the package manager's other work. */
+async function orWarn(consequence: string, work: () => Promise<unknown>): Promise<void> {
+  try {
+    await work();
+  } catch (error) {
+    print(`Warning: ${consequence}`, ...messageOf(error).split("\n"));
+  }
+}
+
+function report(changes: readonly string[]): void {
+  if (changes.length > 0) print(...changes);
+}
