@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { $ } from "bun";
+import { readText } from "../src/runtime/files.ts";
 
 /** `git archive` puts the commit here, as .gitattributes asks. */
 const ARCHIVED = "$Format:%H$";
@@ -17,5 +18,7 @@ export async function currentCommit(): Promise<string> {
       .quiet();
     if (described.exitCode === 0) return described.text().trim();
   }
-  return /^[0-9a-f]+$/.test(ARCHIVED) ? ARCHIVED.slice(0, DIGITS) : "unknown";
+  // `bun add` of a git URL leaves this file.
+  const recorded = readText(join(root, ".bun-tag")) ?? ARCHIVED;
+  return /^[0-9a-f]+$/.test(recorded) ? recorded.slice(0, DIGITS) : "unknown";
 }

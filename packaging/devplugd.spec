@@ -1,0 +1,44 @@
+# Wraps the tree that scripts/release/rpm.ts lays out.
+
+# The program is a part of the executable that stripping would cut off.
+%global __os_install_post %{nil}
+%global debug_package %{nil}
+%global _build_id_links none
+%global _buildhost localhost
+
+Name: devplugd
+Version: %{devplugd_version}
+Release: 1
+Summary: %{devplugd_summary}
+License: Apache-2.0
+AutoReqProv: no
+Requires: glibc >= 2.17
+Requires: systemd
+
+%description
+One agent, run by systemd, that offers device nodes, USB and udev devices,
+NVIDIA GPUs and isolated CPUs through kubelet's device plugin API or DRA.
+
+%install
+cp -al %{tree}/. %{buildroot}
+
+%post
+if [ "$1" = 1 ]; then event=installed; else event=upgraded; fi
+/usr/bin/devplugd package-hook $event
+
+%preun
+if [ "$1" = 0 ]; then /usr/bin/devplugd package-hook removing; fi
+
+%postun
+if [ -d /run/systemd/system ]; then systemctl daemon-reload; fi
+
+%files
+/usr/bin/devplugd
+/usr/lib/systemd/system/*.service
+/usr/lib/systemd/system-preset/*.preset
+/usr/share/devplugd
+/usr/share/bash-completion/completions/devplugd
+/usr/share/zsh/site-functions/_devplugd
+/usr/share/fish/vendor_completions.d/devplugd.fish
+%doc /usr/share/doc/devplugd
+%license /usr/share/licenses/devplugd

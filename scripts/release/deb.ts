@@ -1,0 +1,43 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { $ } from "bun";
+import { description } from "../../package.json";
+import { put } from "../../src/install/changes.ts";
+import { VERSION } from "../../src/version.ts";
+import type { Job, Product } from "./product.ts";
+import { copy, putPackageTree } from "./tree.ts";
+
+export async function buildDeb(product: Product, { work, out, gzipLevel }: Job): Promise<string> {
+  const root = join(work, "deb");
+  // A tilde sorts a pre-release before its release.
+  const version = VERSION.replace("-", "~");
+  putPackageTree(product, root, "deb");
+  // The one file below doc/ that slim systems keep.
+  put(join(root, "usr/share/doc/devplugd/copyright"), `${readFileSync("LICENSE", "utf8")}\n${product.notices}`);
+
+  const md5sums = await $`find usr -type f -exec md5sum {} +`.cwd(root).text();
+  const kibibytes = Number.parseInt(await $`du -sk --apparent-size ${root}`.text(), 10);
+  put(join(root, "DEBIAN/md5sums"), md5sums);
+  put(
+    join(root, "DEBIAN/control"),
+    `Package: devplugd
+Version: ${version}
+Architecture: ${product.architecture}
+Maintainer: The devplugd project
+Installed-Size: ${kibibytes}
+Depends: libc6 (>= 2.17), systemd
+Section: admin
+Priority: optional
+Description: ${description}
+ One agent, run by systemd, that offers device nodes, USB and udev devices,
+ NVIDIA GPUs and isolated CPUs through kubelet's device plugin API or DRA.
+`,
+  );
+  for (const script of ["preinst", "postinst", "prerm", "postrm"]) {
+    copy(`packaging/deb/${script}`, join(root, "DEBIAN", script), 0o755);
+  }
+
+  const file = join(out, `devplugd_${version}_${product.architecture}.deb`);
+  await $`dpkg-deb --root-owner-group -Zgzip -z${gzipLevel} --build ${root} ${file}`.quiet();
+  return file;
+}

@@ -1,0 +1,46 @@
+import { join } from "node:path";
+import { $ } from "bun";
+import { engines } from "../../package.json";
+import { dependencies as pinned } from "../../packaging/package.json";
+import { compile } from "../compile.ts";
+import { thirdPartyNotices } from "./notices.ts";
+
+/** By Debian's names. Bun has one x86-64 runtime, which needs SSE4.2 and uses AVX2 only where it finds it. */
+export const ARCHITECTURES = {
+  amd64: { rpm: "x86_64", target: "bun-linux-x64", runtime: "@oven/bun-linux-x64" },
+  arm64: { rpm: "aarch64", target: "bun-linux-arm64", runtime: "@oven/bun-linux-aarch64" },
+} as const;
+
+export type Architecture = keyof typeof ARCHITECTURES;
+
+/** What each format carries, for one architecture. */
+export interface Product {
+  readonly architecture: Architecture;
+  readonly executable: string;
+  readonly notices: string;
+}
+
+export interface Job {
+  /** A scratch directory. */
+  readonly work: string;
+  readonly out: string;
+  readonly gzipLevel: 0 | 9;
+}
+
+/** They come from the registry, checked against a lock file, and only a release has to wait for them. */
+export async function installRuntimes(): Promise<void> {
+  await $`${process.execPath} install --frozen-lockfile --silent --os=linux --cpu=${"*"}`.cwd("packaging");
+}
+
+export async function buildProduct(architecture: Architecture, work: string): Promise<Product> {
+  const { target, runtime } = ARCHITECTURES[architecture];
+  if (pinned[runtime] !== engines.bun) throw new Error(`packaging/package.json must pin ${runtime} to ${engines.bun}`);
+  const executable = join(work, "devplugd");
+  const metafile = join(work, "metafile.json");
+  await compile("src/main.ts", executable, [
+    `--target=${target}`,
+    `--compile-executable-path=packaging/node_modules/${runtime}/bin/bun`,
+    `--metafile=${metafile}`,
+  ]);
+  return { architecture, executable, notices: thirdPartyNotices(await Bun.file(metafile).json()) };
+}

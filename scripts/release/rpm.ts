@@ -1,0 +1,30 @@
+import { join } from "node:path";
+import { $ } from "bun";
+import { description } from "../../package.json";
+import { VERSION } from "../../src/version.ts";
+import { ARCHITECTURES, type Job, type Product } from "./product.ts";
+import { putLicences, putPackageTree } from "./tree.ts";
+
+export async function buildRpm(product: Product, { work, out, gzipLevel }: Job): Promise<string> {
+  const tree = join(work, "rpm-tree");
+  putPackageTree(product, tree, "rpm");
+  putLicences(product, join(tree, "usr/share/licenses/devplugd"));
+
+  const architecture = ARCHITECTURES[product.architecture].rpm;
+  // A tilde sorts a pre-release before its release.
+  const version = VERSION.replace("-", "~");
+  const name = `devplugd-${version}-1.${architecture}.rpm`;
+  const macros = {
+    tree,
+    devplugd_version: version,
+    devplugd_summary: description,
+    _topdir: join(work, "rpm"),
+    _dbpath: join(work, "rpm-database"),
+    _rpmdir: out,
+    _rpmfilename: name,
+    _binary_payload: `w${gzipLevel}.gzdio`,
+  };
+  const defines = Object.entries(macros).flatMap(([macro, value]) => ["--define", `${macro} ${value}`]);
+  await $`rpmbuild -bb --target ${architecture}-linux ${defines} packaging/devplugd.spec`.quiet();
+  return join(out, name);
+}

@@ -1,0 +1,52 @@
+import { linkSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { completionScript, type Shell } from "../../src/cli/completions.ts";
+import { createProgram } from "../../src/cli/program.ts";
+import { put } from "../../src/install/changes.ts";
+import { putUnits } from "../../src/install/files.ts";
+import { PACKAGE_MARK, PACKAGE_PREFIX, pathsUnder } from "../../src/install/layout.ts";
+import type { Product } from "./product.ts";
+
+// The files that go into the tarball and the packages.
+
+export function putProgram({ executable }: Product, path: string): void {
+  mkdirSync(dirname(path), { recursive: true });
+  linkSync(executable, path);
+}
+
+export function putLicences({ notices }: Product, directory: string): void {
+  copy("LICENSE", join(directory, "LICENSE"));
+  put(join(directory, "THIRD-PARTY-NOTICES"), notices);
+}
+
+export function putManual(directory: string): void {
+  for (const file of ["README.md", ...readdirSync("docs").map((name) => `docs/${name}`)]) {
+    copy(file, join(directory, file));
+  }
+}
+
+export function putCompletion(shell: Shell, path: string): void {
+  put(
+    path,
+    completionScript(
+      createProgram(() => {}),
+      shell,
+    ),
+  );
+}
+
+export function copy(source: string, path: string, mode?: number): void {
+  put(path, readFileSync(source), mode);
+}
+
+/** What both packages hold. The config is not among it: a package manager would ask about it, or set it aside. */
+export function putPackageTree(product: Product, root: string, format: "deb" | "rpm"): void {
+  const share = join(root, PACKAGE_PREFIX, "share");
+  putProgram(product, join(root, pathsUnder(PACKAGE_PREFIX).executable));
+  putUnits({ root, prefix: PACKAGE_PREFIX });
+  put(join(root, PACKAGE_MARK), `${format}\n`);
+  putManual(join(share, "doc/devplugd"));
+  putCompletion("bash", join(share, "bash-completion/completions/devplugd"));
+  putCompletion("zsh", join(share, "zsh", format === "deb" ? "vendor-completions" : "site-functions", "_devplugd"));
+  putCompletion("fish", join(share, "fish/vendor_completions.d/devplugd.fish"));
+}
