@@ -260,7 +260,9 @@ describe("on a read-only root with no shell, an empty /etc and no executable mem
       "devplugd",
       `[Service]
 Environment=DEVPLUGD_CONFIG=/usr/share/devplugd/config.yaml
+CapabilityBoundingSet=~CAP_SYSLOG CAP_MKNOD
 MemoryDenyWriteExecute=yes
+ProtectKernelLogs=yes
 RootDirectory=${root}
 MountAPIVFS=yes
 BindPaths=${WRITABLE.join(" ")}
@@ -269,7 +271,8 @@ BindPaths=${WRITABLE.join(" ")}
     await cluster.systemctl("restart", "devplugd");
     await cluster.untilHeld(FUSE, ["fuse"]);
     await cluster.systemctl("reload", "devplugd");
-    const pod = await Pod.start(cluster, "on-read-only", { [FUSE]: 1 });
+    // Naming the node spares the wait for the scheduler's next try.
+    const pod = await Pod.start(cluster, "on-read-only", { [FUSE]: 1 }, {}, { nodeName: "rig-node" });
     expect(await pod.sh("exec 3<>/dev/fuse && echo open")).toBe("open");
     await Pod.deleteAll(cluster);
 
