@@ -27,6 +27,12 @@ test("a device has Akri's names, variables, mounts and nodes at both levels", as
   expect(await akri.allocate("cam", "cam-0")).toEqual(edits);
 });
 
+test("an ignored key in the details gets an Event, and is no problem of the node", () => {
+  const akri = serving().find({ devices: [], shared: false, warnings: ["discoveryDetails: a is ignored", "no route"] });
+  expect(akri.events).toContain("DiscoveryWarning: discoveryDetails: a is ignored");
+  expect(akri.complaints()).toEqual(["Configuration default/cam: no route"]);
+});
+
 test("the same devices in another order, or twice, change nothing", async () => {
   const devices = ["a", "b", "c", "d"].map((id) => discovered(id));
   const akri = serving(devices);

@@ -1,6 +1,7 @@
 import type { EventRecorder } from "../../kube/events.ts";
 import type { Cancel, Clock } from "../../runtime/clock.ts";
 import type { Problems } from "../../runtime/problems.ts";
+import { isAboutDetails } from "../handlers/details.ts";
 import { CONFIGURATION, type Configuration } from "../objects.ts";
 
 const MAX_PER_REASON = 10;
@@ -58,7 +59,8 @@ export class Complaints {
     const lines: string[] = [];
     for (const [reason, messages] of this.standing.get(key) ?? []) {
       for (const message of messages) {
-        lines.push(`Configuration ${key}: ${message}`);
+        // Akri serves the same devices with such details, so they must not fail `doctor` or fire an alert.
+        if (reason !== "DiscoveryWarning" || !isAboutDetails(message)) lines.push(`Configuration ${key}: ${message}`);
         if (configuration) events.warn(CONFIGURATION, configuration, reason, message);
       }
     }

@@ -6,6 +6,7 @@ import { messageOf } from "../../runtime/errors.ts";
 
 const MAX_DETAILS_LENGTH = 256 * 1024;
 const MAX_WARNINGS = 10;
+const PREFIX = "discoveryDetails: ";
 /** Every scalar arrives as text, so that `0403` stays as it was typed. YAML's ways to say "nothing" arrive as these. */
 const NULLS: readonly unknown[] = ["", "~", "null", "Null", "NULL"];
 const CURLY_ADVICE = `curly quotes are read as text; use " or '`;
@@ -64,11 +65,15 @@ export function parseDetails<Entries extends v.ObjectEntries>(text: string, entr
     const result = v.safeParse(section(entries), written, { abortEarly: true });
     if (!result.success) throw new Error(describe(result.issues[0]));
     const warnings = doubtsOver(written, result.output, Object.keys(entries)).take(MAX_WARNINGS);
-    return { ...result.output, warnings: Array.from(warnings, (doubt) => `discoveryDetails: ${doubt}`) };
+    return { ...result.output, warnings: Array.from(warnings, (doubt) => PREFIX + doubt) };
   } catch (error) {
     // The lines after the first quote the text.
-    throw new Error(`discoveryDetails: ${messageOf(error).replace(/:?\n.*/s, "")}`);
+    throw new Error(PREFIX + messageOf(error).replace(/:?\n.*/s, ""));
   }
+}
+
+export function isAboutDetails(message: string): boolean {
+  return message.startsWith(PREFIX);
 }
 
 function describe(issue: v.BaseIssue<unknown>): string {
