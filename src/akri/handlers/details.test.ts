@@ -30,6 +30,11 @@ test.each([
   expect(parseOnvifDetails(text).warnings).toEqual([`discoveryDetails: ${warning}`]);
 });
 
+test("details that can be read as they stand are not cleaned up, since Akri would not", () => {
+  const { ipAddresses, warnings } = parseOnvifDetails("ipAddresses:\n  items:\n  - \u00a0a\n\u00a0other: 1\n");
+  expect([ipAddresses.items, warnings]).toEqual([["\u00a0a"], ["discoveryDetails: \u00a0other is ignored"]]);
+});
+
 test("a refusal names tabs and curly quotes, and an empty action is not taken for the default", () => {
   expect(() => parseOnvifDetails(CLEAN.replace("  action", "\taction"))).toThrow(/Tabs .* at line 2/);
   expect(() => parseOnvifDetails(CLEAN.replace("Exclude", ""))).toThrow("action must be Include or Exclude");

@@ -59,17 +59,26 @@ export function section<Entries extends v.ObjectEntries>(entries: Entries) {
 export function parseDetails<Entries extends v.ObjectEntries>(text: string, entries: Entries): Details<Entries> {
   try {
     if (text.length > MAX_DETAILS_LENGTH) throw new Error(`is longer than ${MAX_DETAILS_LENGTH} characters`);
-    refuseDeepNesting(text);
-    // The parser's check for repeated keys takes quadratic time.
-    const written = parse(unpasted(text), { schema: "failsafe", uniqueKeys: false, logLevel: "error" }) ?? "";
-    const result = v.safeParse(section(entries), written, { abortEarly: true });
-    if (!result.success) throw new Error(describe(result.issues[0]));
-    const warnings = doubtsOver(written, result.output, Object.keys(entries)).take(MAX_WARNINGS);
-    return { ...result.output, warnings: Array.from(warnings, (doubt) => PREFIX + doubt) };
+    try {
+      return read(text, entries);
+    } catch {
+      // Only now, since cleaning up a text that Akri accepts could change its devices.
+      return read(unpasted(text), entries);
+    }
   } catch (error) {
     // The lines after the first quote the text.
     throw new Error(PREFIX + messageOf(error).replace(/:?\n.*/s, ""));
   }
+}
+
+function read<Entries extends v.ObjectEntries>(text: string, entries: Entries): Details<Entries> {
+  refuseDeepNesting(text);
+  // The parser's check for repeated keys takes quadratic time.
+  const written = parse(text, { schema: "failsafe", uniqueKeys: false, logLevel: "error" }) ?? "";
+  const result = v.safeParse(section(entries), written, { abortEarly: true });
+  if (!result.success) throw new Error(describe(result.issues[0]));
+  const warnings = doubtsOver(written, result.output, Object.keys(entries)).take(MAX_WARNINGS);
+  return { ...result.output, warnings: Array.from(warnings, (doubt) => PREFIX + doubt) };
 }
 
 export function isAboutDetails(message: string): boolean {
@@ -82,15 +91,15 @@ function describe(issue: v.BaseIssue<unknown>): string {
 }
 
 /** A misspelt filter, or an item in curly quotes, would otherwise exclude nothing and say nothing. */
-function* doubtsOver(written: unknown, read: unknown, known: readonly string[], path = ""): Generator<string> {
-  if (!isCollection(written) || !isCollection(read)) return;
+function* doubtsOver(written: unknown, kept: unknown, known: readonly string[], path = ""): Generator<string> {
+  if (!isCollection(written) || !isCollection(kept)) return;
   for (const [key, value] of Object.entries(written)) {
     const place = `${path}${key.slice(0, 80)}`;
-    if (!Object.hasOwn(read, key)) {
-      const guess = nearest(key, [...known, ...Object.keys(read)]);
+    if (!Object.hasOwn(kept, key)) {
+      const guess = nearest(key, [...known, ...Object.keys(kept)]);
       yield `${place} is ignored${guess ? `; did you mean ${guess}?` : ""}`;
     } else if (typeof value === "string" && CURLY_QUOTE.test(value.charAt(0))) yield `${place}: ${CURLY_ADVICE}`;
-    else yield* doubtsOver(value, read[key], [], `${place}.`);
+    else yield* doubtsOver(value, kept[key], [], `${place}.`);
   }
 }
 
