@@ -49,6 +49,10 @@ describe("reads like the clean file", () => {
   });
 });
 
+test("a no-break space after = in a value is kept", () => {
+  expect(parse(resource("paths: /a\nenv:\n  A: |-\n    B=\u00a0c")).resources[0].env).toEqual({ A: "B=\u00a0c" });
+});
+
 test.each(["", "# nothing yet\n", "resources:\n", "{}"])("%j offers nothing", (text) => {
   expect(parse(text).resources).toEqual([]);
 });

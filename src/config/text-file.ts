@@ -28,12 +28,17 @@ function decode(bytes: Buffer): string {
   }
 }
 
+const LINE_STARTS = {
+  yaml: /^[ \u00a0-]*(?:\w[\w-]*:[ \u00a0]*)?/gm,
+  toml: /^[ \u00a0]*(?:\w[\w-]*[ \u00a0]*=[ \u00a0]*)?/gm,
+};
+
 /** Undoes what editors and web pages add: other line ends, a code fence, and no-break spaces around a line's key. */
-export function unpasted(text: string): string {
+export function unpasted(text: string, format: keyof typeof LINE_STARTS = "yaml"): string {
   return text
     .replace(/\r\n?/g, "\n")
     .replace(/^```\w*[ \t]*$/gm, "")
-    .replace(/^[ \u00a0-]*(?:\w[\w-]*(?::|[ \u00a0]*=)[ \u00a0]*)?/gm, (start) => start.replaceAll("\u00a0", " "));
+    .replace(LINE_STARTS[format], (start) => start.replaceAll("\u00a0", " "));
 }
 
 const MAX_NESTING = 100;

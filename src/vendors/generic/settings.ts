@@ -118,7 +118,7 @@ function readFile(path: string, likeGo: ReadOptions["likeGo"]): Located<v.InferO
 
 function tomlAsJson(path: string, text: string): string {
   try {
-    return JSON.stringify(Bun.TOML.parse(unpasted(text)));
+    return JSON.stringify(Bun.TOML.parse(unpasted(text, "toml")));
   } catch (error) {
     throw new InputError(`${path}: ${messageOf(error)}`);
   }
