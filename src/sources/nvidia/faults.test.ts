@@ -78,6 +78,16 @@ test.each(["{", '{"version":2,"faults":[]}'])("a file of %s is reported, and wha
   expect(faults.reason(GPU, undefined, HEALTH)).toContain("XID 79");
 });
 
+test("a file that can be read again is no longer reported", () => {
+  const faults = new Faults(scratchDirectory(), new FakeClock());
+  mkdirSync(faults.path);
+  faults.refresh();
+  expect(faults.problem).toContain("earlier XIDs are unknown");
+  rmSync(faults.path, { recursive: true });
+  faults.refresh();
+  expect(faults.problem).toBeUndefined();
+});
+
 test("a fault that cannot be saved still counts, and is saved once it can be", () => {
   const directory = write(`${scratchDirectory()}/state`);
   const { faults, restart } = afterXid(79, directory);

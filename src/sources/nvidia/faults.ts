@@ -76,7 +76,7 @@ export class Faults {
     }
     if (flaw?.kind !== "unreadable") this.stored = stored;
     if (this.unsaved) this.save(this.state);
-    else if (flaw) this.problem = `${flaw.message}; earlier XIDs are unknown`;
+    else this.problem = flaw && `${flaw.message}; earlier XIDs are unknown`;
   }
 
   /** `driverLoad` differs after each reboot and each reload of the driver. True where the fault is a new one. */
