@@ -55,5 +55,6 @@ function withFaults(resource: Resource, faults: ReadonlyMap<Device, string>): Re
     ...resource,
     devices: resource.devices.map((device) => marked.get(device) ?? device),
     slots: new Map(Array.from(resource.slots, ([id, device]) => [id, marked.get(device) ?? device])),
+    allocate: (granted) => resource.allocate(granted, [...faults.keys()]),
   };
 }

@@ -15,6 +15,7 @@ function fakeFace(clock) {
   const offer = (resource) => offers.set(resource.name, resource);
   return {
     held,
+    offers,
     ids: (name) => (offers.has(name) ? healthySlotIds(offers.get(name)) : []),
     offer,
     offerToHolders: offer,
@@ -113,6 +114,35 @@ describe("hardware that an Akri Configuration finds", () => {
     const { dra, set } = setUpWithAkri();
     set("claims", "dra");
     expect(dra.ids("claims")).toEqual(["b"]);
+  });
+
+  test("is not what the pool falls back on while a claim holds it", async () => {
+    const { faces, plugins, dra, set } = setUp();
+    set("claims", "dra", ["/usb1/b"]);
+    dra.held.set("claims", ["b"]);
+    // Another node is always quicker to the first device.
+    const claim = async (instance, [{ slot }]) =>
+      slot.startsWith(first) ? { ...instance, spec: { deviceUsage: { [slot]: "node-b" } } } : instance;
+    const akri = new AkriNode({ api: { claim } });
+    const found = ["/usb1/a", "/usb1/b"].map((path) => discovered(path, { properties: { UDEV_DEVPATH: path } }));
+    akri.find(found, true).consider(configuration("cam"));
+    for (const name of new Set(akri.written)) akri.see({ metadata: { name }, spec: {} });
+    for (const [name, resource] of akri.resources) faces.set(name, resource);
+
+    const pool = plugins.offers.get("akri.sh/cam");
+    const healthy = pool.devices.filter(({ fault }) => !fault);
+    const first = healthy[0].attributes.instance;
+    expect(healthy).toHaveLength(1);
+    await expect(pool.allocate(healthy)).rejects.toThrow("all are taken");
+  });
+
+  test("is not looked for behind a handler's endless devpath", () => {
+    const { clock, faces, problems } = setUp();
+    const akri = new AkriNode();
+    akri.find([discovered("a", { properties: { UDEV_DEVPATH: "/a".repeat(50_000) } })]).consider(configuration("cam"));
+    for (const [name, resource] of akri.resources) faces.set(name, resource);
+    clock.advance(1000);
+    expect(problems.list()).toEqual([]);
   });
 });
 

@@ -27,8 +27,11 @@ export interface Resource {
   readonly checkBeforeStart: boolean;
   /** A change here has the list sent although kubelet would see no difference. */
   readonly sending?: number;
-  /** Takes one entry per slot granted to a container, so a device may recur. */
-  allocate(devices: readonly Device[]): ContainerEdits | Promise<ContainerEdits>;
+  /**
+   * Takes one entry per slot granted to a container, so a device may recur. A resource that may grant another device in
+   * place of one of those must not pick any that it has `lost` to the other API.
+   */
+  allocate(devices: readonly Device[], lost?: readonly Device[]): ContainerEdits | Promise<ContainerEdits>;
   /** Absent where kubelet's own choice must stand. */
   readonly prefer?: (choice: Choice) => string[];
 }

@@ -9,6 +9,9 @@ import type { Ledger } from "./ledger.ts";
 import type { Planned } from "./plan.ts";
 import { firstFree } from "./slots.ts";
 
+/** Far beyond a real one. An external handler can give any text, and each path that it is below is looked up. */
+const MAX_DEVPATH_LENGTH = 512;
+
 export interface OfferingOptions {
   readonly node: string;
   readonly configuration: string;
@@ -51,7 +54,7 @@ export class Offering {
       this.publish(name, planned && this.slotsOf(planned), (ids) => this.allocateSlots(name, ids));
     }
     const pool = this.pooled && this.planned.size > 0 ? this.pool() : undefined;
-    this.publish(this.options.configuration, pool, (ids) => this.allocateFromPool(ids));
+    this.publish(this.options.configuration, pool, (ids, lost) => this.allocateFromPool(ids, lost));
   }
 
   /** Sends kubelet one of the lists again, unchanged. */
@@ -139,17 +142,20 @@ export class Offering {
     }
   }
 
-  private async allocateFromPool(ids: readonly string[]): Promise<ContainerEdits> {
+  private async allocateFromPool(ids: readonly string[], lost: readonly Device[]): Promise<ContainerEdits> {
     const { allocator, ledger, onClaims, untilListed, configuration } = this.options;
     const touched = new Set<string>();
     const granted: string[] = [];
+    const barred = new Set(lost.map(({ attributes }) => attributes.instance));
     try {
       for (const id of ids) {
         const meant = ledger.all().find(({ deviceId }) => deviceId === id)?.instance ?? this.vacancyBehind(id)?.name;
         if (meant !== undefined) touched.add(meant);
         // If another node has just filled that Instance, any other serves the pod better than a rejection.
         const rank = ({ name }: Planned): number => (name === meant ? 0 : granted.includes(name) ? 2 : 1);
-        const candidates = [...this.planned.values()].filter(({ name }) => this.faults.get(name) === undefined);
+        const candidates = [...this.planned.values()].filter(
+          ({ name }) => this.faults.get(name) === undefined && (name === meant || !barred.has(name)),
+        );
         candidates.sort((one, other) => rank(one) - rank(other));
         granted.push((await allocator.grantAny(candidates, id)).name);
       }
@@ -187,7 +193,7 @@ export class Offering {
   private publish(
     owner: string,
     devices: readonly Device[] | undefined,
-    allocate: (ids: readonly string[]) => Promise<ContainerEdits>,
+    allocate: (ids: readonly string[], lost: readonly Device[]) => Promise<ContainerEdits>,
   ): void {
     const { onChange } = this.options;
     const [name, route] = [resourceName(owner), this.options.route()];
@@ -206,7 +212,11 @@ export class Offering {
       slots: new Map(devices.map((device) => [device.id, device])),
       checkBeforeStart: false,
       prefer: this.planned.get(owner)?.shared ? (choice) => this.preferSlots(choice) : undefined,
-      allocate: (granted) => allocate(granted.map(({ id }) => id)),
+      allocate: (granted, lost = []) =>
+        allocate(
+          granted.map(({ id }) => id),
+          lost,
+        ),
     };
     this.resources.set(name, resource);
     onChange(name, resource);
@@ -214,7 +224,8 @@ export class Offering {
 }
 
 function toDevice(id: string, { name, device }: Planned): Device {
-  const { UDEV_DEVPATH: devpath } = device.properties;
+  const { UDEV_DEVPATH: devpath = "" } = device.properties;
+  const hardware = devpath !== "" && devpath.length <= MAX_DEVPATH_LENGTH ? [devpath] : [];
   const attributes = { instance: name, discoveredAs: device.id };
-  return { id, numaNodes: [], attributes, nodes: device.nodes, hardware: devpath ? [devpath] : [] };
+  return { id, numaNodes: [], attributes, nodes: device.nodes, hardware };
 }
