@@ -13,6 +13,7 @@ export function execPlugin(
   exec: Exec,
   directory: string,
 ): () => Promise<{ token?: string; cert?: string; key?: string }> {
+  // The library runs the program, since it also parses the answer and keeps it until it expires.
   const auth = new ExecAuth();
   const request = { apiVersion: exec.apiVersion, kind: "ExecCredential", spec: { interactive: false } };
   const env = [exec.env ?? [], { name: "KUBERNETES_EXEC_INFO", value: JSON.stringify(request) }].flat();

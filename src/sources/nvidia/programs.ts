@@ -32,7 +32,7 @@ export function findTool(name: string, likelyDirectory: string): string | undefi
   return Bun.which(name, { PATH: `${likelyDirectory}:${process.env.PATH ?? "/usr/bin"}` }) ?? undefined;
 }
 
-/** Runs one of NVIDIA's programs. */
+/** Runs one of NVIDIA's programs. Unlike others they hang with their driver, and a failed run's output is of use. */
 export async function runTool(tool: string, args: readonly string[], options: ToolOptions): Promise<ToolResult> {
   const library = findLibrary(options.driverRoot);
   const child = Bun.spawn([tool, ...args], {
