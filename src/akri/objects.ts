@@ -5,7 +5,7 @@ export const AKRI_GROUP = "akri.sh";
 /** A PodSpec, JobSpec or ServiceSpec as its author wrote it. The server stores it unchecked. */
 export type EmbeddedSpec = Readonly<Record<string, unknown>>;
 
-export interface KeyRef {
+interface KeyRef {
   readonly name: string;
   readonly key?: string;
   readonly namespace?: string;
@@ -19,7 +19,7 @@ export interface DiscoveryProperty {
 }
 
 /** The CRD requires nothing and has no defaults. */
-export interface ConfigurationSpec {
+interface ConfigurationSpec {
   readonly discoveryHandler?: {
     readonly name?: string;
     readonly discoveryDetails?: string;

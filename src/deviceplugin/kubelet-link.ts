@@ -9,7 +9,7 @@ import type { Host, KubeletConnection } from "./host.ts";
 const BACKOFF = { firstMs: 1, capMs: 250 };
 
 /** What is lost sooner than this after being gained counts as failing again, so that flapping backs off. */
-export const STABLE_AFTER_MS = 1000;
+const STABLE_AFTER_MS = 1000;
 
 export function untilStable(clock: Clock, since: number): Outcome {
   const againInMs = since + STABLE_AFTER_MS - clock.now();

@@ -18,7 +18,7 @@ export interface ResourceSlice extends KubeObject {
   };
 }
 
-export interface AllocatedDevice {
+interface AllocatedDevice {
   /** `request`, or `request/subrequest`. */
   readonly request: string;
   readonly driver: string;

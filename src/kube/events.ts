@@ -26,7 +26,7 @@ interface Event extends KubeObject {
 
 const EVENT: Kind<Event> = { apiVersion: "v1", kind: "Event", plural: "events" };
 
-export interface EventSource {
+interface EventSource {
   readonly component: string;
   /** The node, where each has its own reporter. */
   readonly host?: string;

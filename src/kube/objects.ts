@@ -15,7 +15,7 @@ export interface OwnerReference {
   readonly blockOwnerDeletion?: boolean;
 }
 
-export interface ManagedFields {
+interface ManagedFields {
   readonly manager?: string;
   readonly operation?: "Apply" | "Update";
   readonly fieldsV1?: object;

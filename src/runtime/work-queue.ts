@@ -3,7 +3,7 @@ import type { Cancel, Clock } from "./clock.ts";
 /** Nothing: the key is settled and its failures are forgotten. A delay: it is not settled yet, so they are kept. */
 export type Outcome = undefined | { readonly againInMs: number };
 
-export interface Backoff {
+interface Backoff {
   readonly firstMs: number;
   readonly capMs: number;
 }

@@ -19,7 +19,7 @@ export interface Settings extends AkriSettings {
   readonly reserved: readonly string[];
 }
 
-export interface DiscoveryResult {
+interface DiscoveryResult {
   readonly configuration: string;
   readonly handler: string;
   /** Absent where it failed. */

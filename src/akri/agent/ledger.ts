@@ -4,7 +4,7 @@ import type { Clock } from "../../runtime/clock.ts";
  * Kubelet never says that a device is free again, and gives a replacement pod the same one at once. So a claim stands
  * until no pod has been seen with it for this long.
  */
-export const GRACE_MS = 8000;
+const GRACE_MS = 8000;
 
 /** A slot that this node has given to kubelet, or may have. */
 export interface Claim {

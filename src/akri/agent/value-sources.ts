@@ -23,7 +23,7 @@ const KINDS: Record<Reference["kind"], Kind<Holder>> = {
   ConfigMap: { apiVersion: "v1", kind: "ConfigMap", plural: "configmaps" },
 };
 
-export interface Reading {
+interface Reading {
   /** False until the server has answered. */
   readonly known: boolean;
   /** Absent where there is no such object. */

@@ -8,7 +8,7 @@ const MISSES_TO_REMOVE = 3;
 
 export type Properties = DiscoveredDevice["properties"];
 
-export interface RoundResult {
+interface RoundResult {
   /** Each device that answered, by ID. One that a filter refuses has no properties. */
   readonly answered: ReadonlyMap<string, Properties | undefined>;
   readonly warnings: readonly string[];
