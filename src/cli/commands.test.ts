@@ -28,6 +28,13 @@ test("every command's help has examples", () => {
   }
 });
 
+test.each([
+  ["manifests", '"akri", "dra"'],
+  ["completions", '"bash", "zsh", "fish"'],
+])("%s --help lists what its argument may be", async (command, choices) => {
+  expect((await cli(command, "--help")).stdout.replace(/\s+/g, " ")).toContain(choices);
+});
+
 test.each(["check", "run"])("%s gives a bad config's place and cause, exit 2 and no stack trace", async (command) => {
   const path = configFile("resourcs: []\n");
   const stderr = `${path}:1:1: unknown key "resourcs"; did you mean "resources"?\n`;

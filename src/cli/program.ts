@@ -177,7 +177,7 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
   program
     .command("manifests")
     .description("Print the cluster objects that a feature needs: CRDs, DeviceClasses, accounts and roles")
-    .addArgument(new Argument("<feature>").choices(["akri", "dra"]))
+    .addArgument(new Argument("<feature>", "what the objects are for").choices(["akri", "dra"]))
     .addOption(configOption())
     .addOption(namespaceOption("where the accounts go"))
     .option(
@@ -209,7 +209,7 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
   program
     .command("completions")
     .description("Print the script with which a shell completes these commands")
-    .addArgument(new Argument("<shell>").choices(["bash", "zsh", "fish"]))
+    .addArgument(new Argument("<shell>", "the shell that will read it").choices(["bash", "zsh", "fish"]))
     .addHelpText("after", examplesText(["completions bash >/etc/bash_completion.d/devplugd"]))
     .action(async (shell) => onStatus((await import("./completions.ts")).completions(program, shell)));
 
