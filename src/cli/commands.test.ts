@@ -1,7 +1,7 @@
 import { describe, expect, test } from "bun:test";
-import { chmodSync, readFileSync, rmSync } from "node:fs";
+import { chmodSync, mkdirSync, readFileSync, rmSync } from "node:fs";
 import { eventually } from "../testing/eventually.ts";
-import { cli, configFile, spawnCli, write } from "../testing/fixtures.ts";
+import { cli, configFile, scratchDirectory, spawnCli, write } from "../testing/fixtures.ts";
 import { TestNode } from "../testing/node.ts";
 import { createProgram } from "./program.ts";
 
@@ -39,6 +39,21 @@ test.each(["check", "run"])("%s gives a bad config's place and cause, exit 2 and
   const path = configFile("resourcs: []\n");
   const stderr = `${path}:1:1: unknown key "resourcs"; did you mean "resources"?\n`;
   expect(await cli(command, "--config", path)).toEqual({ status: 2, stdout: "", stderr });
+});
+
+test.skipIf(process.getuid() === 0)("run says that it needs root, and does not blame inotify's limits", async () => {
+  const closed = `${scratchDirectory()}/closed`;
+  mkdirSync(closed, { mode: 0 });
+  const config = {
+    resources: ONE,
+    kubelet: { rootDir: closed, devicePluginsDir: closed },
+    directories: { runtime: closed },
+  };
+  const { status, stderr } = await cli("run", "-c", configFile(JSON.stringify(config)));
+  chmodSync(closed, 0o700);
+  expect(status).toBe(1);
+  expect(stderr).toContain("The agent needs root");
+  expect(stderr).not.toContain("fs.inotify");
 });
 
 test("check --json reports either way", async () => {

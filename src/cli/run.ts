@@ -3,6 +3,7 @@ import { type Config, parseConfig } from "../config/config.ts";
 import { DEFAULT_CONFIG_PATH, readConfigTexts } from "../config/load.ts";
 import { type ConfigOrigin, Reloader } from "../config/reloader.ts";
 import { systemClock } from "../runtime/clock.ts";
+import { isDenied, messageOf } from "../runtime/errors.ts";
 import { FileWatcher, noticeNothing } from "../runtime/file-watcher.ts";
 import { createLog, type Log, type LogFormat, type LogLevel } from "../runtime/log.ts";
 import { collectAfterGrowth } from "../runtime/memory.ts";
@@ -44,7 +45,11 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   const systemd = new ServiceManager(systemClock, problems);
 
   log("info", "starting", { version: VERSION, resources: config.resources.length });
-  const agent = await Agent.start(config, services);
+  const agent = await Agent.start(config, services).catch((error: unknown) => {
+    throw isDenied(error) && process.getuid?.() !== 0
+      ? new Error(`${messageOf(error)}\nThe agent needs root: run it with sudo, or try devplugd demo.`)
+      : error;
+  });
   const reloader = new Reloader(texts, {
     ...services,
     origin,

@@ -13,6 +13,11 @@ export function isMissing(error: unknown): boolean {
   return code === "ENOENT" || code === "ENOTDIR" || code === "ELOOP";
 }
 
+/** Also sees through `cannot`. */
+export function isDenied(error: unknown): boolean {
+  return errorCode(error) === "EACCES" || (error instanceof Error && isDenied(error.cause));
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

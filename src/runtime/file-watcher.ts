@@ -1,7 +1,7 @@
 import { type FSWatcher, watch } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Cancel, Clock } from "./clock.ts";
-import { cannot, isMissing } from "./errors.ts";
+import { cannot, isDenied, isMissing } from "./errors.ts";
 import type { Problems } from "./problems.ts";
 import { createResolver, peek } from "./resolver.ts";
 
@@ -185,9 +185,9 @@ export class FileWatcher {
 
   private goBlind(error: Error): void {
     this.blind = true;
-    const advice = "raise fs.inotify.max_user_instances or max_user_watches";
+    const advice = isDenied(error) ? "" : " (raise fs.inotify.max_user_instances or max_user_watches)";
     this.problems.set("inotify", undefined, [
-      `${error.message}; polling every ${POLL_WITHOUT_EVENTS_MS} ms instead (${advice})`,
+      `${error.message}; polling every ${POLL_WITHOUT_EVENTS_MS} ms instead${advice}`,
     ]);
     this.schedulePoll();
   }
