@@ -133,6 +133,14 @@ describe("status", () => {
     await eventually(() => expect(state()).toBe("unregistered"));
   });
 
+  test("sets several agents apart", async () => {
+    const node = new TestNode();
+    await node.startAgent([NULL]);
+    await node.startAgent([ZERO]);
+    node.writeConfig([]);
+    expect((await node.cli("status")).stdout).toMatch(/^devplugd .*\n\ndevplugd /s);
+  });
+
   test("a table keeps a device's text from steering the terminal, with or without colour", () => {
     const lines = table(["A", "B"], [[styled("red", "\x1b[2J"), "x"]]);
     expect(render(lines, false)).toBe("A          B\n\\u001b[2J  x");
@@ -164,6 +172,13 @@ describe("discover", () => {
     write(node.path("dev/nvidia0"));
     node.writeConfig([]);
     expect((await node.cli("discover")).stdout).toContain("nvidia0\n  - name: nvidia.com/gpu\n    nvidia: {}\n");
+  });
+
+  test("offers no other kind of device as the nearest to a USB selector", async () => {
+    const node = new TestNode();
+    node.sysfs.add("/devices/virtual/tty/tty1", "tty");
+    node.writeConfig([STICK]);
+    expect((await node.cli("discover")).stdout).toContain("this machine has no USB device");
   });
 
   test("with a config shows what would be offered and why the rest is not, and writes nothing", async () => {

@@ -16,7 +16,7 @@ export async function status(options: { config?: string; watch?: boolean; json?:
   const agents = await askAgents(runtime, "status");
   if (agents.length === 0) throw noAgent(runtime);
   if (options.json) printJson({ agents });
-  else print(...agents.flatMap(describeAgent));
+  else print(...describeAgents(agents));
   return 0;
 }
 
@@ -27,12 +27,16 @@ async function watch(runtime: string, json: boolean): Promise<never> {
       (agents) => ({ agents, error: agents.length > 0 ? undefined : noAgent(runtime).message }),
       (error: unknown) => ({ agents: [], error: messageOf(error) }),
     );
-    const lines = state.error ? [state.error] : state.agents.flatMap(describeAgent);
+    const lines = state.error ? [state.error] : describeAgents(state.agents);
     const fingerprint = JSON.stringify(state, (key, value) => (key === "since" ? undefined : value));
     if (!json && process.stdout.isTTY) console.log(CLEAR_SCREEN + render(lines));
     else if (fingerprint !== shown) print(...(json ? [JSON.stringify(state)] : [...lines, ""]));
     shown = fingerprint;
   }
+}
+
+function describeAgents(agents: readonly AgentReport[]): Line[] {
+  return agents.flatMap((agent) => ["", ...describeAgent(agent)]).slice(1);
 }
 
 function describeAgent({ pid, version, kubelet, problems, resources }: AgentReport): Line[] {

@@ -13,8 +13,9 @@ interface Failure {
 /** For a rule that matches nothing: the device that comes nearest, and the clauses that it fails. */
 export async function explain(tree: DeviceTree, rule: Rule): Promise<string | undefined> {
   if ((await rule.select(tree)).length > 0) return undefined;
-  const { own, inherited, text } = rule.parts;
-  const candidates = await inBatches(await tree.devices(() => true), async (device) => {
+  const { own, inherited, text, kind } = rule.parts;
+  const devices = (await tree.devices(() => true)).filter((device) => kind?.includes(device) ?? true);
+  const candidates = await inBatches(devices, async (device) => {
     const byAncestor = await Promise.all(device.lineage.map((ancestor) => failures(inherited, ancestor)));
     const failed = [...(await failures(own, device)), ...(least(byAncestor, cost) ?? [])];
     const node = await device.node();
@@ -22,7 +23,7 @@ export async function explain(tree: DeviceTree, rule: Rule): Promise<string | un
     return { device: node ? `/dev/${node}` : device.devpath, failed, cost: cost(failed) + (node ? 0 : 0.5) };
   });
   const nearest = least(candidates, (candidate) => candidate.cost);
-  if (!nearest) return undefined;
+  if (!nearest) return kind && `nothing matches ${text}; this machine has no ${kind.name}`;
   const reasons = nearest.failed.map(({ clause, values }) => {
     const found = values?.join(" or ");
     return `${clause.text} (it has ${found ? JSON.stringify(found) : "none"})`;

@@ -17,6 +17,8 @@ export interface RuleParts {
   readonly text: string;
   /** Lets whole subsystems go unread. The clauses alone still decide a match. */
   wantsSubsystem(subsystem: string): boolean;
+  /** What a near miss has to be, so that a console is not offered as the nearest to a USB stick. */
+  readonly kind?: { readonly name: string; includes(device: SysDevice): boolean };
   /** Cheapest first. */
   readonly own: readonly Clause[];
   /** Must all hold on one device: this one or an ancestor. */

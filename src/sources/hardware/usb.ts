@@ -50,7 +50,8 @@ export function usbRule(selector: UsbSelector): Rule {
   const text = `usb: { ${Object.entries(selector)
     .map(([key, value]) => `${key}: ${value}`)
     .join(", ")} }`;
-  return new Rule({ text, wantsSubsystem: (name) => name === subsystem, own, inherited: [] });
+  const kind = { name: "USB device", includes: (device: SysDevice) => usbDeviceOf(device) !== undefined };
+  return new Rule({ text, kind, wantsSubsystem: (name) => name === subsystem, own, inherited: [] });
 }
 
 function equals(
