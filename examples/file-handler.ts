@@ -1,5 +1,5 @@
 // A discovery handler. Its details name a directory, and each file there is a device. See docs/handlers.md.
-import { readdirSync, readFileSync, rmSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
@@ -66,7 +66,11 @@ function asIs(bytes: Buffer): Buffer {
 const server = new grpc.Server();
 const decode = (bytes: Buffer): DiscoverRequest => fromBinary(DiscoverRequestSchema, bytes);
 server.register("/v0.DiscoveryHandler/Discover", discover, asIs, decode, "serverStream");
-if (!ip) rmSync(socket, { force: true });
+if (!ip) {
+  // A handler may start before the agent has made the directory.
+  mkdirSync(directory, { recursive: true, mode: 0o700 });
+  rmSync(socket, { force: true });
+}
 server.bindAsync(ip ? `${ip}:${port}` : `unix://${socket}`, grpc.ServerCredentials.createInsecure(), (error) => {
   if (error) throw error;
   register();

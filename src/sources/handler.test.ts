@@ -40,6 +40,16 @@ test("the socket is its owner's alone, exists only while it is wanted, and retur
   await eventually(() => expect(existsSync(node.path(SOCKET))).toBe(false));
 });
 
+test("the example handler may start before any agent has", async () => {
+  const directory = new TestNode().path("handlers");
+  const example = Bun.spawn([process.execPath, EXAMPLE_HANDLER], {
+    env: { DISCOVERY_HANDLERS_DIRECTORY: directory },
+    stderr: "ignore",
+  });
+  afterTest(() => example.kill("SIGKILL"));
+  await eventually(() => expect(existsSync(`${directory}/files.sock`)).toBe(true));
+});
+
 test("another agent's socket is left alone, and taken once it is free", async () => {
   const node = new TestNode();
   await node.kubelet.start();
