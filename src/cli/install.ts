@@ -1,10 +1,11 @@
 import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { loadConfig } from "../config/load.ts";
-import { layOut, ownUnits, putExecutable, removeFiles } from "../install/files.ts";
+import { layOut, putExecutable } from "../install/files.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, pathsUnder, UNIT } from "../install/layout.ts";
-import { hasSystemd, isMeantToRun, systemctl, unitProperty } from "../install/systemctl.ts";
-import { findVendorUnit, giveBack, takenOver, takeOver, type VendorUnit } from "../install/takeover.ts";
+import { removeAgent, returnToVendors } from "../install/removal.ts";
+import { hasSystemd, isMeantToRun, systemctl } from "../install/systemctl.ts";
+import { findVendorUnit, takenOver, takeOver, type VendorUnit } from "../install/takeover.ts";
 import { InputError } from "../runtime/errors.ts";
 import { IS_COMPILED } from "../runtime/self.ts";
 import type { VendorName } from "../vendors/names.ts";
@@ -65,7 +66,7 @@ async function startInPlaceOf({ name, boundToKubelet }: VendorUnit, verb: string
   try {
     await systemctl(verb, name);
   } catch {
-    await returnToVendors([name], layout, true);
+    print(...(await returnToVendors([name], layout, true)));
     throw new Error(`${name} did not start with devplugd, and has its own plugin again; see journalctl -u ${name}`);
   }
   print(`${name} is running devplugd.`);
@@ -81,31 +82,11 @@ export async function uninstall(options: InstallOptions): Promise<ExitStatus> {
     );
   }
   const vendorUnits = takenOver(layout, options.as);
-  await returnToVendors(vendorUnits, layout, !options.root);
+  if (vendorUnits.length > 0) print(...(await returnToVendors(vendorUnits, layout, !options.root)));
   const changes = options.as ? [] : await removeAgent(layout, !options.root);
   if (changes.length > 0) print(...changes, "The config and the state directory are kept.");
   else if (vendorUnits.length === 0) print("Nothing to remove.");
   return 0;
-}
-
-export async function returnToVendors(units: readonly string[], layout: Layout, live: boolean): Promise<void> {
-  for (const unit of units) {
-    const wanted = live && (await isMeantToRun(unit));
-    // Stopped under our own settings, so that its sockets are gone before the vendor's plugin looks.
-    if (wanted) await systemctl("stop", unit);
-    print(...giveBack(layout, unit));
-    if (live) await systemctl("daemon-reload");
-    if (wanted) await systemctl("start", "--no-block", unit);
-  }
-}
-
-export async function removeAgent(layout: Layout, live: boolean): Promise<string[]> {
-  for (const unit of live ? ownUnits(layout) : []) {
-    if ((await unitProperty(unit, "LoadState")) !== "not-found") await systemctl("stop", unit);
-  }
-  const changes = removeFiles(layout);
-  if (live && changes.length > 0) await systemctl("daemon-reload");
-  return changes;
 }
 
 function layoutOf({ root, prefix }: InstallOptions): Layout {

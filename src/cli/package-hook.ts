@@ -2,10 +2,10 @@ import { loadConfig } from "../config/load.ts";
 import { adoptEarlierInstall, removeAdoptionLink } from "../install/adopt.ts";
 import { isEnabled, putStarterConfig } from "../install/files.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, UNIT } from "../install/layout.ts";
+import { removeAgent, returnToVendors } from "../install/removal.ts";
 import { hasSystemd, systemctl, unitProperty } from "../install/systemctl.ts";
 import { takenOver } from "../install/takeover.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
-import { removeAgent, returnToVendors } from "./install.ts";
 import { print } from "./output.ts";
 import type { ExitStatus } from "./program.ts";
 
@@ -17,7 +17,7 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
   // Not so where the package goes into an image.
   const live = hasSystemd();
   if (event === "removing") {
-    await returnToVendors(takenOver(layout), layout, live);
+    report(await returnToVendors(takenOver(layout), layout, live));
     report([...(await removeAgent(layout, live)), ...removeAdoptionLink(layout)]);
     return 0;
   }
