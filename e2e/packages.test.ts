@@ -182,7 +182,7 @@ describe("outside the checkout, the demo runs and a device is served", () => {
     await cluster.run("env", "-C", "/", executable, "install");
     await expectServedBy("/usr/local/bin/devplugd");
     const commit = (await $`git rev-parse --short=12 HEAD`.cwd(CHECKOUT).text()).trim();
-    expect(await cluster.run("devplugd", "--version")).toContain(`(commit ${commit}`);
+    expect((await cluster.attempt("devplugd", "--version")).stderr).toStartWith(`commit ${commit}`);
   }
 
   async function uninstall() {
