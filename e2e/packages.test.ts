@@ -173,6 +173,13 @@ describe("the .deb", () => {
     expect(readdirSync(cluster.path("/etc/devplugd"))).toEqual(["akri-controller.kubeconfig"]);
     expect(isThere("/var/lib/devplugd")).toBe(false);
   });
+
+  test("over a disabled install under /usr, stays disabled", async () => {
+    await cluster.run(`${tarball}/devplugd`, "install", "--root", "/", "--prefix", "/usr");
+    await cluster.systemctl("disable", "devplugd");
+    await dpkg("--install", release.deb());
+    expect(await stateOf("devplugd")).toBe("disabled inactive");
+  });
 });
 
 describe("outside the checkout, the demo runs and a device is served", () => {

@@ -22,6 +22,10 @@ NVIDIA GPUs and isolated CPUs through kubelet's device plugin API or DRA.
 %install
 cp -al %{tree}/. %{buildroot}
 
+%pre
+# See src/install/adopt.ts.
+if [ "$1" = 1 ] && [ -e /usr/bin/devplugd ]; then touch /run/devplugd.overwritten; else rm -f /run/devplugd.overwritten; fi
+
 %post
 if [ "$1" = 1 ]; then event=installed; else event=upgraded; fi
 /usr/bin/devplugd package-hook $event

@@ -1,5 +1,5 @@
 import { loadConfig } from "../config/load.ts";
-import { adoptEarlierInstall, removeAdoptionLink } from "../install/adopt.ts";
+import { adoptEarlierInstall, removeAdoptionLinks } from "../install/adopt.ts";
 import { isEnabled, putStarterConfig } from "../install/files.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, UNIT } from "../install/layout.ts";
 import { removeAgent, returnToVendors } from "../install/removal.ts";
@@ -18,7 +18,7 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
   const live = hasSystemd();
   if (event === "removing") {
     report(await returnToVendors(takenOver(layout), layout, live));
-    report([...(await removeAgent(layout, live)), ...removeAdoptionLink(layout)]);
+    report([...(await removeAgent(layout, live)), ...removeAdoptionLinks(layout)]);
     return 0;
   }
   const fresh = event === "installed" && (await setUp(layout));
@@ -29,9 +29,9 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
 
 /** True unless it found an earlier install, whose choice of what runs then stands. */
 async function setUp(layout: Layout): Promise<boolean> {
-  const adopted = adoptEarlierInstall(layout);
-  report([...(adopted ?? []), ...putStarterConfig(layout)]);
-  if (adopted) return false;
+  const { changes, found } = adoptEarlierInstall(layout);
+  report([...changes, ...putStarterConfig(layout)]);
+  if (found) return false;
   await orWarn(`${UNIT} was not enabled`, () => systemctl("preset", UNIT));
   return true;
 }

@@ -1,36 +1,51 @@
-import { readlinkSync } from "node:fs";
+import { readlinkSync, realpathSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { lstat, readText } from "../runtime/files.ts";
-import { link, remove } from "./changes.ts";
+import { lstat, readText, unlessMissing } from "../runtime/files.ts";
+import { link, put, remove } from "./changes.ts";
 import { enable, isEnabled, ownUnits, removeUnits } from "./files.ts";
-import { DEFAULT_PREFIX, executableIn, type Layout, pathsUnder, SHIPPED_EXECUTABLE, UNIT } from "./layout.ts";
+import { CONTROLLER_UNIT, DEFAULT_PREFIX, executableIn, type Layout, pathsUnder, UNIT } from "./layout.ts";
 import { takeoverDropIns } from "./takeover.ts";
 
+/** A package's first script leaves this if there is an executable where its own will go. Nothing later can tell. */
+export const OVERWRITTEN_MARK = "/run/devplugd.overwritten";
+/** The links that adoption made, one on each line. */
+const LINK_LIST = "/usr/share/devplugd/links";
+
 /**
- * Hands an earlier `devplugd install` over to the package, whose files it would hide. What was enabled stays so.
- * Gives the changes, or undefined where there was no such install.
+ * Hands an earlier install over to the package, whose files it would hide. What was enabled stays so.
+ * Says what changed, and whether there was such an install.
  */
-export function adoptEarlierInstall(layout: Layout): string[] | undefined {
+export function adoptEarlierInstall(layout: Layout): { changes: string[]; found: boolean } {
+  const { root } = layout;
   const packaged = pathsUnder(layout.prefix).executable;
-  const unitRuns = executableIn(readText(join(layout.root, pathsUnder(DEFAULT_PREFIX).units, UNIT)));
-  const executables = [unitRuns, ...takeoverDropIns(layout).map(({ text }) => executableIn(text))].filter(
-    (executable) => executable !== undefined,
+  const unitText = (unit: string): string | undefined => readText(join(root, pathsUnder(DEFAULT_PREFIX).units, unit));
+  const texts = [unitText(UNIT), unitText(CONTROLLER_UNIT), ...takeoverDropIns(layout).map(({ text }) => text)];
+  // /bin is often a link to /usr/bin, and a link made there would replace the package's executable.
+  const directoryOf = (path: string): string | undefined =>
+    unlessMissing(() => realpathSync(join(root, dirname(path))));
+  const others = [...new Set(texts.flatMap((text) => executableIn(text, "") ?? []))].filter(
+    (executable) => directoryOf(executable) !== directoryOf(packaged),
   );
-  if (executables.length === 0) return undefined;
+  const found = remove(join(root, OVERWRITTEN_MARK)).length > 0 || others.some((path) => lstat(join(root, path)));
 
   // A link in its place keeps drop-ins, links with a vendor's name and hand-written units working.
-  const changes = [...new Set(executables)]
-    .filter((executable) => executable !== packaged)
-    .flatMap((executable) => link(join(layout.root, executable), packaged));
-  if (unitRuns === undefined || unitRuns === packaged) return changes;
+  if (others.length > 0) put(join(root, LINK_LIST), `${others.join("\n")}\n`);
+  const changes = others.flatMap((executable) => link(join(root, executable), packaged));
+  const unitRuns = executableIn(unitText(UNIT));
+  if (unitRuns === undefined || unitRuns === packaged) return { changes, found };
 
-  const earlier = { root: layout.root, prefix: dirname(dirname(unitRuns)) };
+  const earlier = { root, prefix: dirname(dirname(unitRuns)) };
   const enabled = ownUnits(earlier).filter((unit) => isEnabled(earlier, unit));
-  return [...changes, ...removeUnits(earlier), ...enabled.flatMap((unit) => enable(layout, unit))];
+  return { changes: [...changes, ...removeUnits(earlier), ...enabled.flatMap((unit) => enable(layout, unit))], found };
 }
 
-/** The link that adoption left would otherwise dangle once the package is gone. */
-export function removeAdoptionLink({ root, prefix }: Layout): string[] {
-  const path = join(root, SHIPPED_EXECUTABLE);
-  return lstat(path)?.isSymbolicLink() && readlinkSync(path) === pathsUnder(prefix).executable ? remove(path) : [];
+/** They would otherwise dangle once the package is gone. */
+export function removeAdoptionLinks({ root, prefix }: Layout): string[] {
+  const list = join(root, LINK_LIST);
+  const changes = (readText(list)?.match(/.+/g) ?? [])
+    .map((path) => join(root, path))
+    .filter((path) => lstat(path)?.isSymbolicLink() && readlinkSync(path) === pathsUnder(prefix).executable)
+    .flatMap(remove);
+  remove(list);
+  return changes;
 }

@@ -1,9 +1,9 @@
 import { expect, test } from "bun:test";
-import { readdirSync, readFileSync, readlinkSync, rmSync, statSync } from "node:fs";
+import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { loadConfig } from "../config/load.ts";
 import { cli, plug, scratchDirectory, write } from "../testing/fixtures.ts";
-import { adoptEarlierInstall } from "./adopt.ts";
+import { adoptEarlierInstall, OVERWRITTEN_MARK, removeAdoptionLinks } from "./adopt.ts";
 import { layOut, putExecutable, putUnits, removeFiles } from "./files.ts";
 import { findLayout, PACKAGE_MARK } from "./layout.ts";
 
@@ -99,11 +99,36 @@ test.each([true, false])("a package adopts an install under another prefix (enab
   ]);
   if (enabled) expect(readlinkSync(join(root, link))).toBe("/usr/lib/systemd/system/devplugd.service");
   expect(readlinkSync(join(root, "opt/devplugd/bin/devplugd"))).toBe("/usr/bin/devplugd");
+  removeAdoptionLinks(findLayout(root, undefined));
+  expect(files()).not.toContain("/opt/devplugd/bin/devplugd");
+});
+
+test("a package does not link over its own executable, where /bin is /usr/bin", () => {
+  const { root, install } = image("/");
+  mkdirSync(join(root, "usr/bin"), { recursive: true });
+  symlinkSync("usr/bin", join(root, "bin"));
+  install();
+  write(join(root, OVERWRITTEN_MARK));
+  expect(adoptEarlierInstall(unpackPackage(root)).found).toBe(true);
+  expect(lstatSync(join(root, "usr/bin/devplugd")).isFile()).toBe(true);
+});
+
+test.each([
+  ["devplugd-akri-controller", "akri-controller --kubeconfig %d/kubeconfig"],
+  ["devplugd", "run --config /srv/devices.yaml"],
+])("a %s unit that was put there by hand stays, and runs the package's executable", (name, args) => {
+  const { root, files } = image("/usr/local");
+  const unit = `/etc/systemd/system/${name}.service`;
+  write(join(root, unit), `ExecStart=/usr/local/bin/devplugd ${args}\n`);
+  write(join(root, "usr/local/bin/devplugd"), "the old program");
+  expect(adoptEarlierInstall(unpackPackage(root)).found).toBe(true);
+  expect(readlinkSync(join(root, "usr/local/bin/devplugd"))).toBe("/usr/bin/devplugd");
+  expect(files()).toContain(unit);
 });
 
 test("a package's files are not for uninstall, under any prefix", async () => {
   const { root, files } = image("/usr");
-  expect(adoptEarlierInstall(unpackPackage(root))).toBeUndefined();
+  expect(adoptEarlierInstall(unpackPackage(root))).toEqual({ changes: [], found: false });
   const before = files();
   for (const flags of [[], ["--prefix", "/usr"], ["--prefix", "/usr/local"]]) {
     const { status, stderr } = await cli("uninstall", "--root", root, ...flags);

@@ -69,7 +69,7 @@ export function findLayout(root: string, givenPrefix: string | undefined): Layou
   return { root, prefix };
 }
 
-/** The executable in a unit or a drop-in of the kind that `install` writes. */
-export function executableIn(unitText = ""): string | undefined {
-  return /^ExecStart=(\S*\/bin\/devplugd) (run$|as )/m.exec(unitText)?.[1];
+/** The executable that a unit or a drop-in starts with arguments that match; by default, those that `install` writes. */
+export function executableIn(unitText = "", argsPattern = "run$"): string | undefined {
+  return new RegExp(`^ExecStart=(?=/)(\\S*/bin/devplugd) ${argsPattern}`, "m").exec(unitText)?.[1];
 }
