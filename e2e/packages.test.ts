@@ -180,6 +180,15 @@ describe("the .deb", () => {
     await dpkg("--install", release.deb());
     expect(await stateOf("devplugd")).toBe("disabled inactive");
   });
+
+  test("is purged though its executable cannot run, and /etc/devplugd is a link", async () => {
+    await cluster.systemctl("enable", "devplugd");
+    chmodSync(cluster.path("/usr/bin/devplugd"), 0o644);
+    await cluster.run("sh", "-c", "mv /etc/devplugd /opt/config && ln -s /opt/config /etc/devplugd");
+    await dpkg("--purge", "devplugd");
+    await expectGone();
+    rmSync(cluster.path("/etc/devplugd"));
+  });
 });
 
 describe("outside the checkout, the demo runs and a device is served", () => {
@@ -233,7 +242,8 @@ describe("the .rpm", () => {
     expect(await pidOf("devplugd")).not.toBe(before);
   });
 
-  test("removes itself and what that install left, but the config", async () => {
+  test("removes itself and what that install left, but the config, though the plugin's unit has gone", async () => {
+    rmSync(cluster.path(`/usr/lib/systemd/system/${VENDOR}.service`));
     await rpm("--erase", "devplugd");
     await expectGone();
     expect(read(CONFIG)).toBe(FUSE_CONFIG);

@@ -31,7 +31,13 @@ if [ "$1" = 1 ]; then event=installed; else event=upgraded; fi
 /usr/bin/devplugd package-hook $event
 
 %preun
-if [ "$1" = 0 ]; then /usr/bin/devplugd package-hook removing; fi
+[ "$1" = 0 ] || exit 0
+# An executable that cannot run here, as on too old a CPU, must not make the package impossible to remove.
+if /usr/bin/devplugd --version >/dev/null 2>&1; then
+  /usr/bin/devplugd package-hook removing
+else
+  systemctl disable --now devplugd.service devplugd-akri-controller.service || true
+fi
 
 %postun
 if [ -d /run/systemd/system ]; then systemctl daemon-reload; fi

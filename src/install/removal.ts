@@ -13,7 +13,8 @@ export async function returnToVendors(units: readonly string[], layout: Layout, 
     if (wanted) await systemctl("stop", unit);
     changes.push(...giveBack(layout, unit));
     if (live) await systemctl("daemon-reload");
-    if (wanted) await systemctl("start", "--no-block", unit);
+    // The vendor's unit may have been deleted or masked since.
+    if (wanted && (await unitProperty(unit, "LoadState")) === "loaded") await systemctl("start", "--no-block", unit);
   }
   return changes;
 }
