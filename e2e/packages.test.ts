@@ -6,7 +6,7 @@ import { write } from "../src/testing/fixtures.ts";
 import { tokenOf, writeKubeconfig } from "./rig/api.ts";
 import { Cluster } from "./rig/cluster.ts";
 import { Pod } from "./rig/pods.ts";
-import { CHECKOUT, copyLibraries, OWN_ARCHITECTURE, Release } from "./rig/release.ts";
+import { CHECKOUT, copyLibraries, GIT, OWN_ARCHITECTURE, Release } from "./rig/release.ts";
 
 const CONFIG = "/etc/devplugd/config.yaml";
 const CONTROLLER = "devplugd-akri-controller";
@@ -197,7 +197,7 @@ describe("outside the checkout, the demo runs and a device is served", () => {
     cluster.write(CONFIG, FUSE_CONFIG);
     await cluster.run("env", "-C", "/", executable, "install");
     await expectServedBy("/usr/local/bin/devplugd");
-    const commit = (await $`git rev-parse --short=12 HEAD`.cwd(CHECKOUT).text()).trim();
+    const commit = (await $`${GIT} rev-parse --short=12 HEAD`.cwd(CHECKOUT).text()).trim();
     expect((await cluster.attempt("devplugd", "--version")).stderr).toStartWith(`commit ${commit}`);
   }
 
@@ -207,8 +207,7 @@ describe("outside the checkout, the demo runs and a device is served", () => {
   }
 
   test("from a clone", async () => {
-    const clone = release.path("clone");
-    await $`git clone --quiet --depth 1 file://${CHECKOUT} ${clone}`;
+    const clone = await release.clone("clone");
     await $`${process.execPath} run build`.cwd(clone).quiet();
     await demoAndInstall(`${clone}/dist/devplugd`);
     await uninstall();
@@ -217,7 +216,7 @@ describe("outside the checkout, the demo runs and a device is served", () => {
   test("from `bun add` of a git URL", async () => {
     const project = release.path("project");
     write(`${project}/package.json`, "{}");
-    await $`${process.execPath} add git+file://${CHECKOUT}`.cwd(project).quiet();
+    await $`${process.execPath} add git+file://${await release.clone("origin")}`.cwd(project).quiet();
     await demoAndInstall(`${project}/node_modules/.bin/devplugd`);
     await uninstall();
   });

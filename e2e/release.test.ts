@@ -5,7 +5,7 @@ import { dependencies, devDependencies, version } from "../package.json";
 import { currentCommit } from "../scripts/commit.ts";
 import { afterTest, scratchDirectory, write } from "../src/testing/fixtures.ts";
 import { TestNode } from "../src/testing/node.ts";
-import { CHECKOUT, Release } from "./rig/release.ts";
+import { CHECKOUT, GIT, Release } from "./rig/release.ts";
 
 let release: Release;
 const unpacked = {};
@@ -60,7 +60,7 @@ describe("under emulation", () => {
     ...[`${unpacked[architecture]}/devplugd`, ...args],
   ];
 
-  // Not the demo: the agent that it starts as a child would run outside the emulator.
+  // Not the demo: the agent that it starts as a child would run outside the emulator, or fail with ENOEXEC.
   test.each([
     ["amd64", "qemu-x86_64 -cpu Nehalem"],
     ["arm64", "qemu-aarch64 -L /usr/aarch64-linux-gnu"],
@@ -90,14 +90,21 @@ describe("under emulation", () => {
   });
 });
 
+const commitOf = (tree) =>
+  $`${process.execPath} -p ${'await (await import("./scripts/commit.ts")).currentCommit()'}`.cwd(tree).text();
+
 test("a tree without .git knows its commit only if git archive made it", async () => {
   const tree = scratchDirectory();
-  const commitOfTree = () =>
-    $`${process.execPath} -p ${'await (await import("./scripts/commit.ts")).currentCommit()'}`.cwd(tree).text();
-  await $`git archive HEAD scripts src/runtime | tar -x -C ${tree}`.cwd(CHECKOUT);
-  expect(await commitOfTree()).toBe(await $`git rev-parse --short=12 HEAD`.cwd(CHECKOUT).text());
+  await $`${GIT} archive HEAD scripts src/runtime | tar -x -C ${tree}`.cwd(CHECKOUT);
+  expect(await commitOf(tree)).toBe(await $`${GIT} rev-parse --short=12 HEAD`.cwd(CHECKOUT).text());
   await $`cp scripts/commit.ts ${tree}/scripts/`.cwd(CHECKOUT);
-  expect(await commitOfTree()).toBe("unknown\n");
+  expect(await commitOf(tree)).toBe("unknown\n");
+});
+
+test("a clone that is another user's knows its commit", async () => {
+  const clone = await release.clone("foreign");
+  await $`chown 65534 ${clone} ${clone}/.git`;
+  expect(await commitOf(clone)).toBe(await $`${GIT} rev-parse --short=12 HEAD`.cwd(CHECKOUT).text());
 });
 
 /** Types a line and a tab at a terminal, with zsh as the typist, and prints the line's last word as it then stands. */

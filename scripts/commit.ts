@@ -12,7 +12,9 @@ export async function currentCommit(): Promise<string> {
   const root = join(import.meta.dir, "..");
   // Without this check, git would answer for any repository that the tree happens to lie in.
   if (existsSync(join(root, ".git"))) {
-    const described = await $`git describe --always --dirty --exclude=${"*"} --abbrev=${DIGITS}`
+    // Git distrusts another user's clone, but this is that clone's own code.
+    const git = ["git", "-c", `safe.directory=${root}`];
+    const described = await $`${git} describe --always --dirty --exclude=${"*"} --abbrev=${DIGITS}`
       .cwd(root)
       .nothrow()
       .quiet();

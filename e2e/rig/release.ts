@@ -6,9 +6,13 @@ import { VERSION } from "../../src/version.ts";
 export const CHECKOUT = join(import.meta.dir, "../..");
 export const OWN_ARCHITECTURE = process.arch === "arm64" ? "arm64" : "amd64";
 
+/** The checkout may be another user's, which git otherwise refuses to read. */
+export const GIT = ["git", "-c", "safe.directory=*"];
+
 /** What the tests of the packages need beyond the cluster, each with its Debian package. */
 const TOOLS = {
   rpmbuild: "rpm",
+  cc: "gcc libc6-dev",
   buildah: "buildah",
   zsh: "zsh",
   fish: "fish",
@@ -17,7 +21,7 @@ const TOOLS = {
 };
 
 export async function installTools(): Promise<void> {
-  const missing = Object.entries(TOOLS).flatMap(([program, name]) => (Bun.which(program) ? [] : name));
+  const missing = Object.entries(TOOLS).flatMap(([program, name]) => (Bun.which(program) ? [] : name.split(" ")));
   if (missing.length === 0) return;
   await $`apt-get update -qq`.quiet();
   // What these recommend would register emulators with the machine's kernel.
@@ -57,6 +61,13 @@ export class Release {
     const name = this.path(`devplugd-${VERSION}-linux-${architecture}`);
     await $`tar -xf ${name}.tar.gz -C ${this.directory}`;
     return name;
+  }
+
+  /** Gives a clone of the checkout's HEAD that is this user's. */
+  async clone(name: string): Promise<string> {
+    const server = `git -c 'safe.directory=*' upload-pack`;
+    await $`git clone --depth 1 --upload-pack ${server} file://${CHECKOUT} ${this.path(name)}`.quiet();
+    return this.path(name);
   }
 
   remove(): void {
