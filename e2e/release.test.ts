@@ -37,9 +37,10 @@ test.each([
   expect(await $`dpkg-deb --info ${deb} md5sums`.text()).toContain(
     `${Bun.MD5.hash(readFileSync(executable), "hex")}  usr/bin/devplugd\n`,
   );
-  const query = "%{ARCH}\n[%{FILEDIGESTS} %{FILEMODES:perms} %{FILEUSERNAME} %{FILENAMES}\n]";
+  const query = "%{ARCH}\n%{LICENSE}\n[%{FILEDIGESTS} %{FILEMODES:perms} %{FILEUSERNAME} %{FILENAMES}\n]";
   const listing = await $`rpm --dbpath ${scratchDirectory()} -qp --qf ${query} ${release.rpm(architecture)}`.text();
   expect(listing).toStartWith(`${rpmName}\n`);
+  expect(listing).toMatch(/LGPL.* AND Apache-2.0/);
   expect(listing).toContain(`${Bun.SHA256.hash(readFileSync(executable), "hex")} -rwxr-xr-x root /usr/bin/devplugd\n`);
   expect(listing).toContain("-rw-r--r-- root /usr/share/licenses/devplugd/THIRD-PARTY-NOTICES\n");
 });

@@ -10,7 +10,7 @@ Name: devplugd
 Version: %{devplugd_version}
 Release: 1
 Summary: %{devplugd_summary}
-License: Apache-2.0
+License: %{devplugd_license}
 AutoReqProv: no
 Requires: glibc >= 2.17
 Requires: systemd

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { $ } from "bun";
 import { description } from "../../package.json";
 import { VERSION } from "../../src/version.ts";
+import { RUNTIME_LICENCES } from "./notices.ts";
 import { ARCHITECTURES, type Job, type Product } from "./product.ts";
 import { putLicences, putPackageTree } from "./tree.ts";
 
@@ -18,6 +19,8 @@ export async function buildRpm(product: Product, { work, out, gzipLevel }: Job):
     tree,
     devplugd_version: version,
     devplugd_summary: description,
+    // They include this project's own.
+    devplugd_license: RUNTIME_LICENCES.join(" AND "),
     _topdir: join(work, "rpm"),
     _dbpath: join(work, "rpm-database"),
     _rpmdir: out,
