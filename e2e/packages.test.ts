@@ -198,7 +198,7 @@ describe("outside the checkout, the demo runs and a device is served", () => {
     await cluster.run("env", "-C", "/", executable, "install");
     await expectServedBy("/usr/local/bin/devplugd");
     const commit = (await $`${GIT} rev-parse --short=12 HEAD`.cwd(CHECKOUT).text()).trim();
-    expect((await cluster.attempt("devplugd", "--version")).stderr).toStartWith(`commit ${commit}`);
+    expect(await cluster.run("devplugd", "--version")).toContain(`+${commit}`);
   }
 
   async function uninstall() {

@@ -66,8 +66,8 @@ describe("under emulation", () => {
     ["amd64", "qemu-x86_64 -cpu Nehalem"],
     ["arm64", "qemu-aarch64 -L /usr/aarch64-linux-gnu"],
   ])("the %s build gives its commit and serves a device, on %s", async (architecture, qemu) => {
-    const { stdout, stderr } = await $`${emulated(qemu, architecture, "--version")}`.quiet();
-    expect([`${stdout}`, `${stderr}`]).toEqual([`${version}\n`, `commit ${await currentCommit()}\n`]);
+    const printed = await $`${emulated(qemu, architecture, "--version")}`.text();
+    expect(printed).toBe(`${version}+${await currentCommit()}\n`);
     const node = new TestNode();
     await node.kubelet.start();
     const config = node.writeConfig([{ name: "example.com/null", paths: "/dev/null" }]);

@@ -18,11 +18,7 @@ export async function main(args: readonly string[]): Promise<number> {
     }).parseAsync(args, { from: "user" });
     return status ?? 0;
   } catch (error) {
-    if (error instanceof CommanderError) {
-      // Scripts take the whole of stdout for the version.
-      if (error.code === "commander.version") process.stderr.write(`commit ${COMMIT}\n`);
-      return error.exitCode === 0 ? 0 : 2;
-    }
+    if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
     const prefix = error instanceof InputError ? "" : "devplugd: ";
     process.stderr.write(`${prefix}${messageOf(error).split("\n").map(printable).join("\n")}\n`);
     return error instanceof InputError ? 2 : 1;
@@ -32,7 +28,7 @@ export async function main(args: readonly string[]): Promise<number> {
 export function createProgram(onStatus: (status: ExitStatus) => void): Command {
   const program = new Command("devplugd")
     .description("Offers this Kubernetes node's hardware to pods.")
-    .version(VERSION, "-V, --version", "output the version, and the commit on stderr")
+    .version(`${VERSION}+${COMMIT}`, "-V, --version", "output VERSION+COMMIT")
     .exitOverride()
     .enablePositionalOptions()
     .addHelpText("after", examplesText(["demo", "install", "help run"]));
