@@ -22,7 +22,7 @@ function* requests(): Generator<{ gpus: number[]; size: number; score: (one: num
   }
 }
 
-export function timeGpuPlacement(): PlacementTimes {
+function timeGpuPlacement(): PlacementTimes {
   const times = Array.from(requests(), ({ gpus, size, score }) => {
     const scores = scoresOf([...Array(GPUS).keys()], score);
     const choice = { available: gpus.map(String), required: [], size };
@@ -38,7 +38,7 @@ export function timeGpuPlacement(): PlacementTimes {
 }
 
 /** Compares each split with the best there is, which is the one that NVIDIA's plugin finds. */
-export function rateGpuPlacement(): { requests: number; optimal: number; worstShare: number } {
+function rateGpuPlacement(): { requests: number; optimal: number; worstShare: number } {
   const shares = Array.from(requests(), ({ gpus, size, score }) => {
     const puzzle: Puzzle = { scores: scoresOf(gpus, score), size, pinned: 0 };
     const total = (split: typeof bestSplit): number =>

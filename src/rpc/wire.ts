@@ -1,5 +1,5 @@
 // gRPC's framing, for the two kinds of call that kubelet and Akri use: unary, and a stream of replies.
-// Connect would do it too, for more CPU time and memory than the rest of the agent uses: see docs/performance.md.
+// Connect does far more, and the agent would pay for that in CPU time and memory: see docs/performance.md.
 
 import {
   create,
