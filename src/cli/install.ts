@@ -4,7 +4,7 @@ import { loadConfig } from "../config/load.ts";
 import { layOut, putExecutable } from "../install/files.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, pathsUnder, UNIT } from "../install/layout.ts";
 import { removeAgent, returnToVendors } from "../install/removal.ts";
-import { hasSystemd, isMeantToRun, systemctl } from "../install/systemctl.ts";
+import { hasSystemd, isMeantToRun, launch, systemctl } from "../install/systemctl.ts";
 import { findVendorUnit, takenOver, takeOver, type VendorUnit } from "../install/takeover.ts";
 import { InputError } from "../runtime/errors.ts";
 import { IS_COMPILED } from "../runtime/self.ts";
@@ -42,12 +42,12 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
   const verb = changes.length > 0 ? "restart" : "start";
   if (vendorUnit) await startInPlaceOf(vendorUnit, verb, layout);
   else {
-    await systemctl(verb, UNIT);
+    await launch(verb, UNIT);
     print(`${UNIT} is enabled and running.`);
   }
   // Every unit runs the one executable.
   for (const unit of upgrade.length > 0 ? [UNIT, CONTROLLER_UNIT, ...takenOver(layout)] : []) {
-    if (unit !== (vendorUnit?.name ?? UNIT) && (await isMeantToRun(unit))) await systemctl("try-restart", unit);
+    if (unit !== (vendorUnit?.name ?? UNIT) && (await isMeantToRun(unit))) await launch("try-restart", unit);
   }
   return 0;
 }
@@ -61,10 +61,14 @@ function removalCommand({ packaged }: Layout): string {
 }
 
 /** A node that had devices under the vendor's plugin must not be left with none. */
-async function startInPlaceOf({ name, boundToKubelet }: VendorUnit, verb: string, layout: Layout): Promise<void> {
+async function startInPlaceOf(
+  { name, boundToKubelet }: VendorUnit,
+  verb: "start" | "restart",
+  layout: Layout,
+): Promise<void> {
   if (!(await isMeantToRun(name))) return print(`${name} is neither enabled nor running, so it was not started.`);
   try {
-    await systemctl(verb, name);
+    await launch(verb, name);
   } catch {
     print(...(await returnToVendors([name], layout, true)));
     throw new Error(`${name} did not start with devplugd, and has its own plugin again; see journalctl -u ${name}`);

@@ -3,7 +3,7 @@ import { adoptEarlierInstall, removeAdoptionLinks } from "../install/adopt.ts";
 import { isEnabled, putStarterConfig } from "../install/files.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, UNIT } from "../install/layout.ts";
 import { removeAgent, returnToVendors } from "../install/removal.ts";
-import { hasSystemd, systemctl, unitProperty } from "../install/systemctl.ts";
+import { hasSystemd, launch, systemctl, unitProperty } from "../install/systemctl.ts";
 import { takenOver } from "../install/takeover.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { print } from "./output.ts";
@@ -40,7 +40,7 @@ async function restartUnits(layout: Layout, fresh: boolean): Promise<void> {
   await orWarn(`${UNIT} was not started anew; once this is put right, run: systemctl restart ${UNIT}`, async () => {
     // Restarting on a broken config would stop an agent that is still serving the last good one.
     loadConfig(/(?:^| )DEVPLUGD_CONFIG=(\S+)/.exec(await unitProperty(UNIT, "Environment"))?.[1]);
-    if (fresh && isEnabled(layout, UNIT)) await systemctl("restart", UNIT);
+    if (fresh && isEnabled(layout, UNIT)) await launch("restart", UNIT);
     else await restartIfRunning(UNIT);
   });
   for (const unit of [CONTROLLER_UNIT, ...takenOver(layout)]) {
@@ -50,7 +50,7 @@ async function restartUnits(layout: Layout, fresh: boolean): Promise<void> {
 
 async function restartIfRunning(unit: string): Promise<void> {
   // A masked or missing unit makes even try-restart fail.
-  if ((await unitProperty(unit, "ActiveState")) !== "inactive") await systemctl("try-restart", unit);
+  if ((await unitProperty(unit, "ActiveState")) !== "inactive") await launch("try-restart", unit);
 }
 
 /** A script that fails leaves the package half installed, and blocks the package manager's other work. */

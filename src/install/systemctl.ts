@@ -1,3 +1,4 @@
+import { open } from "node:fs/promises";
 import { stat } from "../runtime/files.ts";
 
 export function hasSystemd(): boolean {
@@ -21,4 +22,13 @@ export async function isMeantToRun(unit: string): Promise<boolean> {
     (await unitProperty(unit, "ActiveState")) !== "inactive" ||
     (await unitProperty(unit, "UnitFileState")) === "enabled"
   );
+}
+
+/**
+ * The last process to use a replaced executable waits, as it exits, while the kernel frees that file. Holding the file
+ * open moves that wait out of the time in which the node has no devices.
+ */
+export async function launch(verb: "start" | "restart" | "try-restart", unit: string): Promise<void> {
+  const running = await open(`/proc/${await unitProperty(unit, "MainPID")}/exe`).catch(() => undefined);
+  await systemctl(verb, unit).finally(() => running?.close());
 }
