@@ -1,5 +1,4 @@
 import { loadSettings } from "../config/load.ts";
-import { readCheckpoint } from "../kubelet/checkpoint.ts";
 import { KubeletDirectories } from "../kubelet/directories.ts";
 import { isServed } from "../runtime/unix-socket.ts";
 import { print } from "./output.ts";
@@ -15,7 +14,9 @@ interface WaitOptions {
 
 export async function waitKubelet(options: WaitOptions): Promise<ExitStatus> {
   const { socket, checkpoint } = new KubeletDirectories(loadSettings(options.config).kubelet);
-  if (options.unlessHeld && readCheckpoint(checkpoint).length > 0) return 0;
+  // First, since at a restart of the agent all the time spent here is time without devices.
+  if (await isServed(socket)) return 0;
+  if (options.unlessHeld && (await import("../kubelet/checkpoint.ts")).readCheckpoint(checkpoint).length > 0) return 0;
   const deadline = performance.now() + options.timeout * 1000;
   while (!(await isServed(socket))) {
     if (performance.now() >= deadline) {
