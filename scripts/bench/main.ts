@@ -10,7 +10,7 @@ import { allocate, idle, leaks, scale } from "./cost.ts";
 import { dra } from "./dra.ts";
 import { type Bench, report } from "./figures.ts";
 import { agentRestart, hotPlug, kubeletRestart, powerCut } from "./recovery.ts";
-import { Subject } from "./subjects.ts";
+import { forgetResources, Subject } from "./subjects.ts";
 
 const BENCHES: Record<string, Bench> = {
   kubeletRestart,
@@ -40,5 +40,8 @@ await Cluster.with(async (cluster) => {
   );
   const subjects = await Subject.all(cluster);
   report("Times are medians", ...subjects.map(({ unit }) => unit));
-  for (const name of names) await BENCHES[name]?.(cluster, subjects);
+  for (const name of names) {
+    await BENCHES[name]?.(cluster, subjects);
+    await forgetResources(cluster);
+  }
 });

@@ -16,7 +16,7 @@ import {
   timesOf,
   wallClockMs,
 } from "./figures.ts";
-import type { Subject } from "./subjects.ts";
+import { forgetResources, type Subject } from "./subjects.ts";
 
 const POWER_CUTS = 50;
 
@@ -56,6 +56,7 @@ export const kubeletRestart: Bench = async (cluster, subjects) => {
     // In three passes, so that a slow minute on the machine does not fall on one subject.
     const passes = await repeat(3, () =>
       inTurn(subjects, async (subject) => {
+        await forgetResources(cluster);
         await subject.start(resources);
         const times = await repeat(turns, () => timeKubeletRestart(cluster, subject, resources));
         return { times, usage: await usageOf(cluster, subject.unit) };

@@ -1,6 +1,6 @@
 import { mkdirSync } from "node:fs";
 import { resolve } from "node:path";
-import type { Cluster } from "../../e2e/rig/cluster.ts";
+import { type Cluster, DEVICE_PLUGINS } from "../../e2e/rig/cluster.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import { compile } from "../compile.ts";
 
@@ -93,4 +93,11 @@ export class Subject {
   async stop(): Promise<void> {
     await this.cluster.systemctl("stop", this.unit);
   }
+}
+
+/** Kubelet writes out every resource that it has known with each list, so one subject's would slow the next. */
+export async function forgetResources(cluster: Cluster): Promise<void> {
+  await cluster.systemctl("stop", "kubelet");
+  await cluster.run("rm", "-f", `${DEVICE_PLUGINS}/kubelet_internal_checkpoint`);
+  await cluster.systemctl("start", "kubelet");
 }
