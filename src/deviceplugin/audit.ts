@@ -1,6 +1,6 @@
 import type { KubeletView } from "../kubelet/pod-resources.ts";
 import { healthySlotIds, type Resource } from "../model/resource.ts";
-import type { Cancel } from "../runtime/clock.ts";
+import { Alarm } from "../runtime/alarm.ts";
 import { count, some } from "../runtime/text.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import type { Surroundings } from "./kubelet-link.ts";
@@ -31,12 +31,13 @@ export class Audit {
   private readonly findings = new WeakMap<Registration, Findings>();
   /** How often in a row registering again has not helped. It may never, if these are another kubelet's books. */
   private readonly repairs = new WeakMap<Registration, number>();
-  private cancelSoon?: Cancel;
+  private readonly alarm: Alarm;
 
   constructor(
     private readonly surroundings: Surroundings,
     private readonly registrations: () => Iterable<Registration>,
   ) {
+    this.alarm = new Alarm(surroundings.clock, () => this.queue.retryNow("audit"));
     this.queue = new WorkQueue({
       clock: surroundings.clock,
       random: surroundings.random,
@@ -47,15 +48,11 @@ export class Audit {
   }
 
   soon(): void {
-    this.cancelSoon ??= this.surroundings.clock.after(SOON_MS, () => {
-      this.cancelSoon = undefined;
-      this.queue.retryNow("audit");
-    });
+    this.alarm.set(SOON_MS);
   }
 
   stop(): Promise<void> {
-    this.cancelSoon?.();
-    this.cancelSoon = () => {};
+    this.alarm.close();
     return this.queue.stop();
   }
 

@@ -1,4 +1,5 @@
 import type { DiscoveredDevice, DiscoveryRequest, Found } from "../model/discovered.ts";
+import { Alarm } from "../runtime/alarm.ts";
 import type { Cancel, Clock } from "../runtime/clock.ts";
 import { count } from "../runtime/text.ts";
 import { discover } from "./discover.ts";
@@ -44,7 +45,7 @@ export class Subscription {
   private known: boolean;
   private shared: boolean;
   private cancelExpiry?: Cancel;
-  private cancelNews?: Cancel;
+  private readonly news: Alarm;
   private quietUntil = 0;
 
   constructor(
@@ -52,6 +53,10 @@ export class Subscription {
     private readonly request: DiscoveryRequest,
     private readonly changed: () => void,
   ) {
+    this.news = new Alarm(handlers.clock, () => {
+      this.quietUntil = handlers.clock.now() + QUIET_MS;
+      this.changed();
+    });
     const { name, previous, secrets = [] } = request;
     this.startedAt = handlers.clock.now();
     this.leaks = leakDetector(secrets);
@@ -91,7 +96,7 @@ export class Subscription {
   close(): void {
     this.unfollow();
     this.cancelExpiry?.();
-    this.cancelNews?.();
+    this.news.close();
     for (const feed of this.feeds.values()) feed.close();
   }
 
@@ -134,11 +139,7 @@ export class Subscription {
       if (endpoint === undefined ? allHaveAnswered : endpoint === from) this.orphans.delete(id);
     }
     this.known = true;
-    const { clock } = this.handlers;
-    this.cancelNews ??= clock.after(Math.max(0, this.quietUntil - clock.now()), () => {
-      [this.cancelNews, this.quietUntil] = [undefined, clock.now() + QUIET_MS];
-      this.changed();
-    });
+    this.news.set(Math.max(0, this.quietUntil - this.handlers.clock.now()));
   }
 
   private orphan(devices: readonly DiscoveredDevice[], endpoint?: string): void {

@@ -1,6 +1,7 @@
 import type { Api, Face, Standing } from "../model/face.ts";
 import type { Resource } from "../model/resource.ts";
-import type { Cancel, Clock } from "../runtime/clock.ts";
+import { Alarm } from "../runtime/alarm.ts";
+import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { some } from "../runtime/text.ts";
@@ -33,8 +34,8 @@ export class Faces {
   private readonly served = new Map<string, Resource>();
   private readonly switches: WorkQueue<string>;
   private readonly overlaps: OverlapReporter;
+  private readonly recheck: Alarm;
   private dra?: DraFace;
-  private cancelRecheck?: Cancel;
 
   constructor(private readonly options: FacesOptions) {
     this.switches = new WorkQueue({
@@ -43,6 +44,7 @@ export class Faces {
       handle: (name) => this.settle(name),
       onError: (name, error) => options.problems.set("switch", name, [messageOf(error)]),
     });
+    this.recheck = new Alarm(options.clock, () => this.refresh());
     this.overlaps = new OverlapReporter(options.clock, options.problems, () => [...this.wanted.values()]);
   }
 
@@ -66,7 +68,7 @@ export class Faces {
       const resource = this.wanted.get(name);
       if (!resource || !this.settled.has(name)) continue;
       const { offered, awaitsPods } = books ? settleContest(resource, books) : { offered: resource, awaitsPods: false };
-      if (awaitsPods) this.recheckSoon();
+      if (awaitsPods) this.recheck.set(HOLDER_POLL_MS);
       if (name !== changed && Bun.deepEquals(offered.devices, this.served.get(name)?.devices)) continue;
       this.served.set(name, offered);
       this.faceOf(apiOf(resource)).offer(offered);
@@ -84,7 +86,7 @@ export class Faces {
   }
 
   stop(): Promise<void> {
-    this.cancelRecheck?.();
+    this.recheck.close();
     this.overlaps.close();
     return this.switches.stop();
   }
@@ -145,13 +147,6 @@ export class Faces {
       claimedIds: (name) => dra.heldIds(name),
       heldThrough: (api) => (held[api] ??= this.faceOf(api).heldDevices()),
     };
-  }
-
-  private recheckSoon(): void {
-    this.cancelRecheck ??= this.options.clock.after(HOLDER_POLL_MS, () => {
-      this.cancelRecheck = undefined;
-      this.refresh();
-    });
   }
 }
 

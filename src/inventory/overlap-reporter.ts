@@ -1,5 +1,6 @@
 import type { Resource } from "../model/resource.ts";
-import type { Cancel, Clock } from "../runtime/clock.ts";
+import { Alarm } from "../runtime/alarm.ts";
+import type { Clock } from "../runtime/clock.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { findOverlaps } from "./overlaps.ts";
 
@@ -9,24 +10,25 @@ const DELAY_MS = 200;
 /** Keeps the `overlap` problems up to date, for the config's resources and Akri's alike. */
 export class OverlapReporter {
   private reported: ReadonlyMap<string, string[]> = new Map();
-  private cancelCheck?: Cancel;
+  private readonly alarm: Alarm;
 
   constructor(
-    private readonly clock: Clock,
+    clock: Clock,
     private readonly problems: Problems,
     private readonly resources: () => readonly Resource[],
-  ) {}
+  ) {
+    this.alarm = new Alarm(clock, () => this.check());
+  }
 
   changed(): void {
-    this.cancelCheck ??= this.clock.after(DELAY_MS, () => this.check());
+    this.alarm.set(DELAY_MS);
   }
 
   close(): void {
-    this.cancelCheck?.();
+    this.alarm.close();
   }
 
   private check(): void {
-    this.cancelCheck = undefined;
     const found = findOverlaps(this.resources().map(({ name, partOf = name, devices }) => ({ name: partOf, devices })));
     for (const name of new Set([...this.reported.keys(), ...found.keys()])) {
       this.problems.set("overlap", name, found.get(name) ?? []);
