@@ -86,7 +86,7 @@ export async function uninstall(options: InstallOptions): Promise<ExitStatus> {
     );
   }
   const vendorUnits = takenOver(layout, options.as);
-  if (vendorUnits.length > 0) print(...(await returnToVendors(vendorUnits, layout, !options.root)));
+  print(...(await returnToVendors(vendorUnits, layout, !options.root)));
   const changes = options.as ? [] : await removeAgent(layout, !options.root);
   if (changes.length > 0) print(...changes, "The config and the state directory are kept.");
   else if (vendorUnits.length === 0) print("Nothing to remove.");

@@ -11,7 +11,7 @@ export function styled(style: keyof typeof STYLES, text: string): Cell {
 }
 
 export function print(...lines: readonly Line[]): void {
-  console.log(render(lines));
+  if (lines.length > 0) console.log(render(lines));
 }
 
 export function printWarnings(warnings: readonly string[]): void {

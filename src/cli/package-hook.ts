@@ -17,8 +17,8 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
   // Not so where the package goes into an image.
   const live = hasSystemd();
   if (event === "removing") {
-    report(await returnToVendors(takenOver(layout), layout, live));
-    report([...(await removeAgent(layout, live)), ...removeAdoptionLinks(layout)]);
+    print(...(await returnToVendors(takenOver(layout), layout, live)));
+    print(...(await removeAgent(layout, live)), ...removeAdoptionLinks(layout));
     return 0;
   }
   const fresh = event === "installed" && (await setUp(layout));
@@ -30,7 +30,7 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
 /** True unless it found an earlier install, whose choice of what runs then stands. */
 async function setUp(layout: Layout): Promise<boolean> {
   const { changes, found } = adoptEarlierInstall(layout);
-  report([...changes, ...putStarterConfig(layout)]);
+  print(...changes, ...putStarterConfig(layout));
   if (found) return false;
   await orWarn(`${UNIT} was not enabled`, () => systemctl("preset", UNIT));
   return true;
@@ -60,8 +60,4 @@ async function orWarn(consequence: string, work: () => Promise<unknown>): Promis
   } catch (error) {
     print(`Warning: ${consequence}`, ...messageOf(error).split("\n"));
   }
-}
-
-function report(changes: readonly string[]): void {
-  if (changes.length > 0) print(...changes);
 }
