@@ -3,14 +3,11 @@ import { join } from "node:path";
 import { $ } from "bun";
 import { description } from "../../package.json";
 import { put } from "../../src/install/changes.ts";
-import { VERSION } from "../../src/version.ts";
-import type { Job, Product } from "./product.ts";
+import { type Job, PACKAGE_VERSION, type Product } from "./product.ts";
 import { copy, putPackageTree } from "./tree.ts";
 
 export async function buildDeb(product: Product, { work, out, gzipLevel }: Job): Promise<string> {
   const root = join(work, "deb");
-  // A tilde sorts a pre-release before its release.
-  const version = VERSION.replace("-", "~");
   putPackageTree(product, root, "deb");
   // The one file below doc/ that slim systems keep.
   put(join(root, "usr/share/doc/devplugd/copyright"), `${readFileSync("LICENSE", "utf8")}\n${product.notices}`);
@@ -21,7 +18,7 @@ export async function buildDeb(product: Product, { work, out, gzipLevel }: Job):
   put(
     join(root, "DEBIAN/control"),
     `Package: devplugd
-Version: ${version}
+Version: ${PACKAGE_VERSION}
 Architecture: ${product.architecture}
 Maintainer: The devplugd project
 Installed-Size: ${kibibytes}
@@ -37,7 +34,7 @@ Description: ${description}
     copy(`packaging/deb/${script}`, join(root, "DEBIAN", script), 0o755);
   }
 
-  const file = join(out, `devplugd_${version}_${product.architecture}.deb`);
+  const file = join(out, `devplugd_${PACKAGE_VERSION}_${product.architecture}.deb`);
   await $`dpkg-deb --root-owner-group -Zgzip -z${gzipLevel} --build ${root} ${file}`.quiet();
   return file;
 }

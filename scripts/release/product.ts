@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { $ } from "bun";
 import { engines } from "../../package.json";
 import { dependencies as pinned } from "../../packaging/package.json";
+import { VERSION } from "../../src/version.ts";
 import { compile } from "../compile.ts";
 import { thirdPartyNotices } from "./notices.ts";
 
@@ -12,6 +13,9 @@ export const ARCHITECTURES = {
 } as const;
 
 export type Architecture = keyof typeof ARCHITECTURES;
+
+/** To dpkg and rpm, a tilde sorts a pre-release before its release. */
+export const PACKAGE_VERSION: string = VERSION.replace("-", "~");
 
 /** What each format carries, for one architecture. */
 export interface Product {

@@ -1,9 +1,8 @@
 import { join } from "node:path";
 import { $ } from "bun";
 import { description } from "../../package.json";
-import { VERSION } from "../../src/version.ts";
 import { RUNTIME_LICENCES } from "./notices.ts";
-import { ARCHITECTURES, type Job, type Product } from "./product.ts";
+import { ARCHITECTURES, type Job, PACKAGE_VERSION, type Product } from "./product.ts";
 import { putLicences, putPackageTree } from "./tree.ts";
 
 export async function buildRpm(product: Product, { work, out, gzipLevel }: Job): Promise<string> {
@@ -12,12 +11,10 @@ export async function buildRpm(product: Product, { work, out, gzipLevel }: Job):
   putLicences(product, join(tree, "usr/share/licenses/devplugd"));
 
   const architecture = ARCHITECTURES[product.architecture].rpm;
-  // A tilde sorts a pre-release before its release.
-  const version = VERSION.replace("-", "~");
-  const name = `devplugd-${version}-1.${architecture}.rpm`;
+  const name = `devplugd-${PACKAGE_VERSION}-1.${architecture}.rpm`;
   const macros = {
     tree,
-    devplugd_version: version,
+    devplugd_version: PACKAGE_VERSION,
     devplugd_summary: description,
     // They include this project's own.
     devplugd_license: RUNTIME_LICENCES.join(" AND "),
