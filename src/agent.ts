@@ -6,8 +6,7 @@ import { pluginFace } from "./deviceplugin/face.ts";
 import { Locks } from "./deviceplugin/locks.ts";
 import { NodeHost } from "./deviceplugin/node-host.ts";
 import { Reconciler } from "./deviceplugin/reconciler.ts";
-import type { Registrar } from "./discovery/registrar.ts";
-import type { Drivers } from "./dra/drivers.ts";
+import type { DraDrivers } from "./dra/drivers.ts";
 import { Faces } from "./inventory/faces.ts";
 import { Inventory } from "./inventory/inventory.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
@@ -15,13 +14,14 @@ import { HeldDevices } from "./kubelet/held-devices.ts";
 import { PodResources } from "./kubelet/pod-resources.ts";
 import { deviceIdOf } from "./model/names.ts";
 import { healthySlotIds } from "./model/resource.ts";
+import { AgentSocket } from "./runtime/agent-socket.ts";
 import type { Clock } from "./runtime/clock.ts";
 import { cannot, messageOf } from "./runtime/errors.ts";
 import type { FileWatcher, Watch } from "./runtime/file-watcher.ts";
 import { lstat } from "./runtime/files.ts";
 import type { Log } from "./runtime/log.ts";
-import { Presence } from "./runtime/presence.ts";
 import type { Problems } from "./runtime/problems.ts";
+import type { HandlerRegistrationServer } from "./sources/handlers/external/registration-server.ts";
 import { Sources } from "./sources/sources.ts";
 import { type Entry, problemsOf, reportResource, stateOf } from "./status/assemble.ts";
 import { answer } from "./status/control.ts";
@@ -44,7 +44,7 @@ export class Agent {
   private readonly kubelet: KubeletDirectories;
   private readonly podResources: PodResources;
   private readonly held: HeldDevices;
-  private readonly presence: Presence;
+  private readonly presence: AgentSocket;
   private readonly locks: Locks;
   private readonly host: NodeHost;
   private readonly reconciler: Reconciler;
@@ -53,8 +53,8 @@ export class Agent {
   private readonly http: HttpServer;
   private readonly faces: Faces;
   private akri?: AkriService;
-  private dra?: Drivers;
-  private registrar?: Registrar;
+  private dra?: DraDrivers;
+  private registrar?: HandlerRegistrationServer;
   private kubeconfig?: string;
   private presenceWatch?: Watch;
 
@@ -66,7 +66,7 @@ export class Agent {
     this.kubelet = new KubeletDirectories(started.kubelet);
     this.podResources = new PodResources(this.kubelet);
     this.held = new HeldDevices(this.kubelet, this.podResources, (name) => this.dra?.heldIds(name) ?? []);
-    this.presence = new Presence(directories.runtime, (socket) =>
+    this.presence = new AgentSocket(directories.runtime, (socket) =>
       answer(socket, { status: () => this.report(), reload: async () => this.onReload?.() ?? null }),
     );
     this.locks = new Locks(this.presence);
@@ -196,16 +196,17 @@ export class Agent {
     });
   }
 
-  private loadRegistrar(): Registrar {
-    const { Registrar } = require("./discovery/registrar.ts") as typeof import("./discovery/registrar.ts");
-    this.registrar ??= new Registrar({ ...this.services, directories: this.started.directories });
+  private loadRegistrar(): HandlerRegistrationServer {
+    const { HandlerRegistrationServer } =
+      require("./sources/handlers/external/registration-server.ts") as typeof import("./sources/handlers/external/registration-server.ts");
+    this.registrar ??= new HandlerRegistrationServer({ ...this.services, directories: this.started.directories });
     return this.registrar;
   }
 
-  private loadDra(): Drivers {
-    const { Drivers } = require("./dra/drivers.ts") as typeof import("./dra/drivers.ts");
+  private loadDra(): DraDrivers {
+    const { DraDrivers } = require("./dra/drivers.ts") as typeof import("./dra/drivers.ts");
     const { directories, kubelet } = this.started;
-    this.dra = new Drivers({
+    this.dra = new DraDrivers({
       ...this.services,
       node: nodeNameOf(this.started),
       kubelet: this.kubelet,

@@ -24,7 +24,7 @@ export const dra: Bench = async (cluster, subjects) => {
   const informer = new Informer<ResourceSlice>({
     client: await adminClient(cluster),
     clock: systemClock,
-    onFault() {},
+    onError() {},
     kind: SLICE,
     keep: (slice) => slice,
     onChange: (_, slice) => changes.push({ at: performance.now(), devices: slice?.spec.devices?.length }),

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "bun:test";
 import { chmodSync, renameSync, rmSync, statSync } from "node:fs";
 import { parseConfig } from "../config/config.ts";
-import { agentSockets } from "../runtime/presence.ts";
+import { agentSockets } from "../runtime/agent-socket.ts";
 import { eventually } from "../testing/eventually.ts";
 import { afterTest, spawnCli, write } from "../testing/fixtures.ts";
 import { TestNode } from "../testing/node.ts";

@@ -1,7 +1,7 @@
 import * as v from "valibot";
+import { APIS } from "../model/backend.ts";
 import { ATTRIBUTES } from "../model/device.ts";
-import { APIS } from "../model/face.ts";
-import { REPLICA_ID_SCHEMES, type ReplicaIdScheme, resourceNameFault } from "../model/names.ts";
+import { REPLICA_ID_SCHEMES, type ReplicaIdScheme, resourceNameError } from "../model/names.ts";
 import { ROUTES } from "../model/resource.ts";
 import { GenericGroup } from "./generic-schema.ts";
 import { HandlerSource } from "./handler-schema.ts";
@@ -67,7 +67,7 @@ const NOT_FOR_DRA: Partial<Record<SourceKey, string>> = {
 };
 
 const ResourceKeys = v.strictObject({
-  name: about("What pods request, as DOMAIN/NAME.", v.pipe(v.string(), v.trim(), unless(resourceNameFault))),
+  name: about("What pods request, as DOMAIN/NAME.", v.pipe(v.string(), v.trim(), unless(resourceNameError))),
   ...SOURCES,
   api: about("How Kubernetes is offered the devices.", v.optional(v.picklist(APIS), "device-plugin")),
   group: about("Which matches make up one device.", v.optional(v.picklist(["none", "hardware", "all"]), "none")),

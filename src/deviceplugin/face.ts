@@ -1,9 +1,9 @@
 import type { HeldDevices } from "../kubelet/held-devices.ts";
-import type { Face } from "../model/face.ts";
+import type { Backend } from "../model/backend.ts";
 import type { Reconciler } from "./reconciler.ts";
 
 /** The device plugin API, as the inventory sees it. */
-export function pluginFace(reconciler: Reconciler, held: HeldDevices): Face {
+export function pluginFace(reconciler: Reconciler, held: HeldDevices): Backend {
   return {
     offer: (resource) => reconciler.offer(resource),
     offerToHolders: (resource) => reconciler.offer(resource),
@@ -11,6 +11,6 @@ export function pluginFace(reconciler: Reconciler, held: HeldDevices): Face {
     isServing: (name) => reconciler.isServing(name),
     heldIds: (name) => held.granted(name),
     heldDevices: () => held.grantedDevices(),
-    standing: (name) => reconciler.standing(name),
+    registrationStatus: (name) => reconciler.registrationStatus(name),
   };
 }

@@ -16,7 +16,7 @@ export function untilStable(clock: Clock, since: number): Outcome {
   return againInMs > 0 ? { againInMs } : undefined;
 }
 
-export interface Surroundings {
+export interface PluginContext {
   readonly host: Host;
   readonly clock: Clock;
   readonly log: Log;
@@ -36,10 +36,10 @@ export class KubeletLink {
   private lost = false;
 
   constructor(
-    private readonly surroundings: Surroundings,
+    private readonly context: PluginContext,
     private readonly onChange: () => void,
   ) {
-    const { clock, random } = surroundings;
+    const { clock, random } = context;
     this.queue = new WorkQueue({ clock, random, backoff: BACKOFF, handle: () => this.connect(), onError() {} });
   }
 
@@ -58,7 +58,7 @@ export class KubeletLink {
   }
 
   private async connect(): Promise<Outcome> {
-    const { host, clock, log, problems } = this.surroundings;
+    const { host, clock, log, problems } = this.context;
     if (this.state.kind === "connected") return untilStable(clock, this.state.since);
     if (this.lost) {
       this.lost = false;

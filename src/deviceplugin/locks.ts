@@ -1,9 +1,9 @@
 import { mkdirSync, readlinkSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { shortHash } from "../model/names.ts";
+import { type AgentSocket, processIdOf } from "../runtime/agent-socket.ts";
 import { cannot } from "../runtime/errors.ts";
 import { listDirectory, removeFile, unlessMissing } from "../runtime/files.ts";
-import { type Presence, processIdOf } from "../runtime/presence.ts";
 import { removeIfDead } from "../runtime/unix-socket.ts";
 
 /** How long a predecessor that is on its way out is waited for. */
@@ -17,7 +17,7 @@ const HANDOVER_POLL_MS = 10;
 export class Locks {
   private readonly directory: string;
 
-  constructor(private readonly presence: Presence) {
+  constructor(private readonly presence: AgentSocket) {
     this.directory = join(presence.runtimeDirectory, "claims");
   }
 

@@ -1,16 +1,16 @@
 import { KUBELET_SOCKET } from "../kubelet/directories.ts";
-import type { Standing } from "../model/face.ts";
+import type { RegistrationStatus } from "../model/backend.ts";
 import { healthySlotIds, type Resource } from "../model/resource.ts";
 import type { Cancel } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
-import { Audit } from "./audit.ts";
-import { KubeletLink, type Surroundings } from "./kubelet-link.ts";
+import { AllocatableCheck } from "./allocatable-check.ts";
+import { KubeletLink, type PluginContext } from "./kubelet-link.ts";
 import { Registration } from "./registration.ts";
 
 const BACKOFF = { firstMs: 4, capMs: 10_000 };
 
-export interface ReconcilerOptions extends Surroundings {
+export interface ReconcilerOptions extends PluginContext {
   readonly onRecovered?: (resource: string, outageMs: number) => void;
   readonly onKubeletChange?: () => void;
 }
@@ -24,7 +24,7 @@ export class Reconciler {
   private readonly retiring = new Set<string>();
   private readonly queue: WorkQueue<string>;
   private readonly link: KubeletLink;
-  private readonly audit: Audit;
+  private readonly audit: AllocatableCheck;
   private readonly stopWatching: Cancel;
 
   constructor(private readonly options: ReconcilerOptions) {
@@ -36,7 +36,7 @@ export class Reconciler {
       onError: (name, error) => options.problems.set("registration", name, [messageOf(error)]),
     });
     this.link = new KubeletLink(options, () => this.onKubeletChange());
-    this.audit = new Audit(options, () => this.actual.values());
+    this.audit = new AllocatableCheck(options, () => this.actual.values());
     this.stopWatching = options.host.watchSockets((socket) => this.onSocketChange(socket));
     this.link.dial();
   }
@@ -66,7 +66,7 @@ export class Reconciler {
     return this.link.connection !== undefined;
   }
 
-  standing(name: string): Standing {
+  registrationStatus(name: string): RegistrationStatus {
     const { registeredAt, lostAt, socket } = this.actual.get(name) ?? {};
     const registered = registeredAt !== undefined;
     return { registered, since: registeredAt ?? lostAt, socket, backoffMs: this.queue.backoffMs(name) };

@@ -3,7 +3,7 @@ import { messageOf } from "../runtime/errors.ts";
 import { Latest } from "../runtime/latest.ts";
 import type { Outcome } from "../runtime/work-queue.ts";
 import type { Endpoint, KubeletConnection, StreamEvents } from "./host.ts";
-import { type KubeletLink, type Surroundings, untilStable } from "./kubelet-link.ts";
+import { type KubeletLink, type PluginContext, untilStable } from "./kubelet-link.ts";
 
 /** Kubelet takes up to 10 s to dial back. */
 const ATTEMPT_LIMIT_MS = 15_000;
@@ -13,7 +13,7 @@ const RELEASE_POLL_MS = 20;
 /** Stands in for asking, where the pod-resources API cannot be reached or has no healthy device to show. */
 const BLIND_RELEASE_MS = 50;
 
-export interface RegistrationContext extends Surroundings {
+export interface RegistrationContext extends PluginContext {
   readonly link: Pick<KubeletLink, "state" | "connection">;
   /** Asks for another pass of `converge`. */
   wake(): void;

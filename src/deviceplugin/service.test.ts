@@ -141,6 +141,6 @@ test("a change that kubelet cannot see is not sent", async () => {
   await eventually(() => expect(lists).toEqual(["Healthy"]));
   latest.set(withDevice({ attributes: { serial: "new" } }));
   await new Promise(setImmediate);
-  latest.set(withDevice({ fault: "broken" }));
+  latest.set(withDevice({ unhealthyReason: "broken" }));
   await eventually(() => expect(lists).toEqual(["Healthy", "Unhealthy"]));
 });

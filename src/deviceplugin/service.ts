@@ -86,8 +86,9 @@ export function pluginRoutes({ resource, events, clock, onAllocate }: ServiceOpt
       containerResponses: await Promise.all(containerRequests.map(({ devicesIds }) => allocate(devicesIds))),
     }),
     preStartContainer({ devicesIds }) {
-      const faulty = lookUp(resource.get(), devicesIds).find(({ fault }) => fault !== undefined);
-      if (faulty) throw new RpcError("FailedPrecondition", `device ${faulty.id} is unhealthy: ${faulty.fault}`);
+      const faulty = lookUp(resource.get(), devicesIds).find(({ unhealthyReason }) => unhealthyReason !== undefined);
+      if (faulty)
+        throw new RpcError("FailedPrecondition", `device ${faulty.id} is unhealthy: ${faulty.unhealthyReason}`);
       return {};
     },
   });
@@ -109,19 +110,23 @@ export function optionsOf(resource: Resource): MessageInitShape<typeof DevicePlu
 
 export function toDeviceList({ slots }: Pick<Resource, "slots">): DeviceList {
   return {
-    devices: Array.from(slots, ([ID, { fault, numaNodes }]) => ({
+    devices: Array.from(slots, ([ID, { unhealthyReason, numaNodes }]) => ({
       ID,
-      health: fault === undefined ? "Healthy" : "Unhealthy",
+      health: unhealthyReason === undefined ? "Healthy" : "Unhealthy",
       topology: numaNodes.length > 0 ? { nodes: numaNodes.map((node) => ({ ID: BigInt(node) })) } : undefined,
     })),
   };
 }
 
 function listsAlike(one: Resource, other: Resource): boolean {
-  if (one.slots.size !== other.slots.size || one.sending !== other.sending) return false;
-  return one.slots.entries().every(([id, { fault, numaNodes }]) => {
+  if (one.slots.size !== other.slots.size || one.resendCount !== other.resendCount) return false;
+  return one.slots.entries().every(([id, { unhealthyReason, numaNodes }]) => {
     const twin = other.slots.get(id);
-    return twin && (twin.fault === undefined) === (fault === undefined) && Bun.deepEquals(twin.numaNodes, numaNodes);
+    return (
+      twin &&
+      (twin.unhealthyReason === undefined) === (unhealthyReason === undefined) &&
+      Bun.deepEquals(twin.numaNodes, numaNodes)
+    );
   });
 }
 

@@ -3,7 +3,7 @@ import * as fc from "fast-check";
 import { WorkQueue } from "../runtime/work-queue.ts";
 import { afterTest } from "../testing/fixtures.ts";
 import { SimulatedNode } from "../testing/simulated-node.ts";
-import { Audit } from "./audit.ts";
+import { AllocatableCheck } from "./allocatable-check.ts";
 import { Registration } from "./registration.ts";
 
 // A failure prints its seed and the shortest schedule that shows it. SEED and RUNS replay or widen the search.
@@ -97,7 +97,7 @@ describe("the simulation fails", () => {
   });
 
   test("without checking kubelet's books", async () => {
-    expect(await failureWithout(Audit.prototype, "decide", () => true)).toContain("toEqual");
+    expect(await failureWithout(AllocatableCheck.prototype, "decide", () => true)).toContain("toEqual");
   });
 
   test("without one run per key at a time", async () => {

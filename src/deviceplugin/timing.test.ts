@@ -61,7 +61,7 @@ test.each(["direct", "plugin-watcher"])(
     node.mishaps.push("no-stream");
     node.kubelet.cut("a");
     node.run(14_000);
-    expect(node.agent.reconciler.standing("a").registered).toBe(false);
+    expect(node.agent.reconciler.registrationStatus("a").registered).toBe(false);
     node.run(4000);
     expect(node.usable("a")).toEqual(["x"]);
     expect(node.lines.join()).toContain("kubelet did not ask for the devices within 15 s");

@@ -1,7 +1,7 @@
 import type { Config, ResourceSpec } from "../config/config.ts";
 import { createResource } from "../inventory/create-resource.ts";
 import { findOverlaps } from "../inventory/overlaps.ts";
-import { survey } from "../inventory/survey.ts";
+import { scanWithExtras } from "../inventory/scan-with-extras.ts";
 import { Links } from "../kubelet/links.ts";
 import type { Resource } from "../model/resource.ts";
 import { systemClock, within } from "../runtime/clock.ts";
@@ -68,7 +68,7 @@ function firstScan(spec: ResourceSpec, source: Source, news: Latest<number>): Pr
   const giveUp = new AbortController();
   const untilKnown = async (): Promise<Scan> => {
     for await (const _ of news.values(giveUp.signal)) {
-      const scan = await survey(spec, source, noticeNothing);
+      const scan = await scanWithExtras(spec, source, noticeNothing);
       if (scan) return scan;
     }
     throw giveUp.signal.reason;

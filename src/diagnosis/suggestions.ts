@@ -6,7 +6,7 @@ import { noticeNothing } from "../runtime/file-watcher.ts";
 import { listDirectory, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
 import { DeviceTree } from "../sources/hardware/device-tree.ts";
-import type { Found } from "../sources/hardware/identify.ts";
+import type { MatchedNode } from "../sources/hardware/identify.ts";
 import { findSelected } from "../sources/hardware/selected.ts";
 import { udevRule } from "../sources/hardware/udev.ts";
 import { isolatedCpus } from "../sources/isolated-cpus.ts";
@@ -88,7 +88,7 @@ export async function suggest(directories: Directories): Promise<Suggestion[]> {
 }
 
 /** Only IDs that the kernel has formatted go into a selector; names and serials stay in comments. */
-function selectorFor({ name, rule }: Kind, example: Found | undefined): Partial<Written> {
+function selectorFor({ name, rule }: Kind, example: MatchedNode | undefined): Partial<Written> {
   const { vendor, product, port, subsystem } = example?.attributes ?? {};
   if (!vendor || !product) return { udev: [rule] };
   if (port && name === "usb") return { usb: [{ vendor, product }] };
@@ -99,7 +99,7 @@ function selectorFor({ name, rule }: Kind, example: Found | undefined): Partial<
   return { udev: [`${rule}, ${ids}`] };
 }
 
-function describeAll(found: readonly Found[]): string[] {
+function describeAll(found: readonly MatchedNode[]): string[] {
   const pieces = Map.groupBy(found, ({ whereabouts, name }) => whereabouts?.port ?? name);
   return Array.from(pieces.values(), (parts) => {
     const { manufacturer, model, serial, port, pciAddress, driver } = parts[0]?.attributes ?? {};

@@ -12,7 +12,7 @@ const WHERE_KNOWN = ["uuid", "index", "migProfile", "driverVersion"];
 /** What the scheduler may allocate: one entry for each replica of a healthy device, in an order that lasts. */
 export function sliceDevicesOf(slots: Slots): SliceDevice[] {
   return [...slots]
-    .filter(([, { fault }]) => fault === undefined)
+    .filter(([, { unhealthyReason }]) => unhealthyReason === undefined)
     .map(([id, device]) => describe(toDnsLabel(id), device))
     .sort((one, other) => (one.name < other.name ? -1 : 1));
 }

@@ -13,11 +13,11 @@ import { isOneOff, type Listener, listen, MAX_SOCKET_PATH_BYTES, oneOffEnding } 
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { CdiFiles } from "./cdi.ts";
 import { sliceDevicesOf } from "./describe.ts";
+import { DriverRegistration } from "./driver-registration.ts";
 import { HealthReports } from "./health.ts";
 import { CLAIM } from "./objects.ts";
 import { type ClaimRef, type PreparedDevice, Preparer } from "./preparer.ts";
 import { Publisher } from "./publisher.ts";
-import { Registrar } from "./registrar.ts";
 import { driverRoutes } from "./service.ts";
 import type { ClaimStore } from "./store.ts";
 
@@ -46,8 +46,8 @@ export interface Offer {
 }
 
 /** One resource's DRA driver: its slices, its socket, its claims and their CDI files. */
-export class Driver {
-  readonly registrar: Registrar;
+export class DraDriver {
+  readonly registrar: DriverRegistration;
   readonly publisher: Publisher;
   private readonly name: string;
   private readonly cdi: CdiFiles;
@@ -100,7 +100,7 @@ export class Driver {
       driver,
       isRegistered: () => this.registrar.registeredAt !== undefined,
     });
-    this.registrar = new Registrar({
+    this.registrar = new DriverRegistration({
       ...context,
       resource,
       listen: () => this.listen(),

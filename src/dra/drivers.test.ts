@@ -22,7 +22,7 @@ import { eventually } from "../testing/eventually.ts";
 import { FakeApi } from "../testing/fake-api.ts";
 import { afterTest, device, recordLog, scratchDirectory } from "../testing/fixtures.ts";
 import { sliceDevicesOf } from "./describe.ts";
-import { Drivers } from "./drivers.ts";
+import { DraDrivers } from "./drivers.ts";
 import { CLAIM, SLICE } from "./objects.ts";
 import { judge } from "./runtime-check.ts";
 
@@ -41,7 +41,7 @@ async function serve(resource, spoil = (client) => client) {
   const api = new FakeApi({ sleep: Bun.sleep });
   api.create(NODE, { metadata: { name: "n" } });
   const { log, problems, lines } = recordLog();
-  const drivers = new Drivers({
+  const drivers = new DraDrivers({
     ...{ clock: systemClock, log, problems, files: new FileWatcher(systemClock, problems) },
     ...{ node: "n", client: spoil(api.client()), kubelet: new KubeletDirectories({ rootDir: root }) },
     ...{ cdiDirectory: join(root, "cdi"), runtimeSocket: join(root, "cri.sock") },
@@ -100,7 +100,7 @@ test.each([
       latest = devices.map(({ device, health, message }) => `${device.deviceName} ${health} ${message}`);
     });
   await eventually(() => expect(latest).toEqual(["x 1 ", "y 1 "]));
-  drivers.offer(resourceOf([device("x", { fault: "on fire" }), device("y")]));
+  drivers.offer(resourceOf([device("x", { unhealthyReason: "on fire" }), device("y")]));
   await eventually(() => expect(latest).toEqual(["x 2 on fire", "y 1 "]));
   await eventually(() => expect(api.all(SLICE)[0].spec.devices).toMatchObject([{ name: "y" }]));
 });

@@ -1,18 +1,18 @@
 import { basename } from "node:path";
-import type { Face, Standing } from "../model/face.ts";
+import type { Backend, RegistrationStatus } from "../model/backend.ts";
 import { deviceIdOf } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Watch } from "../runtime/file-watcher.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
-import { Driver, type DriverContext, type Offer } from "./driver.ts";
+import { DraDriver, type DriverContext, type Offer } from "./driver.ts";
 import { cdiFault, RUNTIME_SOCKETS } from "./runtime-check.ts";
 import { ClaimStore } from "./store.ts";
 
 /** Each replica is an entry in a slice, which every scheduler keeps in memory. */
 const MAX_DRA_DEVICES = 10_000;
 
-export interface DriversOptions extends DriverContext {
+export interface DraDriversOptions extends DriverContext {
   readonly runtimeSocket?: string;
   readonly storePathOf: (resource: string) => string;
   /** The node-wide lock on a resource. It gives the way to release it. */
@@ -20,9 +20,9 @@ export interface DriversOptions extends DriverContext {
 }
 
 /** The DRA face: a driver for each resource that is offered, or that still has prepared claims. */
-export class Drivers implements Face {
+export class DraDrivers implements Backend {
   private readonly desired = new Map<string, Offer>();
-  private readonly actual = new Map<string, { readonly driver: Driver; readonly unlock: () => void }>();
+  private readonly actual = new Map<string, { readonly driver: DraDriver; readonly unlock: () => void }>();
   private readonly stores = new Map<string, ClaimStore>();
   private readonly context: DriverContext;
   private readonly queue: WorkQueue<string>;
@@ -31,7 +31,7 @@ export class Drivers implements Face {
   private runtimeFault?: string;
   private readonly runtimeAsked = Promise.withResolvers<void>();
 
-  constructor(private readonly options: DriversOptions) {
+  constructor(private readonly options: DraDriversOptions) {
     const { clock, problems, files, onClaimsChange } = options;
     this.context = {
       ...options,
@@ -93,7 +93,7 @@ export class Drivers implements Face {
       .map(({ devices, ...claim }) => ({ ...claim, replicaIds: devices.map(({ id }) => id) }));
   }
 
-  standing(name: string): Standing {
+  registrationStatus(name: string): RegistrationStatus {
     const { registrar, publisher } = this.actual.get(name)?.driver ?? {};
     const { registeredAt, lostAt, socket, backoffMs = 0 } = registrar ?? {};
     const registered = registeredAt !== undefined && !!publisher?.isCurrent && this.runtimeFault === undefined;
@@ -133,7 +133,7 @@ export class Drivers implements Face {
         // Another agent may have written the file until now.
         this.stores.delete(name);
         this.actual.set(name, {
-          driver: new Driver(name, this.offerFor(name), this.storeOf(name), this.context),
+          driver: new DraDriver(name, this.offerFor(name), this.storeOf(name), this.context),
           unlock,
         });
       }

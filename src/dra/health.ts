@@ -19,7 +19,7 @@ export class HealthReports {
   update(slots: Slots | undefined, heldIds: Iterable<string>): void {
     const health = new Map<string, string | undefined>();
     for (const id of heldIds) health.set(toDnsLabel(id), "it is no longer found");
-    for (const [id, { fault }] of slots ?? []) health.set(toDnsLabel(id), fault);
+    for (const [id, { unhealthyReason }] of slots ?? []) health.set(toDnsLabel(id), unhealthyReason);
     this.send(health);
   }
 

@@ -126,8 +126,8 @@ export class Preparer {
     const healthy = ({ id }: { id: string }): Device => {
       // A claim keeps its device when `replicas` is lowered past its own number.
       const device = resource.slots.get(id) ?? resource.devices.find((one) => one.id === deviceIdOf(id));
-      if (!device || device.fault !== undefined)
-        throw new Error(`${id} is unhealthy: ${device?.fault ?? "it is gone"}`);
+      if (!device || device.unhealthyReason !== undefined)
+        throw new Error(`${id} is unhealthy: ${device?.unhealthyReason ?? "it is gone"}`);
       return device;
     };
     const requests = Map.groupBy(devices, ({ request }) => request);

@@ -48,7 +48,7 @@ export class Publisher {
     this.informer = new Informer({
       client,
       clock,
-      onFault: (message) => this.watchFailed(message),
+      onError: (message) => this.watchFailed(message),
       kind: SLICE,
       fieldSelector: this.selector,
       keep: ({ metadata: { name, uid, resourceVersion } }) => ({ metadata: { name, uid, resourceVersion } }),

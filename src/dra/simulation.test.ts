@@ -5,9 +5,9 @@ import { NODE } from "../kube/node.ts";
 import { FakeApi } from "../testing/fake-api.ts";
 import { FakeClock } from "../testing/fake-clock.ts";
 import { afterTest, recordLog } from "../testing/fixtures.ts";
+import { DriverRegistration } from "./driver-registration.ts";
 import { SLICE } from "./objects.ts";
 import { DEVICES_PER_SLICE, Publisher } from "./publisher.ts";
-import { Registrar } from "./registrar.ts";
 
 // A failure prints its seed and the shortest schedule that shows it. SEED and RUNS replay or widen the search.
 const SEARCH = { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 1000) };
@@ -46,7 +46,7 @@ class World {
       node: "n",
       isRegistered: () => registrar.registeredAt !== undefined,
     });
-    const registrar = new Registrar({
+    const registrar = new DriverRegistration({
       ...context,
       listen: async () => this.listen(),
       isKubeletUp: () => !!this.kubelet,

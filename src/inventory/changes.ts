@@ -8,11 +8,13 @@ export function logChanges(log: Log, resource: string, before: readonly Device[]
   const present = new Set(now.map(({ id }) => id));
   const report = (level: "info" | "warn", message: string, devices: readonly Device[]): void => {
     if (devices.length === 0) return;
-    const cause = level === "warn" ? devices[0]?.fault : undefined;
+    const cause = level === "warn" ? devices[0]?.unhealthyReason : undefined;
     log(level, message, { resource, devices: some(devices.map(({ id }) => id)), cause });
   };
-  const healthy = now.filter(({ fault }) => fault === undefined);
-  const failed = now.filter(({ id, fault }) => fault !== undefined && fault !== known.get(id)?.fault);
+  const healthy = now.filter(({ unhealthyReason }) => unhealthyReason === undefined);
+  const failed = now.filter(
+    ({ id, unhealthyReason }) => unhealthyReason !== undefined && unhealthyReason !== known.get(id)?.unhealthyReason,
+  );
   report(
     "info",
     "found",
@@ -21,7 +23,7 @@ export function logChanges(log: Log, resource: string, before: readonly Device[]
   report(
     "info",
     "healthy again",
-    healthy.filter(({ id }) => known.get(id)?.fault !== undefined),
+    healthy.filter(({ id }) => known.get(id)?.unhealthyReason !== undefined),
   );
   report("warn", "unhealthy", failed);
   report(

@@ -1,5 +1,5 @@
+import type { Api } from "../model/backend.ts";
 import type { Device } from "../model/device.ts";
-import type { Api } from "../model/face.ts";
 import type { Resource } from "../model/resource.ts";
 import { touchingAnyOf } from "./overlaps.ts";
 
@@ -37,8 +37,9 @@ export function settleContest(resource: Resource, { wantedThrough, claimedIds, h
   const open = resource.devices.filter((device) => !own.has(device));
   const faults = new Map<Device, string>();
   for (const rival of wantedThrough(other)) {
-    const fault = `its hardware is offered as ${rival.name}, through ${API_NAMES[other]}`;
-    for (const device of open.filter(touchingAnyOf(isDra ? rival.devices : claimed(rival)))) faults.set(device, fault);
+    const unhealthyReason = `its hardware is offered as ${rival.name}, through ${API_NAMES[other]}`;
+    for (const device of open.filter(touchingAnyOf(isDra ? rival.devices : claimed(rival))))
+      faults.set(device, unhealthyReason);
   }
   // A resource that was renamed, or has given a device up, is no rival any more. Its pods still are.
   const holders = heldThrough(other);
@@ -50,7 +51,7 @@ export function settleContest(resource: Resource, { wantedThrough, claimedIds, h
 
 function withFaults(resource: Resource, faults: ReadonlyMap<Device, string>): Resource {
   if (faults.size === 0) return resource;
-  const marked = new Map(Array.from(faults, ([device, fault]) => [device, { ...device, fault }]));
+  const marked = new Map(Array.from(faults, ([device, unhealthyReason]) => [device, { ...device, unhealthyReason }]));
   return {
     ...resource,
     devices: resource.devices.map((device) => marked.get(device) ?? device),

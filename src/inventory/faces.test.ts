@@ -130,7 +130,7 @@ describe("hardware that an Akri Configuration finds", () => {
     for (const [name, resource] of akri.resources) faces.set(name, resource);
 
     const pool = plugins.offers.get("akri.sh/cam");
-    const healthy = pool.devices.filter(({ fault }) => !fault);
+    const healthy = pool.devices.filter(({ unhealthyReason }) => !unhealthyReason);
     const first = healthy[0].attributes.instance;
     expect(healthy).toHaveLength(1);
     await expect(pool.allocate(healthy)).rejects.toThrow("all are taken");

@@ -1,7 +1,7 @@
-import type { Api, Face, Standing } from "../model/face.ts";
+import type { Api, Backend, RegistrationStatus } from "../model/backend.ts";
 import type { Resource } from "../model/resource.ts";
-import { Alarm } from "../runtime/alarm.ts";
 import type { Clock } from "../runtime/clock.ts";
+import { CoalescingTimer } from "../runtime/coalescing-timer.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { some } from "../runtime/text.ts";
@@ -13,14 +13,14 @@ const HOLDER_POLL_MS = 1000;
 /** An Allocate that was answered just before the withdrawal takes a moment to reach kubelet's books. */
 const SETTLE_MS = 200;
 
-export interface DraFace extends Face {
+export interface DraFace extends Backend {
   heldIds(name: string): ReadonlySet<string>;
 }
 
 export interface FacesOptions {
   readonly clock: Clock;
   readonly problems: Problems;
-  readonly plugins: Face;
+  readonly plugins: Backend;
   /** Called only once DRA is needed. */
   readonly loadDra: () => DraFace;
   readonly hasPreparedClaims: (name: string) => boolean;
@@ -34,7 +34,7 @@ export class Faces {
   private readonly served = new Map<string, Resource>();
   private readonly switches: WorkQueue<string>;
   private readonly overlaps: OverlapReporter;
-  private readonly recheck: Alarm;
+  private readonly recheck: CoalescingTimer;
   private dra?: DraFace;
 
   constructor(private readonly options: FacesOptions) {
@@ -44,7 +44,7 @@ export class Faces {
       handle: (name) => this.settle(name),
       onError: (name, error) => options.problems.set("switch", name, [messageOf(error)]),
     });
-    this.recheck = new Alarm(options.clock, () => this.refresh());
+    this.recheck = new CoalescingTimer(options.clock, () => this.refresh());
     this.overlaps = new OverlapReporter(options.clock, options.problems, () => [...this.wanted.values()]);
   }
 
@@ -80,9 +80,9 @@ export class Faces {
     return this.served.get(name);
   }
 
-  standing(name: string): Standing {
+  standing(name: string): RegistrationStatus {
     const resource = this.served.get(name);
-    return resource ? this.faceOf(apiOf(resource)).standing(name) : { registered: false, backoffMs: 0 };
+    return resource ? this.faceOf(apiOf(resource)).registrationStatus(name) : { registered: false, backoffMs: 0 };
   }
 
   stop(): Promise<void> {
@@ -91,7 +91,7 @@ export class Faces {
     return this.switches.stop();
   }
 
-  private faceOf(api: Api): Face {
+  private faceOf(api: Api): Backend {
     if (api === "device-plugin") return this.options.plugins;
     this.dra ??= this.options.loadDra();
     return this.dra;

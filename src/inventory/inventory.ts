@@ -3,12 +3,12 @@ import type { Resource } from "../model/resource.ts";
 import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
-import { Stock, type StockContext } from "./stock.ts";
+import { ResourceScanner, type ResourceScannerContext } from "./resource-scanner.ts";
 
 const BACKOFF = { firstMs: 20, capMs: 10_000 };
 const HOLDER_POLL_MS = 5000;
 
-export interface InventoryOptions extends StockContext {
+export interface InventoryOptions extends ResourceScannerContext {
   readonly clock: Clock;
 }
 
@@ -21,7 +21,7 @@ export interface Listing {
 
 /** Keeps each configured resource's devices up to date, whether or not kubelet is there. */
 export class Inventory {
-  private readonly stocks = new Map<string, Stock>();
+  private readonly stocks = new Map<string, ResourceScanner>();
   private readonly scans: WorkQueue<string>;
   private readonly holderChecks: WorkQueue<"check">;
   private configured: readonly ResourceSpec[] = [];
@@ -58,7 +58,7 @@ export class Inventory {
       const stock = this.stocks.get(spec.name);
       if (stock && Bun.deepEquals(stock.spec, spec)) continue;
       if (stock) stock.edit(spec);
-      else this.stocks.set(spec.name, new Stock(spec, this.options, () => this.scans.retryNow(spec.name)));
+      else this.stocks.set(spec.name, new ResourceScanner(spec, this.options, () => this.scans.retryNow(spec.name)));
       this.scans.retryNow(spec.name);
     }
   }

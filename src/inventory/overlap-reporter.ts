@@ -1,6 +1,6 @@
 import type { Resource } from "../model/resource.ts";
-import { Alarm } from "../runtime/alarm.ts";
 import type { Clock } from "../runtime/clock.ts";
+import { CoalescingTimer } from "../runtime/coalescing-timer.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { findOverlaps } from "./overlaps.ts";
 
@@ -10,14 +10,14 @@ const DELAY_MS = 200;
 /** Keeps the `overlap` problems up to date, for the config's resources and Akri's alike. */
 export class OverlapReporter {
   private reported: ReadonlyMap<string, string[]> = new Map();
-  private readonly alarm: Alarm;
+  private readonly alarm: CoalescingTimer;
 
   constructor(
     clock: Clock,
     private readonly problems: Problems,
     private readonly resources: () => readonly Resource[],
   ) {
-    this.alarm = new Alarm(clock, () => this.check());
+    this.alarm = new CoalescingTimer(clock, () => this.check());
   }
 
   changed(): void {

@@ -1,6 +1,6 @@
 import type { Device } from "../model/device.ts";
 
-interface Ghost {
+interface VanishedDevice {
   readonly device: Device;
   /** A kubelet that has just started lists no pods, so a holder has to be missed twice. */
   wasHeld: boolean;
@@ -8,7 +8,7 @@ interface Ghost {
 
 /** The devices of one resource that are no longer found, but are still listed as unhealthy. */
 export class Vanished {
-  private readonly ghosts = new Map<string, Ghost>();
+  private readonly ghosts = new Map<string, VanishedDevice>();
 
   get ids(): string[] {
     return [...this.ghosts.keys()];
@@ -22,10 +22,10 @@ export class Vanished {
     const present = new Set(now.map(({ id }) => id));
     for (const device of before) {
       if (present.has(device.id)) continue;
-      const fault = device.nodes[0]
+      const unhealthyReason = device.nodes[0]
         ? `${device.nodes[0].hostPath} is no longer found`
-        : (device.fault ?? "it is no longer found");
-      this.ghosts.set(device.id, { device: { ...device, fault, hardware: [] }, wasHeld: false });
+        : (device.unhealthyReason ?? "it is no longer found");
+      this.ghosts.set(device.id, { device: { ...device, unhealthyReason, hardware: [] }, wasHeld: false });
     }
     for (const id of this.ghosts.keys()) if (present.has(id)) this.ghosts.delete(id);
   }
@@ -48,6 +48,6 @@ export class Vanished {
 
 /** Stands for a device that a pod held before the agent started. */
 export function heldEarlier(id: string): Device {
-  const fault = "a pod holds it, but it has not been found since the agent started";
-  return { id, fault, numaNodes: [], attributes: {}, nodes: [] };
+  const unhealthyReason = "a pod holds it, but it has not been found since the agent started";
+  return { id, unhealthyReason, numaNodes: [], attributes: {}, nodes: [] };
 }

@@ -26,9 +26,9 @@ interface Following<T extends KubeObject, Kept extends KubeObject> extends Selec
   readonly onReconnected?: () => void;
 }
 
-/** A failure to list or watch is a problem of the whole process, unless `onFault` takes it. Undefined ends a fault. */
+/** A failure to list or watch is a problem of the whole process, unless `onError` takes it. Undefined ends a fault. */
 export type InformerOptions<T extends KubeObject, Kept extends KubeObject> = Following<T, Kept> &
-  ({ readonly problems: Problems } | { readonly onFault: (message: string | undefined) => void });
+  ({ readonly problems: Problems } | { readonly onError: (message: string | undefined) => void });
 
 /** A copy of the server's objects of one kind. While the server is away it keeps what it last knew. */
 export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
@@ -135,7 +135,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
   private report(fault: string | undefined): void {
     const { options } = this;
     const topic = `watch ${keyOf({ namespace: options.namespace, name: options.kind.plural })}`;
-    if ("onFault" in options) options.onFault(fault);
+    if ("onError" in options) options.onError(fault);
     else options.problems.set(topic, undefined, fault === undefined ? [] : [fault]);
   }
 }

@@ -33,7 +33,7 @@ export class Links {
         }
         return device;
       } catch (error) {
-        return { ...device, fault: cannot(`keep its link in ${this.directory}`, error).message };
+        return { ...device, unhealthyReason: cannot(`keep its link in ${this.directory}`, error).message };
       }
     });
     for (const path of stale) removeFile(path);

@@ -41,7 +41,7 @@ export interface Device {
   /** Unique within a resource, and the same on every boot. */
   readonly id: string;
   /** Why the device is unhealthy; absent while it is healthy. */
-  readonly fault?: string;
+  readonly unhealthyReason?: string;
   /** Set where the fault is only that it is held through another resource or node. */
   readonly busy?: boolean;
   readonly numaNodes: readonly number[];

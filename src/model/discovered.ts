@@ -16,7 +16,7 @@ export interface DiscoveredDevice {
   readonly nodes: readonly DeviceNode[];
 }
 
-export interface Found {
+export interface HandlerDevices {
   /** Everything there is, in any order. */
   readonly devices: readonly DiscoveredDevice[];
   /** Whether other nodes may see the same devices. */
@@ -26,7 +26,7 @@ export interface Found {
 const paths = { hostPath: v.string(), containerPath: v.string() };
 
 /** For reading it back from a file. */
-export const Found: v.GenericSchema<Found> = v.object({
+export const HandlerDevices: v.GenericSchema<HandlerDevices> = v.object({
   shared: v.boolean(),
   devices: v.array(
     v.object({
@@ -46,7 +46,7 @@ export interface DiscoveryRequest {
   /** The values among the properties that must not be passed on. */
   readonly secrets?: readonly Uint8Array[];
   /** What was found before a restart, an edit or a rotation. */
-  readonly previous?: Found;
+  readonly previous?: HandlerDevices;
 }
 
 /** Whether it could be part of a container's environment. */

@@ -1,9 +1,9 @@
 import { expect, test } from "bun:test";
 import * as fc from "fast-check";
-import { deviceIdOf, replicaId, resourceNameFault, toDeviceId } from "./names.ts";
+import { deviceIdOf, replicaId, resourceNameError, toDeviceId } from "./names.ts";
 
 test.each(["example.com/fuse", "devices/a", "nvidia.com/mig-1g.5gb.me", "a.b/C_d"])("%s is a resource name", (name) => {
-  expect(resourceNameFault(name)).toBeUndefined();
+  expect(resourceNameError(name)).toBeUndefined();
 });
 
 test.each([
@@ -15,7 +15,7 @@ test.each([
   ["a.com/-b", "at each end"],
   [`a.com/${"b".repeat(64)}`, "1 to 63"],
 ])("%s is not", (name, fault) => {
-  expect(resourceNameFault(name)).toContain(fault);
+  expect(resourceNameError(name)).toContain(fault);
 });
 
 test("IDs are released, so these never change", () => {

@@ -8,7 +8,7 @@ const MAX_DEVICE_ID_LENGTH = 55;
 const REPLICA_SEPARATOR = "::";
 
 /** Why kubelet would refuse this extended resource name, if it would. */
-export function resourceNameFault(resource: string): string | undefined {
+export function resourceNameError(resource: string): string | undefined {
   const [domain = "", name, ...rest] = resource.split("/");
   if (name === undefined || rest.length > 0) return "must be DOMAIN/NAME, such as example.com/fuse";
   if (domain.length > MAX_DOMAIN_LENGTH || !DOMAIN.test(domain)) {

@@ -1,5 +1,5 @@
+import type { Api } from "./backend.ts";
 import type { ContainerEdits, Device } from "./device.ts";
-import type { Api } from "./face.ts";
 
 export const ROUTES = ["direct", "plugin-watcher"] as const;
 export type Route = (typeof ROUTES)[number];
@@ -26,7 +26,7 @@ export interface Resource {
   readonly slots: Slots;
   readonly checkBeforeStart: boolean;
   /** A change here has the list sent although kubelet would see no difference. */
-  readonly sending?: number;
+  readonly resendCount?: number;
   /**
    * Takes one entry per slot granted to a container, so a device may recur. A resource that may grant another device in
    * place of one of those must not pick any that it has `lost` to the other API.
@@ -37,5 +37,5 @@ export interface Resource {
 }
 
 export function healthySlotIds(resource: Resource): string[] {
-  return [...resource.slots].filter(([, device]) => device.fault === undefined).map(([id]) => id);
+  return [...resource.slots].filter(([, device]) => device.unhealthyReason === undefined).map(([id]) => id);
 }

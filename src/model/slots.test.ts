@@ -18,14 +18,16 @@ test("the size worked out beforehand is the size on the wire", async () => {
     },
   );
   const property = fc.property(devices, fc.integer({ min: 1, max: 120 }), (drawn, replicas) => {
-    const unhealthy = drawn.map(([id, numaNodes]) => device(id, { numaNodes, fault: "broken" }));
+    const unhealthy = drawn.map(([id, numaNodes]) => device(id, { numaNodes, unhealthyReason: "broken" }));
     expect(listBytes(unhealthy, replicas)).toBe(encodedBytes(createSlots(unhealthy, replicas)));
   });
   await fc.assert(property, { seed: 1 });
 });
 
 test("a list over 4 MiB is refused before it is built, with the most that fits", () => {
-  const gpus = Array.from({ length: 8 }, (_, index) => device(`GPU-${String(index).repeat(36)}`, { fault: "broken" }));
+  const gpus = Array.from({ length: 8 }, (_, index) =>
+    device(`GPU-${String(index).repeat(36)}`, { unhealthyReason: "broken" }),
+  );
   // Building this many would exhaust memory.
   expect(() => createSlots(gpus, 1e12)).toThrow("at most 8613 replicas fit");
   expect(encodedBytes(createSlots(gpus, 8613))).toBeLessThanOrEqual(MAX_LIST_BYTES);

@@ -2,15 +2,15 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { stateDirectoryOf } from "../config/config.ts";
 import type { HandlerSource } from "../config/handler-schema.ts";
-import { Registry, registrationsFile } from "../discovery/registry.ts";
-import { type ExternalHandlers, Subscription } from "../discovery/subscription.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../model/device.ts";
-import { type DiscoveredDevice, type DiscoveryRequest, Found, onePerPath } from "../model/discovered.ts";
+import { type DiscoveredDevice, type DiscoveryRequest, HandlerDevices, onePerPath } from "../model/discovered.ts";
 import { toDeviceId } from "../model/names.ts";
 import { cannot, messageOf } from "../runtime/errors.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
 import { stat } from "../runtime/files.ts";
 import { StoredFile } from "../runtime/stored-file.ts";
+import { Registry, registrationsFile } from "./handlers/external/registry.ts";
+import { type ExternalHandlers, Subscription } from "./handlers/external/subscription.ts";
 import type { Source, SourceContext } from "./source.ts";
 
 /** How long `discover` and `doctor` wait for a handler that says nothing. */
@@ -26,8 +26,10 @@ export function handlerSource(
 ): Source {
   const { directories, dryRun } = context;
   const handlers = context.handlers?.() ?? asLastRegistered(context);
-  const file = dryRun ? undefined : new StoredFile(join(stateDirectoryOf(directories, resource), "found.json"), Found);
-  let found: Found = file?.content ?? { devices: [], shared: false };
+  const file = dryRun
+    ? undefined
+    : new StoredFile(join(stateDirectoryOf(directories, resource), "found.json"), HandlerDevices);
+  let found: HandlerDevices = file?.content ?? { devices: [], shared: false };
   let current: { readonly request: DiscoveryRequest; readonly subscription: Subscription } | undefined;
 
   function close(): void {

@@ -8,8 +8,8 @@ import { some } from "../runtime/text.ts";
 import { isNode, numberOf } from "./device-node.ts";
 import { expandGlob, isGlob } from "./expand-glob.ts";
 import { type Description, describe } from "./hardware/describe.ts";
-import { type Found, identify } from "./hardware/identify.ts";
-import type { Memory } from "./hardware/memory.ts";
+import { identify, type MatchedNode } from "./hardware/identify.ts";
+import type { IdentityStore } from "./hardware/identity-store.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
 import type { Source } from "./source.ts";
 
@@ -23,7 +23,7 @@ interface Match {
   readonly number?: string;
 }
 
-export function paths(patterns: readonly string[], spec: ResourceSpec, roots: Roots, memory: Memory): Source {
+export function paths(patterns: readonly string[], spec: ResourceSpec, roots: Roots, memory: IdentityStore): Source {
   return {
     async scan(notice) {
       const finder = new NodeFinder(notice);
@@ -36,7 +36,7 @@ export function paths(patterns: readonly string[], spec: ResourceSpec, roots: Ro
         descriptions.set(number, number ? await describeNumber(roots, number) : UNKNOWN);
       }
       // Two links to one piece of hardware, such as by-id and by-path, are one device.
-      const found = new Map<string | undefined, Found>();
+      const found = new Map<string | undefined, MatchedNode>();
       for (const { path, nodes, number } of matches) {
         const description = descriptions.get(number) ?? UNKNOWN;
         const key = description.whereabouts ? number : path;

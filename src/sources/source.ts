@@ -1,10 +1,10 @@
 import type { Directories, ResourceSpec } from "../config/config.ts";
-import type { ExternalHandlers } from "../discovery/subscription.ts";
 import type { ContainerEdits, Device } from "../model/device.ts";
 import type { Choice, Slots } from "../model/resource.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { FileWatcher, Notice } from "../runtime/file-watcher.ts";
 import type { Log } from "../runtime/log.ts";
+import type { ExternalHandlers } from "./handlers/external/subscription.ts";
 
 export interface Scan {
   /** Everything there is. */

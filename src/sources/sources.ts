@@ -3,7 +3,7 @@ import { type ResourceSpec, stateDirectoryOf } from "../config/config.ts";
 import { type SourceKey, sourceOf } from "../config/resource-schema.ts";
 import { genericGroups } from "./generic-groups.ts";
 import { HardwareSources } from "./hardware/hardware.ts";
-import { Memory } from "./hardware/memory.ts";
+import { IdentityStore } from "./hardware/identity-store.ts";
 import { isolatedCpus } from "./isolated-cpus.ts";
 import type { NvidiaSources } from "./nvidia/nvidia.ts";
 import { paths } from "./paths.ts";
@@ -47,8 +47,8 @@ export class Sources {
     return openAs(sourceOf(spec));
   }
 
-  private memoryOf({ name }: ResourceSpec): Memory {
+  private memoryOf({ name }: ResourceSpec): IdentityStore {
     const { directories, dryRun } = this.context;
-    return new Memory(join(stateDirectoryOf(directories, name), "hardware.json"), !dryRun);
+    return new IdentityStore(join(stateDirectoryOf(directories, name), "hardware.json"), !dryRun);
   }
 }

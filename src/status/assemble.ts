@@ -1,5 +1,5 @@
 import type { Holding } from "../kubelet/pod-resources.ts";
-import type { Standing } from "../model/face.ts";
+import type { RegistrationStatus } from "../model/backend.ts";
 import { driverNameOf, toDnsLabel } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
 import type { Problems } from "../runtime/problems.ts";
@@ -9,7 +9,7 @@ import { type ClaimReport, type ProblemReport, type ResourceReport, reportDevice
 export interface Entry extends Pick<ResourceReport, "name" | "api" | "route" | "source" | "method"> {
   readonly resource?: Resource;
   readonly registerEmpty: boolean;
-  readonly standing: Standing;
+  readonly standing: RegistrationStatus;
   /** Present with DRA. */
   readonly claims?: readonly Omit<ClaimReport, "pods">[];
 }

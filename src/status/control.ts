@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
+import { agentSockets, processIdOf } from "../runtime/agent-socket.ts";
 import { systemClock, within } from "../runtime/clock.ts";
 import { cannot, errorCode, InputError, isMissing, messageOf } from "../runtime/errors.ts";
-import { agentSockets, processIdOf } from "../runtime/presence.ts";
 import { dial } from "../runtime/unix-socket.ts";
 import type { AgentReport } from "./report.ts";
 

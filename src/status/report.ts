@@ -1,6 +1,6 @@
 import type { Holding } from "../kubelet/pod-resources.ts";
+import type { Api } from "../model/backend.ts";
 import type { Device } from "../model/device.ts";
-import type { Api } from "../model/face.ts";
 import type { Resource, Route } from "../model/resource.ts";
 import type { Problem } from "../runtime/problems.ts";
 
@@ -85,8 +85,8 @@ export function reportDevices({ name, devices, slots }: Resource, holdings: read
   );
   return devices.map((device: Device) => ({
     id: device.id,
-    healthy: device.fault === undefined,
-    reason: device.fault,
+    healthy: device.unhealthyReason === undefined,
+    reason: device.unhealthyReason,
     busy: device.busy,
     replicaIds: replicas.get(device) ?? [],
     numaNodes: device.numaNodes,

@@ -1,5 +1,5 @@
-import { Catalogue } from "../akri/agent/catalogue.ts";
-import { Complaints } from "../akri/agent/complaints.ts";
+import { ActiveConfigurations } from "../akri/agent/active-configurations.ts";
+import { ConfigurationProblems } from "../akri/agent/configuration-problems.ts";
 import { Reclaimer } from "../akri/agent/reclaimer.ts";
 import { ResourceNames } from "../akri/agent/resource-names.ts";
 import { ValueSources } from "../akri/agent/value-sources.ts";
@@ -62,7 +62,7 @@ export class AkriNode {
       ...{ node, api, clock, log, stateDirectory },
       files: { watch: () => ({ track: (read) => read(noticeNothing), close() {} }) },
       names: new ResourceNames(),
-      complaints: new Complaints({ clock, problems, events, configuration: () => ({}) }),
+      complaints: new ConfigurationProblems({ clock, problems, events, configuration: () => ({}) }),
       settings: () => this.settings,
       valueSources: new ValueSources(client, clock),
       handler: () => handler,
@@ -80,7 +80,7 @@ export class AkriNode {
       onFirstScan() {},
       onDiscovery() {},
     };
-    this.catalogue = new Catalogue(context, problems);
+    this.catalogue = new ActiveConfigurations(context, problems);
     this.reclaimer = new Reclaimer({
       ...{ clock, log, problems },
       holdings: async () => answer(this.holdings),

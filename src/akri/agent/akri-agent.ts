@@ -1,19 +1,19 @@
-import type { ExternalHandlers } from "../../discovery/subscription.ts";
 import { clientFollowing } from "../../kube/client.ts";
 import { EventRecorder } from "../../kube/events.ts";
 import type { KubeletDirectories } from "../../kubelet/directories.ts";
 import type { PodResources } from "../../kubelet/pod-resources.ts";
 import type { OpenUdevSearch } from "../../model/udev-match.ts";
 import type { Problems } from "../../runtime/problems.ts";
-import { debugEcho } from "../handlers/debug-echo.ts";
-import { external } from "../handlers/external.ts";
-import type { Handler } from "../handlers/handler.ts";
-import { networkHandlers } from "../handlers/network.ts";
-import { udev } from "../handlers/udev.ts";
+import { debugEcho } from "../../sources/handlers/debug-echo.ts";
+import { external } from "../../sources/handlers/external/external.ts";
+import type { ExternalHandlers } from "../../sources/handlers/external/subscription.ts";
+import type { Handler } from "../../sources/handlers/handler.ts";
+import { networkHandlers } from "../../sources/handlers/network.ts";
+import { udev } from "../../sources/handlers/udev.ts";
+import { ActiveConfigurations } from "./active-configurations.ts";
 import { AkriApi } from "./api.ts";
-import { Catalogue } from "./catalogue.ts";
 import { ClusterSide } from "./cluster-side.ts";
-import { Complaints } from "./complaints.ts";
+import { ConfigurationProblems } from "./configuration-problems.ts";
 import type { ServingContext, Settings } from "./context.ts";
 import { readTraces, untilListed } from "./kubelet-books.ts";
 import { Reclaimer } from "./reclaimer.ts";
@@ -35,12 +35,12 @@ export interface AkriAgentOptions
  * cluster side feeds it Configurations and writes its Instances. The reclaimer frees the slots of pods that have gone.
  */
 export class AkriAgent {
-  readonly catalogue: Catalogue;
+  readonly catalogue: ActiveConfigurations;
   readonly cluster: ClusterSide;
   private readonly handlers: Map<string, Handler>;
   private readonly names = new ResourceNames();
   private readonly events: EventRecorder;
-  private readonly complaints: Complaints;
+  private readonly complaints: ConfigurationProblems;
   private readonly reclaimer: Reclaimer;
   private readonly stopping = new AbortController();
 
@@ -61,7 +61,7 @@ export class AkriAgent {
     const api = new AkriApi(client, node, this.stopping.signal);
     const events = new EventRecorder({ client, clock, log, source: { component: "devplugd", host: node } });
     this.events = events;
-    this.complaints = new Complaints({
+    this.complaints = new ConfigurationProblems({
       ...options,
       events,
       configuration: (key) => this.cluster.configurations.get(key),
@@ -88,7 +88,7 @@ export class AkriAgent {
         if (names.length > 0) this.reclaimer.wake();
       },
     };
-    this.catalogue = new Catalogue(context, problems);
+    this.catalogue = new ActiveConfigurations(context, problems);
     this.cluster = new ClusterSide({
       ...options,
       client,

@@ -2,8 +2,8 @@ import { cannot } from "../../runtime/errors.ts";
 import { Semaphore } from "../../runtime/semaphore.ts";
 import type { Instance } from "../objects.ts";
 import type { AkriApi } from "./api.ts";
-import type { Claim, Ledger } from "./ledger.ts";
-import type { Planned } from "./plan.ts";
+import type { DesiredInstance } from "./plan.ts";
+import type { Reservation, Reservations } from "./reservations.ts";
 import { claimsOf, firstFree, holdersOtherThan, type SlotState, slotStates, usageOf } from "./slots.ts";
 
 type States = ReadonlyMap<string, SlotState>;
@@ -11,7 +11,7 @@ type States = ReadonlyMap<string, SlotState>;
 export interface AllocatorOptions {
   readonly node: string;
   readonly api: Pick<AkriApi, "claim">;
-  readonly ledger: Ledger;
+  readonly ledger: Reservations;
   /** The Instance of that name, as last heard of. */
   readonly observe: (name: string) => Instance | undefined;
 }
@@ -23,12 +23,12 @@ export class Allocator {
 
   constructor(private readonly options: AllocatorOptions) {}
 
-  statesOf(planned: Planned, instance = this.options.observe(planned.name)): States {
+  statesOf(planned: DesiredInstance, instance = this.options.observe(planned.name)): States {
     return slotStates(planned, this.options.node, this.options.ledger, instance);
   }
 
   /** Through the Instance's own resource: these very slots, or none. */
-  async grantSlots(planned: Planned, slots: readonly string[]): Promise<void> {
+  async grantSlots(planned: DesiredInstance, slots: readonly string[]): Promise<void> {
     await this.grant(planned, (states) =>
       slots.map((slot) => {
         const refusal = refusalOf(states.get(slot));
@@ -39,7 +39,7 @@ export class Allocator {
   }
 
   /** Through the Configuration's resource: the slot that the ID already stands for, or the first that is to be had. */
-  async grantAny(candidates: readonly Planned[], deviceId: string): Promise<Planned> {
+  async grantAny(candidates: readonly DesiredInstance[], deviceId: string): Promise<DesiredInstance> {
     for (const planned of candidates) {
       const granted = await this.grant(planned, (states) => {
         const held = states.values().find((state) => state.kind === "ours" && state.claim.deviceId === deviceId);
@@ -64,7 +64,7 @@ export class Allocator {
   }
 
   /** `choose` is asked again each time that another node turns out to have been quicker. False if it chose nothing. */
-  private async grant(planned: Planned, choose: (states: States) => Claim[]): Promise<boolean> {
+  private async grant(planned: DesiredInstance, choose: (states: States) => Reservation[]): Promise<boolean> {
     const { node, api, observe } = this.options;
     if (!planned.shared) return this.enter(choose(this.statesOf(planned)));
 
@@ -85,7 +85,7 @@ export class Allocator {
     });
   }
 
-  private enter(claims: readonly Claim[]): boolean {
+  private enter(claims: readonly Reservation[]): boolean {
     const { ledger } = this.options;
     for (const claim of claims) {
       // A device ID stands for one slot, and its old one may have gone with its device.
@@ -96,7 +96,7 @@ export class Allocator {
     return claims.length > 0;
   }
 
-  private claimsOn(name: string): Claim[] {
+  private claimsOn(name: string): Reservation[] {
     return this.options.ledger.all().filter(({ instance }) => instance === name);
   }
 

@@ -4,8 +4,8 @@ import { controlledBy, type Draft, type Kind, type KubeObject } from "../../kube
 import type { Call } from "../../kube/transport.ts";
 import { cdiName, fieldManagers } from "../names.ts";
 import { CONFIGURATION, type Configuration, INSTANCE, type Instance, type InstanceSpec } from "../objects.ts";
-import type { Claim } from "./ledger.ts";
-import type { Planned } from "./plan.ts";
+import type { DesiredInstance } from "./plan.ts";
+import type { Reservation } from "./reservations.ts";
 import { claimsOf, holdersOtherThan, usageOf } from "./slots.ts";
 
 /** Each round that fails does so because another node has just written. */
@@ -16,7 +16,10 @@ const CLAIM_TIMEOUT_MS = 4000;
 /** What all the nodes of an Instance agree on. */
 export type CommonSpec = Required<Omit<InstanceSpec, "nodes" | "deviceUsage">>;
 
-export function commonSpec(configurationName: string, { hash, capacity, shared, properties }: Planned): CommonSpec {
+export function commonSpec(
+  configurationName: string,
+  { hash, capacity, shared, properties }: DesiredInstance,
+): CommonSpec {
   const cdi = cdiName(configurationName, hash);
   return { configurationName, cdiName: cdi, capacity, shared, brokerProperties: properties };
 }
@@ -89,7 +92,7 @@ export class AkriApi {
    * Makes this node's entries in `deviceUsage` exactly these claims, less those that another node holds, and gives the
    * Instance as it then is. That an apply conflicts with another node's entry is what keeps a slot to one holder.
    */
-  async claim(instance: Instance, claims: readonly Claim[]): Promise<Instance> {
+  async claim(instance: Instance, claims: readonly Reservation[]): Promise<Instance> {
     const call = { ...this.call, timeoutMs: CLAIM_TIMEOUT_MS };
     const reread = async (error: unknown): Promise<Instance> => {
       if (!isConflict(error)) throw error;

@@ -8,8 +8,8 @@ import { messageOf } from "../../runtime/errors.ts";
 import type { Problems } from "../../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import { CONFIGURATION, type Configuration, INSTANCE, type Instance, withSpec } from "../objects.ts";
+import type { ActiveConfigurations } from "./active-configurations.ts";
 import { type AkriApi, involves } from "./api.ts";
-import type { Catalogue } from "./catalogue.ts";
 import { InstanceKeeper, type Wish } from "./instance-keeper.ts";
 
 export interface ClusterSideOptions {
@@ -19,7 +19,7 @@ export interface ClusterSideOptions {
   readonly clock: Clock;
   readonly problems: Problems;
   readonly events: EventRecorder;
-  readonly catalogue: Catalogue;
+  readonly catalogue: ActiveConfigurations;
   readonly onSynced: () => void;
 }
 

@@ -4,10 +4,10 @@ import type { Resource, Route } from "../../model/resource.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { FileWatcher } from "../../runtime/file-watcher.ts";
 import type { Log } from "../../runtime/log.ts";
-import type { Handler } from "../handlers/handler.ts";
+import type { Handler } from "../../sources/handlers/handler.ts";
 import type { Instance } from "../objects.ts";
 import type { AkriApi } from "./api.ts";
-import type { Complaints } from "./complaints.ts";
+import type { ConfigurationProblems } from "./configuration-problems.ts";
 import type { ResourceNames } from "./resource-names.ts";
 import type { ValueSources } from "./value-sources.ts";
 
@@ -35,7 +35,7 @@ export interface ServingContext {
   readonly log: Log;
   readonly api: AkriApi;
   readonly names: ResourceNames;
-  readonly complaints: Complaints;
+  readonly complaints: ConfigurationProblems;
   readonly settings: () => Settings;
   readonly valueSources: ValueSources;
   readonly handler: (name: string) => Handler;

@@ -8,14 +8,14 @@ import { resourceName } from "../names.ts";
 import { type Configuration, INSTANCE, type Instance } from "../objects.ts";
 import type { Allocator } from "./allocator.ts";
 import { type AkriApi, agrees, type CommonSpec, commonSpec, involves } from "./api.ts";
-import type { Planned } from "./plan.ts";
+import type { DesiredInstance } from "./plan.ts";
 
 /** The controller takes a node that is not Ready out of its Instances. Going straight back each time is a fight. */
 const REJOIN_MS = 15_000;
 
 interface Wanted {
   readonly owner: Configuration;
-  readonly planned: Planned;
+  readonly planned: DesiredInstance;
   readonly allocator: Allocator;
 }
 

@@ -3,7 +3,7 @@ import type { DeviceNode } from "../../model/device.ts";
 import type { DiscoveredDevice } from "../../model/discovered.ts";
 import { stat } from "../../runtime/files.ts";
 import { instanceHash, instanceName } from "../names.ts";
-import { type Recipe, variablesFault } from "./recipe.ts";
+import { type ParsedSpec, variablesFault } from "./parsed-spec.ts";
 
 /** The kernel fixes these numbers, whatever a node is called. */
 const DEVICE_NUMBERS = { "/dev/mem": 0x101, "/dev/kmem": 0x102, "/dev/port": 0x104 };
@@ -12,7 +12,7 @@ const DEVICE_NUMBERS = { "/dev/mem": 0x101, "/dev/kmem": 0x102, "/dev/port": 0x1
 const MAX_SLOTS = 20_000;
 
 /** An Instance as this node would have it. */
-export interface Planned {
+export interface DesiredInstance {
   readonly name: string;
   readonly hash: string;
   readonly shared: boolean;
@@ -25,15 +25,15 @@ export interface Planned {
 export interface PlanInput {
   readonly configuration: string;
   readonly node: string;
-  readonly recipe: Recipe;
+  readonly recipe: ParsedSpec;
   readonly devices: readonly DiscoveredDevice[];
   readonly shared: boolean;
   readonly allowDevices: readonly string[];
-  readonly previous: ReadonlyMap<string, Planned>;
+  readonly previous: ReadonlyMap<string, DesiredInstance>;
 }
 
 /** Names the devices that may be served. The order in which they were found makes no difference. */
-export function planInstances(input: PlanInput): { planned: Planned[]; warnings: string[] } {
+export function planInstances(input: PlanInput): { planned: DesiredInstance[]; warnings: string[] } {
   const { configuration, node, recipe, shared, allowDevices, previous } = input;
   const warnings: string[] = [];
   const usable = [...new Map(input.devices.map((device) => [device.id, device])).values()]
@@ -45,7 +45,7 @@ export function planInstances(input: PlanInput): { planned: Planned[]; warnings:
     });
 
   const byHash = Map.groupBy(usable, ({ id }) => instanceHash(id, shared ? undefined : node));
-  const planned = [...byHash].flatMap(([hash, namesakes]): Planned[] => {
+  const planned = [...byHash].flatMap(([hash, namesakes]): DesiredInstance[] => {
     const name = instanceName(configuration, hash);
     // Three bytes can collide. The name stays with the device that pods already know by it.
     const device = namesakes.find(({ id }) => id === previous.get(name)?.device.id) ?? namesakes[0];

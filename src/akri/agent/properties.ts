@@ -1,5 +1,5 @@
 import type { DiscoveryRequest } from "../../model/discovered.ts";
-import { type Recipe, type Reference, sourceOf } from "./recipe.ts";
+import { type ParsedSpec, type Reference, sourceOf } from "./parsed-spec.ts";
 import type { ValueSource, ValueSources } from "./value-sources.ts";
 
 export interface PropertiesOptions {
@@ -18,7 +18,7 @@ export class Properties {
   private readonly sources = new Map<string, ValueSource>();
 
   constructor(
-    private readonly handler: Recipe["handler"],
+    private readonly handler: ParsedSpec["handler"],
     private readonly options: PropertiesOptions,
     private readonly changed: () => void,
   ) {}

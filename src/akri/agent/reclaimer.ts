@@ -4,7 +4,7 @@ import { messageOf } from "../../runtime/errors.ts";
 import type { Log } from "../../runtime/log.ts";
 import type { Problems } from "../../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
-import type { Served } from "./served.ts";
+import type { ActiveConfiguration } from "./active-configuration.ts";
 
 const POLL_MS = 5000;
 
@@ -22,7 +22,7 @@ export interface ReclaimerOptions {
   readonly problems: Problems;
   readonly holdings: () => Promise<Holding[]>;
   readonly traces: () => Trace[];
-  readonly served: () => Served[];
+  readonly served: () => ActiveConfiguration[];
 }
 
 /**
@@ -66,7 +66,7 @@ export class Reclaimer {
     return this.polling ? { againInMs: POLL_MS } : undefined;
   }
 
-  private settle(served: Served, holdings: readonly Holding[], traces: readonly Trace[]): void {
+  private settle(served: ActiveConfiguration, holdings: readonly Holding[], traces: readonly Trace[]): void {
     const { ledger } = served;
     const variables = new Map(traces.map((trace) => [textOf(trace), trace.variables]));
     for (const grant of [...holdings, ...traces]) served.adopt(grant, variables.get(textOf(grant)) ?? []);

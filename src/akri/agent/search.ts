@@ -1,11 +1,11 @@
-import type { DiscoveryRequest, Found } from "../../model/discovered.ts";
+import type { DiscoveryRequest, HandlerDevices } from "../../model/discovered.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { FileWatcher, Watch } from "../../runtime/file-watcher.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
-import type { Discovery, Findings, Handler } from "../handlers/handler.ts";
+import type { Discovery, Findings, Handler } from "../../sources/handlers/handler.ts";
+import type { ParsedSpec } from "./parsed-spec.ts";
 import { Properties, type PropertiesOptions, type Resolved } from "./properties.ts";
-import type { Recipe } from "./recipe.ts";
 
 /** Each Instance costs a socket and a connection with kubelet. */
 const MAX_DEVICES = 1000;
@@ -14,7 +14,7 @@ export interface SearchOptions extends PropertiesOptions {
   readonly clock: Clock;
   readonly files: FileWatcher;
   /** What this handler has found so far. */
-  readonly previous: () => Found | undefined;
+  readonly previous: () => HandlerDevices | undefined;
   readonly onFindings: (findings: Findings, seconds: number) => void;
   readonly onFailure: (message: string) => void;
 }
@@ -30,7 +30,7 @@ export class Search {
   /** Throws if the handler refuses the request. Where values have to be fetched first, that is a failure instead. */
   constructor(
     readonly handler: Handler,
-    readonly request: Recipe["handler"],
+    readonly request: ParsedSpec["handler"],
     private readonly options: SearchOptions,
   ) {
     this.queue = new WorkQueue({

@@ -139,9 +139,9 @@ describe("a slot is freed", () => {
     akri.traces = [{ ...grant, variables: [] }];
     expect(isFreeAfter(akri, 600_000)).toBe(false);
     akri.traces = [];
-    const { sending } = akri.resources.get(grant.resource);
+    const { resendCount } = akri.resources.get(grant.resource);
     expect(isFreeAfter(akri, 5000)).toBe(false);
-    expect(akri.resources.get(grant.resource).sending).toBe(sending + 1);
+    expect(akri.resources.get(grant.resource).resendCount).toBe(resendCount + 1);
     expect(isFreeAfter(akri, 5000)).toBe(true);
   });
 
@@ -184,7 +184,9 @@ describe("a shared slot", () => {
     akri.consider(configuration("cam"));
     expect(akri.healthy(SHARED)).toEqual([]);
     akri.see(new UsageServer({ [FIRST]: "node-b" }).instance);
-    expect(akri.resources.get(`akri.sh/${SHARED}`).devices).toMatchObject([{ fault: "it is held by node node-b" }]);
+    expect(akri.resources.get(`akri.sh/${SHARED}`).devices).toMatchObject([
+      { unhealthyReason: "it is held by node node-b" },
+    ]);
     akri.see(new UsageServer().instance);
     expect([akri.healthy(SHARED), akri.healthy("cam")]).toEqual([[FIRST], ["cam-0"]]);
   });

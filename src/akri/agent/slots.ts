@@ -1,11 +1,11 @@
 import { slotIndex, slotName } from "../names.ts";
 import { decodeUsage, encodeUsage, type Instance } from "../objects.ts";
-import type { Claim, Ledger } from "./ledger.ts";
-import type { Planned } from "./plan.ts";
+import type { DesiredInstance } from "./plan.ts";
+import type { Reservation, Reservations } from "./reservations.ts";
 
 export type SlotState =
   | { readonly kind: "free" }
-  | { readonly kind: "ours"; readonly claim: Claim }
+  | { readonly kind: "ours"; readonly claim: Reservation }
   | { readonly kind: "taken"; readonly by: string }
   | { readonly kind: "unknown" };
 
@@ -14,9 +14,9 @@ export type SlotState =
  * Instance is. An unshared device has no other nodes, and so needs no API server.
  */
 export function slotStates(
-  { name, capacity, shared }: Planned,
+  { name, capacity, shared }: DesiredInstance,
   node: string,
-  ledger: Ledger,
+  ledger: Reservations,
   instance: Instance | undefined,
 ): Map<string, SlotState> {
   const others = shared && instance ? holdersOtherThan(node, instance) : new Map<string, string>();
@@ -52,8 +52,8 @@ export function holdersOtherThan(node: string, { spec }: Instance): Map<string, 
 }
 
 /** The claims that an Instance records for a node. */
-export function claimsOf(node: string, { metadata, spec }: Instance): Claim[] {
-  return Object.entries(spec.deviceUsage ?? {}).flatMap(([slot, value]): Claim[] => {
+export function claimsOf(node: string, { metadata, spec }: Instance): Reservation[] {
+  return Object.entries(spec.deviceUsage ?? {}).flatMap(([slot, value]): Reservation[] => {
     const usage = decodeUsage(value);
     if (usage?.node !== node) return [];
     return [{ instance: metadata.name, slot, ...(usage.level === "configuration" && { deviceId: usage.deviceId }) }];
@@ -61,8 +61,8 @@ export function claimsOf(node: string, { metadata, spec }: Instance): Claim[] {
 }
 
 /** Claims as entries of `deviceUsage`. */
-export function usageOf(node: string, claims: readonly Claim[]): Record<string, string> {
-  const encode = ({ deviceId }: Claim): string =>
+export function usageOf(node: string, claims: readonly Reservation[]): Record<string, string> {
+  const encode = ({ deviceId }: Reservation): string =>
     encodeUsage(deviceId === undefined ? { level: "instance", node } : { level: "configuration", node, deviceId });
   return Object.fromEntries(claims.map((claim) => [claim.slot, encode(claim)]));
 }

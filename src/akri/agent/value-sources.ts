@@ -2,7 +2,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
 import type { Kind, KubeObject } from "../../kube/objects.ts";
 import type { Clock } from "../../runtime/clock.ts";
-import { type Reference, sourceOf } from "./recipe.ts";
+import { type Reference, sourceOf } from "./parsed-spec.ts";
 
 /** Each takes a connection, and Bun's `fetch` has 256 for everything. */
 const MAX_WATCHES = 128;
@@ -92,7 +92,7 @@ export class ValueSources {
         keep: (holder) => valuesOf(kind, holder),
         onChange: () => tell(),
         onListed: () => tell(),
-        onFault: tell,
+        onError: tell,
       }),
     };
     return watched;

@@ -4,7 +4,7 @@ import { DeviceTree } from "./device-tree.ts";
 import { explain } from "./explain.ts";
 import { HotPlug } from "./hot-plug.ts";
 import { identify } from "./identify.ts";
-import type { Memory } from "./memory.ts";
+import type { IdentityStore } from "./identity-store.ts";
 import type { Rule } from "./rule.ts";
 import { findSelected } from "./selected.ts";
 import { udevRule } from "./udev.ts";
@@ -29,7 +29,7 @@ export class HardwareSources {
     this.tree = new DeviceTree(context.directories);
   }
 
-  open(spec: ResourceSpec, memory: Memory, changed: () => void): Source {
+  open(spec: ResourceSpec, memory: IdentityStore, changed: () => void): Source {
     const rules = rulesOf(spec);
     const { read, close } = this.follow(changed);
     return {

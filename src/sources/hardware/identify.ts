@@ -2,13 +2,13 @@ import type { ResourceSpec } from "../../config/config.ts";
 import type { Device, DeviceNode } from "../../model/device.ts";
 import { toDeviceId } from "../../model/names.ts";
 import type { Description, Whereabouts } from "./describe.ts";
-import type { Memory } from "./memory.ts";
+import type { IdentityStore } from "./identity-store.ts";
 
 /** Programs open these by a path that they are told. Libraries work out the paths of the others from sysfs. */
 const KEEP_FIRST_PATH = ["tty", "video4linux", "block"];
 
 /** Something that a source matched, before it has an ID. */
-export interface Found extends Description {
+export interface MatchedNode extends Description {
   /** What it goes by if it is virtual: its path, less any leading /dev/. */
   readonly name: string;
   readonly nodes: readonly DeviceNode[];
@@ -16,7 +16,7 @@ export interface Found extends Description {
 }
 
 /** Gives each match an ID that outlives the kernel's numbering, and joins matches into devices as `group` says. */
-export function identify(found: readonly Found[], { ids, group }: ResourceSpec, memory: Memory): Device[] {
+export function identify(found: readonly MatchedNode[], { ids, group }: ResourceSpec, memory: IdentityStore): Device[] {
   const located = found.flatMap(({ whereabouts }) => (whereabouts && ids !== "path" ? whereabouts : []));
   const owners = new Map<string | undefined, string | undefined>();
   for (const [serial, places] of Map.groupBy(located, ({ serial }) => serial)) {
@@ -55,7 +55,7 @@ export function identify(found: readonly Found[], { ids, group }: ResourceSpec, 
   );
   return Array.from(groups, ([id, parts]) => ({
     id,
-    fault: parts.find(({ match }) => match.fault)?.match.fault,
+    unhealthyReason: parts.find(({ match }) => match.fault)?.match.fault,
     numaNodes: [...new Set(parts.flatMap(({ match }) => match.numaNodes))],
     attributes: parts[0]?.match.attributes ?? {},
     nodes: parts.flatMap(({ nodes }) => nodes),

@@ -4,7 +4,7 @@ import { stat } from "../../runtime/files.ts";
 import { count, some } from "../../runtime/text.ts";
 import { describe } from "./describe.ts";
 import type { DeviceTree } from "./device-tree.ts";
-import type { Found } from "./identify.ts";
+import type { MatchedNode } from "./identify.ts";
 import { inBatches } from "./in-batches.ts";
 import type { Rule } from "./rule.ts";
 import type { Roots, SysDevice } from "./sys-device.ts";
@@ -13,7 +13,7 @@ import type { Roots, SysDevice } from "./sys-device.ts";
 export async function findSelected(
   tree: DeviceTree,
   rules: readonly Rule[],
-): Promise<{ found: Found[]; warnings: string[] }> {
+): Promise<{ found: MatchedNode[]; warnings: string[] }> {
   const matches = new Map<string, SysDevice>();
   const askedForPci = new Set<string>();
   for (const rule of rules) {
@@ -27,7 +27,7 @@ export async function findSelected(
   const [vfio, others] = [devices.filter(isVfio), devices.filter((device) => !isVfio(device))];
 
   const withoutNode: string[] = [];
-  const plain = await inBatches(others, async (device): Promise<Found[]> => {
+  const plain = await inBatches(others, async (device): Promise<MatchedNode[]> => {
     const [description, node] = await Promise.all([describe(device), device.node()]);
     // Looked for last: the kernel removes the node first, so what was read before it was whole.
     if (node && stat(join(tree.roots.dev, node)))
@@ -54,7 +54,7 @@ function isVfio(device: SysDevice): boolean {
 }
 
 /** An IOMMU group can be opened by one process only, so its functions are one device. */
-async function findVfio(roots: Roots, group: string | undefined, members: readonly SysDevice[]): Promise<Found> {
+async function findVfio(roots: Roots, group: string | undefined, members: readonly SysDevice[]): Promise<MatchedNode> {
   const first = members[0] as SysDevice;
   const description = await describe(first);
   const attributes = { ...description.attributes, pciAddress: members.map(({ name }) => name).join() };

@@ -9,12 +9,12 @@ import type { Scan, Source } from "../source.ts";
 import { chooseAligned } from "./aligned.ts";
 import type { CdiClass, CdiSpec } from "./cdi.ts";
 import { makeCharLinks } from "./char-links.ts";
-import type { Driver } from "./driver.ts";
 import * as edits from "./edits.ts";
-import type { Faults } from "./faults.ts";
 import { linkScore, type Survey } from "./gpu.ts";
+import type { GpuMonitor } from "./gpu-monitor.ts";
 import { readMigNodes } from "./proc.ts";
 import { indexOf, matches, type Unit, uuidOf } from "./selection.ts";
+import type { XidHistory } from "./xid-history.ts";
 
 /** What a resource gets of the GPUs, once the other resources have had their say. */
 export interface Share {
@@ -28,8 +28,8 @@ export interface GpuSourceOptions {
   readonly settings: NvidiaSettings;
   readonly sysRoot: string;
   readonly dryRun?: boolean;
-  readonly driver: Driver;
-  readonly faults: Faults;
+  readonly monitor: GpuMonitor;
+  readonly faults: XidHistory;
   readonly cdiSpecs: ReadonlyMap<CdiClass, CdiSpec>;
   readonly shareOf: (survey: Survey) => Share;
   readonly close: () => void;
@@ -42,10 +42,10 @@ export class GpuSource implements Source {
   constructor(private readonly options: GpuSourceOptions) {}
 
   scan(notice: Notice): Scan | undefined {
-    const { driver, faults, settings, cdiSpecs, shareOf, dryRun } = this.options;
+    const { monitor, faults, settings, cdiSpecs, shareOf, dryRun } = this.options;
     this.watchForDriver(notice);
-    const { survey, method } = driver;
-    const errors = [...driver.errors.values()];
+    const { survey, method } = monitor;
+    const errors = [...monitor.errors.values()];
     if (!survey) {
       if (errors.length === 0) return undefined;
       return { devices: [], warnings: errors.map((error) => `waiting for NVIDIA's driver: ${error}`) };
@@ -65,8 +65,8 @@ export class GpuSource implements Source {
       const capabilities = unit.mig ? migNodes?.(unit.gpu, unit.mig) : [];
       const device = this.describe(unit, survey, capabilities ?? []);
       const unopenable = !capabilities && edits.passesNodes(settings) ? "the driver lists no nodes for it" : undefined;
-      const fault = this.faultOf(unit, device) ?? missing ?? unopenable;
-      return fault === undefined ? device : { ...device, fault };
+      const unhealthyReason = this.faultOf(unit, device) ?? missing ?? unopenable;
+      return unhealthyReason === undefined ? device : { ...device, unhealthyReason };
     });
     const nodes = [
       ...edits.CONTROL_NODES.map((path) => edits.toNode(settings, path)),
@@ -100,18 +100,20 @@ export class GpuSource implements Source {
 
   /** By topology, for whole GPUs that are not shared. */
   prefer(slots: Slots, choice: Choice): string[] | undefined {
-    const { driver, spec } = this.options;
+    const { monitor, spec } = this.options;
     const shared = (device: Device): boolean =>
       (device.replicas ?? spec.replicas) > 1 || "migProfile" in device.attributes;
     if (slots.values().some(shared)) return undefined;
     // In our own order: kubelet's is random, and the same request should get the same answer.
     const offered = new Set(choice.available);
-    const available = [...slots].filter(([id, { fault }]) => offered.has(id) && fault === undefined).map(([id]) => id);
+    const available = [...slots]
+      .filter(([id, { unhealthyReason }]) => offered.has(id) && unhealthyReason === undefined)
+      .map(([id]) => id);
     return chooseAligned({ ...choice, available }, (oneId, otherId) => {
       const [one, other] = [slots.get(oneId), slots.get(otherId)];
       if (!one || !other) return 0;
       const [first, second] = one.id < other.id ? [one, other] : [other, one];
-      const known = driver.survey?.links[first.id]?.[second.id];
+      const known = monitor.survey?.links[first.id]?.[second.id];
       return known || linkScore(0, one.numaNodes[0] === other.numaNodes[0] ? "NODE" : "SYS");
     });
   }
@@ -124,7 +126,7 @@ export class GpuSource implements Source {
     const { hostPath } = edits.toNode(this.options.settings, "/dev/nvidiactl");
     notice.path(hostPath);
     const present = stat(hostPath) !== undefined;
-    if (present && this.hadControlNode === false) this.options.driver.retry();
+    if (present && this.hadControlNode === false) this.options.monitor.retry();
     this.hadControlNode = present;
   }
 
@@ -148,8 +150,8 @@ export class GpuSource implements Source {
   }
 
   private faultOf({ gpu, mig }: Unit, device: Device): string | undefined {
-    const { spec, settings, driver, faults, cdiSpecs } = this.options;
-    const failure = faults.reason(gpu, mig, settings.health) ?? gpu.fault ?? driver.outage;
+    const { spec, settings, monitor, faults, cdiSpecs } = this.options;
+    const failure = faults.reason(gpu, mig, settings.health) ?? gpu.fault ?? monitor.outage;
     if (failure !== undefined) return failure;
     const cdi = cdiSpecs.get("gpu");
     if (cdi && !cdi.names?.has(edits.runtimeId(device, settings))) return cdi.error ?? "it is not in the CDI spec";

@@ -4,12 +4,12 @@ import { defaultSocketName } from "../../model/names.ts";
 import { some } from "../../runtime/text.ts";
 import type { Source, SourceContext } from "../source.ts";
 import { type CdiClass, CdiSpec, cdiJob } from "./cdi.ts";
-import { Driver } from "./driver.ts";
 import { usesCdi } from "./edits.ts";
-import { Faults } from "./faults.ts";
 import type { Survey } from "./gpu.ts";
+import { GpuMonitor } from "./gpu-monitor.ts";
 import { GpuSource, type Share } from "./gpu-source.ts";
 import { indexOf, overlap, profileName, select } from "./selection.ts";
+import { XidHistory } from "./xid-history.ts";
 
 interface Member {
   readonly spec: ResourceSpec;
@@ -25,13 +25,13 @@ const NAMES_GPUS = 1;
 /** All NVIDIA resources. They share the driver, the faults and the CDI specs, and never a GPU. */
 export class NvidiaSources {
   private readonly members = new Set<Member>();
-  private readonly drivers = new Pool<Driver>();
+  private readonly drivers = new Pool<GpuMonitor>();
   private readonly cdiSpecs = new Pool<CdiSpec>();
   private readonly derivedSpecs = new WeakSet<ResourceSpec>();
-  private readonly faults: Faults;
+  private readonly faults: XidHistory;
 
   constructor(private readonly context: SourceContext) {
-    this.faults = new Faults(context.directories.state, context.clock, context.dryRun);
+    this.faults = new XidHistory(context.directories.state, context.clock, context.dryRun);
   }
 
   open(spec: ResourceSpec, settings: NvidiaSettings, onChange: () => void): Source {
@@ -52,7 +52,7 @@ export class NvidiaSources {
     const driver = this.drivers.take(
       own,
       member,
-      () => new Driver({ ...context, settings: own, faults, policies, changed }),
+      () => new GpuMonitor({ ...context, settings: own, faults, policies, changed }),
     );
     const cdiSpecs = new Map(
       cdiClassesOf(settings).map((cdiClass) => {
@@ -68,7 +68,7 @@ export class NvidiaSources {
       settings,
       sysRoot: context.directories.sys,
       dryRun: context.dryRun,
-      driver,
+      monitor,
       faults,
       cdiSpecs,
       shareOf: (survey) => this.shareOf(member, survey),

@@ -2,7 +2,7 @@ import { resolve } from "node:path";
 import { inputErrors } from "../../config/places.ts";
 import { DEFAULT_DEVICE_PLUGINS_DIRECTORY } from "../../kubelet/directories.ts";
 import { parseListenAddress } from "../../model/listen-address.ts";
-import { resourceNameFault } from "../../model/names.ts";
+import { resourceNameError } from "../../model/names.ts";
 import { InputError, messageOf } from "../../runtime/errors.ts";
 import type { LogLevel } from "../../runtime/log.ts";
 import { VERSION } from "../../version.ts";
@@ -56,7 +56,7 @@ export const translate: Translate = (args, env) => {
 
 function resourcesOf({ specs, text }: Settings, warn: (message: string) => void): NativeConfig["resources"] {
   const domain = text("domain") ?? "devic.es";
-  const domainFault = resourceNameFault(`${domain}/any`);
+  const domainFault = resourceNameError(`${domain}/any`);
   if (domainFault) throw new InputError(`domain ${JSON.stringify(domain)}: a resource's name ${domainFault}`);
   const places = new Map<string, string>();
   return specs.map((spec) => {

@@ -8,7 +8,7 @@ import {
   type NvidiaSchema,
 } from "../../config/nvidia-schema.ts";
 import { DEFAULT_DEVICE_PLUGINS_DIRECTORY, KUBELET_SOCKET } from "../../kubelet/directories.ts";
-import { resourceNameFault } from "../../model/names.ts";
+import { resourceNameError } from "../../model/names.ts";
 import { InputError } from "../../runtime/errors.ts";
 import { stat } from "../../runtime/files.ts";
 import { VERSION } from "../../version.ts";
@@ -125,7 +125,7 @@ function resourcesOf(settings: VendorSettings, common: Nvidia): Resource[] {
     if (mps && replicas > MOST_MPS_REPLICAS) throw new InputError(`${key}: at most ${MOST_MPS_REPLICAS} replicas`);
     if (resources.get(name)?.replicas) throw new InputError(`${key}: ${DOMAIN + name} is listed twice`);
     const migProfile = mig === "mixed" ? /^mig-(\d+g\.\d+gb.*)$/.exec(name)?.[1] : undefined;
-    if (resourceNameFault(DOMAIN + name) || (name !== "gpu" && !migProfile)) {
+    if (resourceNameError(DOMAIN + name) || (name !== "gpu" && !migProfile)) {
       settings.warnings.push(
         `${key}: ${DOMAIN + name} is ignored, as it is by NVIDIA's plugin: no resource has that name`,
       );

@@ -1,0 +1,59 @@
+import { rmSync } from "node:fs";
+import { join } from "node:path";
+import * as v from "valibot";
+import { HandlerDevices } from "../../model/discovered.ts";
+import { cannot } from "../../runtime/errors.ts";
+import { listDirectory } from "../../runtime/files.ts";
+import { StoredFile } from "../../runtime/stored-file.ts";
+import { ParsedSpec } from "./parsed-spec.ts";
+
+const Remembered = v.object({
+  node: v.string(),
+  identity: v.object({ namespace: v.string(), name: v.string(), uid: v.string(), creationTimestamp: v.string() }),
+  recipe: ParsedSpec,
+  found: v.optional(HandlerDevices),
+  claims: v.array(v.object({ instance: v.string(), slot: v.string(), deviceId: v.optional(v.string()) })),
+});
+
+/** What it takes to serve a Configuration without the API server. */
+export type Remembered = v.InferOutput<typeof Remembered>;
+export type Identity = Remembered["identity"];
+
+/** The directory in which one Configuration keeps what has to outlive a power cut. */
+export class ConfigurationCache {
+  readonly directory: string;
+  private file?: StoredFile<typeof Remembered>;
+
+  constructor(state: string, { namespace, name }: Pick<Identity, "namespace" | "name">) {
+    this.directory = join(state, "akri", namespace, name);
+  }
+
+  /** A file that cannot be used is named in `faults`, and stays until its Configuration is served again. */
+  static recallAll(state: string): { recalled: Remembered[]; faults: string[] } {
+    const below = (directory: string): string[] => listDirectory(directory).map((name) => join(directory, name));
+    const files = below(join(state, "akri")).flatMap(below).map(fileIn);
+    return {
+      recalled: files.flatMap(({ content }) => content ?? []),
+      faults: files.flatMap(({ flaw }) => flaw?.message ?? []),
+    };
+  }
+
+  /** The API server has it all, so a file that could not be used is no loss. */
+  save(content: Remembered): void {
+    this.file ??= fileIn(this.directory);
+    this.file.overwrite(content);
+  }
+
+  erase(): void {
+    try {
+      rmSync(this.directory, { recursive: true, force: true });
+    } catch (error) {
+      throw cannot(`remove ${this.directory}`, error);
+    }
+  }
+}
+
+/** It is private, since a property that the Configuration spells out may be a credential. */
+function fileIn(directory: string): StoredFile<typeof Remembered> {
+  return new StoredFile(join(directory, "served.json"), Remembered);
+}

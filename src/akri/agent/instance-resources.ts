@@ -1,0 +1,231 @@
+import type { Links } from "../../kubelet/links.ts";
+import { type ContainerEdits, type Device, NO_EDITS } from "../../model/device.ts";
+import { onePerPath } from "../../model/discovered.ts";
+import { defaultSocketName, shortHash } from "../../model/names.ts";
+import type { Choice, Resource, Route } from "../../model/resource.ts";
+import { resourceName, slotName } from "../names.ts";
+import { type Allocator, refusalOf } from "./allocator.ts";
+import type { DesiredInstance } from "./plan.ts";
+import type { Reservations } from "./reservations.ts";
+import { firstFree } from "./slots.ts";
+
+/** Far beyond a real one. An external handler can give any text, and each path that it is below is looked up. */
+const MAX_DEVPATH_LENGTH = 512;
+
+export interface InstanceResourcesOptions {
+  readonly node: string;
+  readonly configuration: string;
+  readonly allocator: Allocator;
+  readonly ledger: Reservations;
+  readonly links: Links;
+  readonly route: () => Route;
+  /** Called after each attempt to allocate, whatever came of it, with the Instances that it may have touched. */
+  readonly onClaims: (instances: readonly string[]) => void;
+  /** Undefined means that the resource is no longer offered. */
+  readonly onChange: (name: string, resource: Resource | undefined) => void;
+  /** Waits a moment for kubelet to take in a longer list. */
+  readonly untilListed: (resource: Resource) => Promise<void>;
+}
+
+/** One Configuration's resources, as kubelet is to see them: one for each Instance, and one for them all. */
+export class InstanceResources {
+  readonly resources = new Map<string, Resource>();
+  private planned: ReadonlyMap<string, DesiredInstance> = new Map();
+  private faults: ReadonlyMap<string, string | undefined> = new Map();
+  private pooled = false;
+  /** The pool's ID for the next free slot of each Instance. It stays put, since kubelet may be about to ask for it. */
+  private vacancies = new Map<string, string>();
+
+  constructor(private readonly options: InstanceResourcesOptions) {}
+
+  /** `pooled` is false where the Configuration's own resource name belongs to another. */
+  set(planned: ReadonlyMap<string, DesiredInstance>, pooled: boolean): void {
+    const devices = Array.from(planned.values(), (one) => toDevice(one.name, one));
+    this.faults = new Map(this.options.links.update(devices).map(({ id, unhealthyReason }) => [id, unhealthyReason]));
+    const names = new Set([...this.planned.keys(), ...planned.keys()]);
+    [this.planned, this.pooled] = [planned, pooled];
+    this.refresh([...names]);
+  }
+
+  /** For when the slots of these Instances have changed hands. */
+  refresh(instances: readonly string[]): void {
+    for (const name of instances) {
+      const planned = this.planned.get(name);
+      this.publish(name, planned && this.slotsOf(planned), (ids) => this.allocateSlots(name, ids));
+    }
+    const pool = this.pooled && this.planned.size > 0 ? this.pool() : undefined;
+    this.publish(this.options.configuration, pool, (ids, lost) => this.allocateFromPool(ids, lost));
+  }
+
+  /** Sends kubelet one of the lists again, unchanged. */
+  resend(): void {
+    const [resource] = this.resources.values();
+    if (!resource) return;
+    const again = { ...resource, resendCount: (resource.resendCount ?? 0) + 1 };
+    this.resources.set(again.name, again);
+    this.options.onChange(again.name, again);
+  }
+
+  hasFaults(): boolean {
+    return this.faults.values().some((fault) => fault !== undefined);
+  }
+
+  /** The Instance that a free ID of the pool stands for. */
+  vacancyBehind(deviceId: string): DesiredInstance | undefined {
+    return this.planned.values().find(({ name }) => this.vacancies.get(name) === deviceId);
+  }
+
+  withdraw(): void {
+    for (const name of this.resources.keys()) this.options.onChange(name, undefined);
+    this.resources.clear();
+    this.planned = new Map();
+  }
+
+  private slotsOf(planned: DesiredInstance): Device[] {
+    return Array.from(this.options.allocator.statesOf(planned), ([slot, state]) => {
+      const [broken, refusal] = [this.faults.get(planned.name), refusalOf(state)];
+      // It is a real fault if another node has a slot that a pod here still holds.
+      const elsewhere = state.kind === "ours" || (state.kind === "taken" && !this.options.ledger.on(slot));
+      const busy = !broken && refusal !== undefined && elsewhere;
+      return { ...toDevice(slot, planned), unhealthyReason: broken ?? refusal, ...(busy && { busy }) };
+    });
+  }
+
+  /** The IDs that this node holds, and one more for each Instance that has room. */
+  private pool(): Device[] {
+    const { allocator, ledger, configuration } = this.options;
+    const claimed = new Set(ledger.all().map(({ deviceId }) => deviceId));
+    const usable = [...this.planned.values()].filter(({ name }) => this.faults.get(name) === undefined);
+    const devices: Device[] = [];
+    const roomy = usable.filter((planned) => {
+      const states = allocator.statesOf(planned);
+      for (const state of states.values()) {
+        if (state.kind === "ours" && state.claim.deviceId) devices.push(toDevice(state.claim.deviceId, planned));
+      }
+      return firstFree(states) !== undefined;
+    });
+
+    const kept = new Map(roomy.map(({ name }) => [name, this.vacancies.get(name)]));
+    const used = new Set([...claimed, ...kept.values()]);
+    let next = 0;
+    this.vacancies = new Map();
+    for (const planned of roomy) {
+      let id = kept.get(planned.name);
+      if (id === undefined || claimed.has(id)) {
+        while (used.has(slotName(configuration, next))) next++;
+        id = slotName(configuration, next++);
+      }
+      this.vacancies.set(planned.name, id);
+      devices.push(toDevice(id, planned));
+    }
+    return devices;
+  }
+
+  /**
+   * A slot that this node still has cannot be lost to another. Past those, each node starts at a slot of its own, so that
+   * nodes which ask at the same moment seldom ask for the same one.
+   */
+  private preferSlots({ available, required, size }: Choice): string[] {
+    const { ledger, node } = this.options;
+    const rank = (slot: string): string => (ledger.on(slot) ? "" : shortHash(`${node} ${slot}`));
+    const others = available.filter((slot) => !required.includes(slot)).map((slot) => ({ slot, rank: rank(slot) }));
+    others.sort((one, other) => (one.rank < other.rank ? -1 : 1));
+    return [...required, ...others.map(({ slot }) => slot)].slice(0, size);
+  }
+
+  private async allocateSlots(name: string, slots: readonly string[]): Promise<ContainerEdits> {
+    try {
+      await this.options.allocator.grantSlots(this.present(name), slots);
+      return this.editsFor([name]);
+    } finally {
+      this.options.onClaims([name]);
+    }
+  }
+
+  private async allocateFromPool(ids: readonly string[], lost: readonly Device[]): Promise<ContainerEdits> {
+    const { allocator, ledger, onClaims, untilListed, configuration } = this.options;
+    const touched = new Set<string>();
+    const granted: string[] = [];
+    const barred = new Set(lost.map(({ attributes }) => attributes.instance));
+    try {
+      for (const id of ids) {
+        const meant = ledger.all().find(({ deviceId }) => deviceId === id)?.instance ?? this.vacancyBehind(id)?.name;
+        if (meant !== undefined) touched.add(meant);
+        // If another node has just filled that Instance, any other serves the pod better than a rejection.
+        const rank = ({ name }: DesiredInstance): number => (name === meant ? 0 : granted.includes(name) ? 2 : 1);
+        const candidates = [...this.planned.values()].filter(
+          ({ name }) => this.faults.get(name) === undefined && (name === meant || !barred.has(name)),
+        );
+        candidates.sort((one, other) => rank(one) - rank(other));
+        granted.push((await allocator.grantAny(candidates, id)).name);
+      }
+    } finally {
+      onClaims([...touched.union(new Set(granted))]);
+    }
+    // Kubelet may admit the next pod straight after this reply, and needs the ID that has just been added for it.
+    const pool = this.resources.get(resourceName(configuration));
+    if (pool && granted.some((name) => this.vacancies.has(name))) await untilListed(pool);
+    return this.editsFor(granted);
+  }
+
+  /** From the devices as they are now, which after a replug is not as they were listed. */
+  private editsFor(instances: readonly string[]): ContainerEdits {
+    const granted = [...new Set(instances)].map((name) => this.present(name));
+    const env = granted.flatMap(({ hash, properties }) =>
+      Object.entries(properties).flatMap(([name, value]) => [
+        [name, value],
+        [`${name}_${hash.toUpperCase()}`, value],
+      ]),
+    );
+    const nodes = granted
+      .flatMap(({ device }) => device.nodes)
+      .map((node) => ({ ...node, hostPath: this.options.links.hostPathOf(node) }));
+    const mounts = granted.flatMap(({ device }) => device.mounts);
+    return { ...NO_EDITS, env: Object.fromEntries(env), nodes: onePerPath(nodes), mounts: onePerPath(mounts) };
+  }
+
+  private present(name: string): DesiredInstance {
+    const planned = this.planned.get(name);
+    if (!planned) throw new Error(`the device of ${name} has gone`);
+    return planned;
+  }
+
+  private publish(
+    owner: string,
+    devices: readonly Device[] | undefined,
+    allocate: (ids: readonly string[], lost: readonly Device[]) => Promise<ContainerEdits>,
+  ): void {
+    const { onChange } = this.options;
+    const [name, route] = [resourceName(owner), this.options.route()];
+    const known = this.resources.get(name);
+    if (!devices) {
+      if (this.resources.delete(name)) onChange(name, undefined);
+      return;
+    }
+    if (known?.route === route && Bun.deepEquals(known.devices, devices)) return;
+    const resource: Resource = {
+      name,
+      partOf: resourceName(this.options.configuration),
+      route,
+      devices,
+      socket: defaultSocketName(name),
+      slots: new Map(devices.map((device) => [device.id, device])),
+      checkBeforeStart: false,
+      prefer: this.planned.get(owner)?.shared ? (choice) => this.preferSlots(choice) : undefined,
+      allocate: (granted, lost = []) =>
+        allocate(
+          granted.map(({ id }) => id),
+          lost,
+        ),
+    };
+    this.resources.set(name, resource);
+    onChange(name, resource);
+  }
+}
+
+function toDevice(id: string, { name, device }: DesiredInstance): Device {
+  const { UDEV_DEVPATH: devpath = "" } = device.properties;
+  const hardware = devpath !== "" && devpath.length <= MAX_DEVPATH_LENGTH ? [devpath] : [];
+  const attributes = { instance: name, discoveredAs: device.id };
+  return { id, numaNodes: [], attributes, nodes: device.nodes, hardware };
+}

@@ -1,0 +1,57 @@
+import type { Clock } from "../../runtime/clock.ts";
+
+/**
+ * Kubelet never says that a device is free again, and gives a replacement pod the same one at once. So a claim stands
+ * until no pod has been seen with it for this long.
+ */
+const GRACE_MS = 8000;
+
+/** A slot that this node has given to kubelet, or may have. */
+export interface Reservation {
+  readonly instance: string;
+  readonly slot: string;
+  /** What kubelet calls it, where it was given through the Configuration's resource. */
+  readonly deviceId?: string;
+}
+
+/** This node's claims on one Configuration's Instances. A claim outlasts its device's absence, as its pod does. */
+export class Reservations {
+  private readonly entries = new Map<string, { readonly claim: Reservation; readonly heldUntil: number }>();
+
+  constructor(private readonly clock: Clock) {}
+
+  all(): Reservation[] {
+    return Array.from(this.entries.values(), ({ claim }) => claim);
+  }
+
+  on(slot: string): Reservation | undefined {
+    return this.entries.get(slot)?.claim;
+  }
+
+  /** For a claim that kubelet has just made, or shown. */
+  confirm(claim: Reservation): void {
+    this.entries.set(claim.slot, { claim, heldUntil: this.clock.now() + GRACE_MS });
+  }
+
+  /** For one made before this process began. False where the slot or the device ID is spoken for. */
+  inherit(claim: Reservation): boolean {
+    if (this.entries.has(claim.slot)) return false;
+    if (claim.deviceId !== undefined && this.all().some(({ deviceId }) => deviceId === claim.deviceId)) return false;
+    this.confirm(claim);
+    return true;
+  }
+
+  release({ slot }: Reservation): void {
+    this.entries.delete(slot);
+  }
+
+  /** For when kubelet could not be asked: the silence says nothing about its pods. */
+  extendAll(): void {
+    const heldUntil = this.clock.now() + GRACE_MS;
+    for (const [slot, entry] of this.entries) this.entries.set(slot, { ...entry, heldUntil });
+  }
+
+  overdue(): Reservation[] {
+    return [...this.entries.values()].flatMap(({ claim, heldUntil }) => (heldUntil <= this.clock.now() ? claim : []));
+  }
+}

@@ -1,0 +1,60 @@
+import { mkdirSync } from "node:fs";
+import type { Socket } from "node:net";
+import { basename, join } from "node:path";
+import { cannot } from "./errors.ts";
+import { listDirectory } from "./files.ts";
+import { isServed, type Listener, listen, removeIfDead } from "./unix-socket.ts";
+
+/**
+ * An agent's socket in the runtime directory. It answers `status`, and since the kernel closes it when the process
+ * dies, it is also the proof of life behind the agent's locks: Bun has no flock.
+ */
+export class AgentSocket {
+  /** The process ID, and a random part because those are reused. */
+  readonly id = `${process.pid}-${crypto.randomUUID().slice(0, 6)}`;
+  private listener?: Listener;
+
+  constructor(
+    readonly runtimeDirectory: string,
+    private readonly onConnection: (socket: Socket) => void,
+  ) {}
+
+  /** Repeatable: it puts back a socket that was deleted. */
+  async announce(): Promise<void> {
+    if (this.listener?.isReachable()) return;
+    this.close();
+    const directory = agentsDirectory(this.runtimeDirectory);
+    try {
+      mkdirSync(directory, { recursive: true, mode: 0o700 });
+    } catch (error) {
+      throw cannot(`create ${directory}`, error);
+    }
+    await Promise.all(listDirectory(directory).map((name) => removeIfDead(join(directory, name))));
+    this.listener = await listen(join(directory, `${this.id}.sock`), this.onConnection);
+  }
+
+  isAlive(agentId: string): Promise<boolean> {
+    return isServed(join(agentsDirectory(this.runtimeDirectory), `${agentId}.sock`));
+  }
+
+  close(): void {
+    this.listener?.close();
+    this.listener = undefined;
+  }
+}
+
+/** The sockets of the agents that run, or ran, on this node. */
+export function agentSockets(runtimeDirectory: string): string[] {
+  const directory = agentsDirectory(runtimeDirectory);
+  return listDirectory(directory)
+    .filter((name) => !name.startsWith("."))
+    .map((name) => join(directory, name));
+}
+
+export function processIdOf(agentIdOrSocket: string): number {
+  return Number.parseInt(basename(agentIdOrSocket), 10);
+}
+
+function agentsDirectory(runtimeDirectory: string): string {
+  return join(runtimeDirectory, "agents");
+}

@@ -1,0 +1,81 @@
+import type { DiscoveredDevice } from "../../../model/discovered.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import { type Outcome, WorkQueue } from "../../../runtime/work-queue.ts";
+import { type DiscoverCall, NotAHandler } from "./discover.ts";
+
+/** Handlers register again when a stream closes, so one whose lists are refused could otherwise make this spin. */
+const MIN_CALL_SPACING_MS = 1000;
+/** A handler with nothing to report sends nothing, so a call that stays open this long counts as a success. */
+const RECOVERY_MS = 30_000;
+
+export interface DiscoverStreamOptions extends Pick<DiscoverCall, "endpoint" | "request" | "clock"> {
+  readonly discover: (call: DiscoverCall) => Promise<never>;
+  readonly onList: (devices: readonly DiscoveredDevice[]) => void;
+  /** The call has failed, and nobody vouches for these devices any more. */
+  readonly onLoss: (devices: readonly DiscoveredDevice[]) => void;
+}
+
+/** Keeps a Discover call open to one endpoint. */
+export class DiscoverStream {
+  /** The last list of the call that is open now. */
+  devices?: readonly DiscoveredDevice[];
+  /** Why the last call failed, until one succeeds. */
+  fault?: string;
+  /** Absent while the last attempt reached a handler, whatever that then said. */
+  unreachableSince?: number;
+  private connectedAt = Number.NEGATIVE_INFINITY;
+  private readonly queue: WorkQueue<"call">;
+  private readonly closing = new AbortController();
+
+  constructor(private readonly options: DiscoverStreamOptions) {
+    this.queue = new WorkQueue({
+      clock: options.clock,
+      backoff: { firstMs: 100, capMs: 10_000 },
+      handle: () => this.call(),
+      onError: (_, error) => this.closing.signal.aborted || this.fail(error),
+    });
+    this.queue.add("call");
+  }
+
+  /** For when the handler has registered again. An open call is left alone. */
+  renew(): void {
+    if (this.unreachableSince !== undefined) this.unreachableSince = this.options.clock.now();
+    if (this.options.clock.now() - this.connectedAt >= MIN_CALL_SPACING_MS) this.queue.retryNow("call");
+  }
+
+  close(): void {
+    void this.queue.stop();
+    this.closing.abort();
+  }
+
+  private async call(): Promise<Outcome> {
+    const { endpoint, request, clock, discover, onList } = this.options;
+    const { signal } = this.closing;
+    let cancelRecovery = (): void => {};
+    this.unreachableSince ??= clock.now();
+    try {
+      return await discover({
+        ...{ endpoint, request, clock, signal },
+        onConnected: () => {
+          [this.connectedAt, this.unreachableSince] = [clock.now(), undefined];
+          cancelRecovery = clock.after(RECOVERY_MS, () => {
+            this.fault = undefined;
+          });
+        },
+        onList: (devices) => {
+          [this.devices, this.fault] = [devices, undefined];
+          onList(devices);
+        },
+      });
+    } finally {
+      cancelRecovery();
+    }
+  }
+
+  private fail(error: unknown): void {
+    const lost = this.devices ?? [];
+    [this.devices, this.fault] = [undefined, messageOf(error)];
+    if (error instanceof NotAHandler) this.unreachableSince = Number.NEGATIVE_INFINITY;
+    this.options.onLoss(lost);
+  }
+}

@@ -1,0 +1,139 @@
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import * as v from "valibot";
+import { type Config, type Directories, usesHandlers } from "../../../config/config.ts";
+import {
+  RegisterDiscoveryHandlerRequest_EndpointType as EndpointType,
+  type RegisterDiscoveryHandlerRequest,
+  Registration as RegistrationService,
+} from "../../../rpc/gen/discovery/v0_pb.ts";
+import { routesOf } from "../../../rpc/routes.ts";
+import { GrpcServer } from "../../../rpc/server.ts";
+import { type Code, RpcError } from "../../../rpc/status.ts";
+import type { Clock } from "../../../runtime/clock.ts";
+import { cannot, messageOf } from "../../../runtime/errors.ts";
+import type { FileWatcher, Watch } from "../../../runtime/file-watcher.ts";
+import type { Log } from "../../../runtime/log.ts";
+import type { Problems } from "../../../runtime/problems.ts";
+import { type Listener, listen } from "../../../runtime/unix-socket.ts";
+import { type Outcome, WorkQueue } from "../../../runtime/work-queue.ts";
+import { parseEndpoint, Registration } from "./registration.ts";
+import { Registry, registrationsFile } from "./registry.ts";
+import type { ExternalHandlers } from "./subscription.ts";
+
+const REGISTRATION_SOCKET = "agent-registration.sock";
+
+export interface HandlerRegistrationOptions {
+  readonly directories: Pick<Directories, "handlers" | "state">;
+  readonly clock: Clock;
+  readonly log: Log;
+  readonly problems: Problems;
+  readonly files: FileWatcher;
+}
+
+/** Takes handlers' registrations and keeps them on disk: a stock handler that is idle never registers again. */
+export class HandlerRegistrationServer {
+  readonly handlers: ExternalHandlers;
+  private readonly registry: Registry;
+  private readonly file: ReturnType<typeof registrationsFile>;
+  private readonly queue: WorkQueue<"serve">;
+  private readonly watch: Watch;
+  private readonly server = new GrpcServer(
+    routesOf(RegistrationService, { registerDiscoveryHandler: (request) => this.register(request) }),
+  );
+  private listener?: Listener;
+  private wanted = false;
+  private graceSeconds = 0;
+  private unsaved = false;
+
+  constructor(private readonly options: HandlerRegistrationOptions) {
+    const { directories, clock, files, problems } = options;
+    this.file = registrationsFile(directories.state);
+    this.registry = new Registry(this.file.content?.registrations ?? [], () => {
+      this.unsaved = true;
+      this.save();
+    });
+    this.handlers = { registry: this.registry, clock, graceMs: () => this.graceSeconds * 1000 };
+    this.queue = new WorkQueue({
+      clock,
+      backoff: { firstMs: 20, capMs: 10_000 },
+      handle: () => this.converge(),
+      onError: (_, error) => problems.set("handlers", undefined, [`no handler can register: ${messageOf(error)}`]),
+    });
+    this.watch = files.watch(() => this.queue.add("serve"));
+  }
+
+  /** There is a socket only while something may want a handler. */
+  configure(config: Config): void {
+    [this.wanted, this.graceSeconds] = [usesHandlers(config), config.handlers.graceSeconds];
+    this.queue.retryNow("serve");
+  }
+
+  async stop(): Promise<void> {
+    this.watch.close();
+    await this.queue.stop();
+    this.closeSocket();
+    await this.server.hangUp();
+  }
+
+  private async converge(): Promise<Outcome> {
+    const { directories, problems } = this.options;
+    const path = join(directories.handlers, REGISTRATION_SOCKET);
+    this.watch.track((notice) => this.wanted && notice.path(path));
+    if (!this.wanted || !this.listener?.isReachable()) this.closeSocket();
+    if (this.wanted && !this.listener) {
+      try {
+        mkdirSync(directories.handlers, { recursive: true, mode: 0o700 });
+      } catch (error) {
+        throw cannot(`create ${directories.handlers}`, error);
+      }
+      this.listener = await listen(path, (socket) => this.server.accept(socket));
+    }
+    problems.set("handlers", undefined, []);
+    this.save();
+    return undefined;
+  }
+
+  private closeSocket(): void {
+    this.listener?.close();
+    this.listener = undefined;
+  }
+
+  private register(request: RegisterDiscoveryHandlerRequest): Record<string, never> {
+    const registration = refusingWith("InvalidArgument", () => registrationOf(request));
+    if (refusingWith("ResourceExhausted", () => this.registry.add(registration))) {
+      const { name, endpoint } = registration;
+      this.options.log("info", "a handler has registered", { handler: name, endpoint });
+    }
+    return {};
+  }
+
+  /** The file belongs to the agent that has the socket. A full disk refuses no handler; the next poll tries again. */
+  private save(): void {
+    let fault: string | undefined;
+    try {
+      if (this.unsaved && this.listener) {
+        this.file.save({ registrations: this.registry.all() });
+        this.unsaved = false;
+      }
+    } catch (error) {
+      fault = messageOf(error);
+    }
+    fault ??= this.file.flaw?.message;
+    this.options.problems.set("handlers-file", undefined, fault && this.wanted ? [fault] : []);
+  }
+}
+
+function registrationOf({ name, endpoint, endpointType, shared }: RegisterDiscoveryHandlerRequest): Registration {
+  if (!(endpointType in EndpointType)) throw new Error("endpoint_type must be UDS or NETWORK");
+  const type = endpointType === EndpointType.UDS ? "unix" : "network";
+  return v.parse(Registration, { name, endpoint: parseEndpoint(endpoint, type), shared });
+}
+
+function refusingWith<T>(code: Code, step: () => T): T {
+  try {
+    return step();
+  } catch (error) {
+    throw new RpcError(code, messageOf(error));
+  }
+}

@@ -1,0 +1,82 @@
+import * as v from "valibot";
+import { messageOf } from "../../runtime/errors.ts";
+import { StoredFile } from "../../runtime/stored-file.ts";
+
+/** Of each kind; a test bench that sees new hardware all day must not fill the disk. */
+const MAX_RECORDS = 4096;
+
+const Stored = v.object({
+  serials: v.array(v.object({ serial: v.string(), port: v.optional(v.string()), shared: v.boolean() })),
+  containerPaths: v.array(v.object({ id: v.string(), path: v.string() })),
+});
+
+interface SerialRecord {
+  /** Where the device that goes by this serial was last seen. */
+  readonly port?: string;
+  /** Two devices have had it at once, so that it no longer follows a device to another port. */
+  readonly shared: boolean;
+}
+
+/** What one resource remembers of its hardware across reboots, so that neither IDs nor container paths move. */
+export class IdentityStore {
+  private readonly serials = new Map<string, SerialRecord>();
+  private readonly containerPaths = new Map<string, string>();
+  private readonly file: StoredFile<typeof Stored>;
+  private readonly warning?: string;
+  private changed = false;
+
+  /** Throws while the file cannot be read, since IDs made without it might not last. */
+  constructor(
+    path: string,
+    private readonly writable: boolean,
+  ) {
+    this.file = new StoredFile(path, Stored, { isPublic: true });
+    const { content, flaw, damagedPath } = this.file;
+    for (const { serial, ...record } of content?.serials ?? []) this.serials.set(serial, record);
+    for (const { id, path } of content?.containerPaths ?? []) this.containerPaths.set(id, path);
+    if (flaw?.kind === "unreadable") throw new Error(flaw.message);
+    if (flaw?.kind === "newer") this.warning = flaw.message;
+    if (flaw?.kind === "damaged" && writable) {
+      this.file.setAside();
+      this.warning = `${path} was damaged and is kept as ${damagedPath}; devices that share a serial may have new IDs`;
+    }
+  }
+
+  /** Which of the ports where a serial is now seen goes by that serial. Any others go by their port. */
+  ownerOf(serial: string, ports: readonly string[]): string | undefined {
+    const known = this.serials.get(serial);
+    if (known?.shared) return known.port;
+    const shared = ports.length > 1;
+    const port = shared ? ports.find((candidate) => candidate === known?.port) : ports[0];
+    if (shared || port !== known?.port) this.remember(this.serials, serial, { port, shared });
+    return port;
+  }
+
+  /** The path that a device had when it was first seen. */
+  containerPathOf(id: string, current: string): string {
+    if (!this.containerPaths.has(id)) this.remember(this.containerPaths, id, current);
+    return this.containerPaths.get(id) ?? current;
+  }
+
+  /** Gives warnings. A disk that is full or read-only costs no device. */
+  save(): string[] {
+    if (this.changed && this.writable) {
+      try {
+        this.file.save({
+          serials: [...this.serials].map(([serial, record]) => ({ serial, ...record })),
+          containerPaths: [...this.containerPaths].map(([id, path]) => ({ id, path })),
+        });
+        this.changed = false;
+      } catch (error) {
+        return [messageOf(error)];
+      }
+    }
+    return this.warning ? [this.warning] : [];
+  }
+
+  private remember<T>(records: Map<string, T>, key: string, value: T): void {
+    records.set(key, value);
+    for (const oldest of records.keys().take(Math.max(0, records.size - MAX_RECORDS))) records.delete(oldest);
+    this.changed = true;
+  }
+}
