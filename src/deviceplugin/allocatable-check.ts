@@ -27,7 +27,7 @@ interface Findings {
  * after that plugin has left and taken the devices with it: only kubelet's books show either.
  */
 export class AllocatableCheck {
-  private readonly queue: WorkQueue<"audit">;
+  private readonly queue: WorkQueue<void>;
   private readonly findings = new WeakMap<Registration, Findings>();
   /** How often in a row registering again has not helped. It may never, if these are another kubelet's books. */
   private readonly repairs = new WeakMap<Registration, number>();
@@ -37,7 +37,7 @@ export class AllocatableCheck {
     private readonly context: PluginContext,
     private readonly registrations: () => Iterable<Registration>,
   ) {
-    this.alarm = new CoalescingTimer(context.clock, () => this.queue.retryNow("audit"));
+    this.alarm = new CoalescingTimer(context.clock, () => this.queue.retryNow());
     this.queue = new WorkQueue({
       clock: context.clock,
       random: context.random,

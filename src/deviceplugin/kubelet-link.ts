@@ -32,7 +32,7 @@ export type KubeletState =
 /** Keeps one connection to kubelet, which every resource shares. */
 export class KubeletLink {
   state: KubeletState = { kind: "unknown" };
-  private readonly queue: WorkQueue<"dial">;
+  private readonly queue: WorkQueue<void>;
   private lost = false;
 
   constructor(
@@ -49,7 +49,7 @@ export class KubeletLink {
 
   /** Dials at once, unless connected: an open connection outranks any file event. */
   dial(): void {
-    if (!this.connection) this.queue.retryNow("dial");
+    if (!this.connection) this.queue.retryNow();
   }
 
   async stop(): Promise<void> {
@@ -72,7 +72,7 @@ export class KubeletLink {
     void connection.closed.then(() => {
       this.lost = true;
       this.become({ kind: "unknown" });
-      this.queue.add("dial");
+      this.queue.add();
     });
     this.become({ kind: "connected", connection, since: clock.now() });
     problems.set("kubelet", undefined, []);

@@ -88,7 +88,7 @@ export class Reconciler {
       return { againInMs: 0 };
     }
     if (!wanted) {
-      for (const topic of ["registration", "audit"]) this.options.problems.set(topic, name, []);
+      for (const topic of ["registration", "audit"] as const) this.options.problems.set(topic, name, []);
       return undefined;
     }
     const registration = outdated ?? (await this.open(wanted));

@@ -30,12 +30,11 @@ export class DriverRegistration {
   private listener?: Listener;
   private deadline?: number;
   private refusal?: string;
-  private readonly queue: WorkQueue<"register">;
+  private readonly queue: WorkQueue<void>;
 
   constructor(private readonly options: DriverRegistrationOptions) {
     this.queue = new WorkQueue({
       clock: options.clock,
-      backoff: { firstMs: 20, capMs: 10_000 },
       handle: () => this.converge(),
       onError: (_, error) => options.problems.set("registration", options.resource, [messageOf(error)]),
     });
@@ -47,18 +46,18 @@ export class DriverRegistration {
   }
 
   get backoffMs(): number {
-    return this.queue.backoffMs("register");
+    return this.queue.backoffMs();
   }
 
   look(): void {
-    this.queue.add("register");
+    this.queue.add();
   }
 
   /** A new kubelet finds the socket by itself, and says so anew. */
   kubeletChanged(): void {
     if (!this.options.isKubeletUp()) this.lose();
     this.deadline = undefined;
-    this.queue.retryNow("register");
+    this.queue.retryNow();
   }
 
   /** Kubelet's verdict. */

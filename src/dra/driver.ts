@@ -54,7 +54,7 @@ export class DraDriver {
   private readonly preparer: Preparer;
   private readonly server: GrpcServer;
   private readonly health: HealthReports;
-  private readonly refreshes: WorkQueue<"refresh">;
+  private readonly refreshes: WorkQueue<void>;
   private readonly cdiWatch: Watch;
   private readonly socketWatch: Watch;
 
@@ -89,7 +89,7 @@ export class DraDriver {
       handle: () => this.refresh(),
       onError: (_, error) => problems.set("claims", resource, [messageOf(error)]),
     });
-    this.cdiWatch = files.watch(() => this.refreshes.add("refresh"));
+    this.cdiWatch = files.watch(() => this.refreshes.add());
     this.socketWatch = files.watch(() => {
       this.watchRegistry();
       this.registrar.look();
@@ -115,7 +115,7 @@ export class DraDriver {
   serve(offer: Offer): void {
     this.offer = offer;
     this.publisher.publish(offer.resource && !offer.obstacle ? sliceDevicesOf(offer.resource.slots) : []);
-    this.refreshes.retryNow("refresh");
+    this.refreshes.retryNow();
     this.health.update(offer.resource?.slots, this.store.heldIds());
   }
 
@@ -158,7 +158,7 @@ export class DraDriver {
   }
 
   private claimsChanged(): void {
-    this.refreshes.add("refresh");
+    this.refreshes.add();
     this.context.onClaimsChange(this.resource);
   }
 

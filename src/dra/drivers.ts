@@ -26,7 +26,7 @@ export class DraDrivers implements Backend {
   private readonly stores = new Map<string, ClaimStore>();
   private readonly context: DriverContext;
   private readonly queue: WorkQueue<string>;
-  private readonly runtimeChecks: WorkQueue<"check">;
+  private readonly runtimeChecks: WorkQueue<void>;
   private readonly runtimeWatch: Watch;
   private runtimeFault?: string;
   private readonly runtimeAsked = Promise.withResolvers<void>();
@@ -42,7 +42,6 @@ export class DraDrivers implements Backend {
     };
     this.queue = new WorkQueue({
       clock,
-      backoff: { firstMs: 20, capMs: 10_000 },
       handle: (name) => this.reconcile(name),
       onError: (name, error) => problems.set("registration", name, [messageOf(error)]),
     });
@@ -53,8 +52,8 @@ export class DraDrivers implements Backend {
       handle: () => this.checkRuntime().finally(this.runtimeAsked.resolve),
       onError() {},
     });
-    this.runtimeWatch = files.watch((_, polled) => polled || this.runtimeChecks.retryNow("check"));
-    this.runtimeChecks.add("check");
+    this.runtimeWatch = files.watch((_, polled) => polled || this.runtimeChecks.retryNow());
+    this.runtimeChecks.add();
   }
 
   offer(resource: Resource): void {
@@ -147,7 +146,7 @@ export class DraDrivers implements Backend {
       });
       log("info", "withdrawn from DRA", { resource: name });
     }
-    for (const topic of ["registration", "dra"]) problems.set(topic, name, []);
+    for (const topic of ["registration", "dra"] as const) problems.set(topic, name, []);
     return undefined;
   }
 

@@ -33,14 +33,13 @@ export class Publisher {
   private generation = 0;
   private watchFault?: string;
   private readonly stopping = new AbortController();
-  private readonly queue: WorkQueue<"publish">;
+  private readonly queue: WorkQueue<void>;
   private readonly informer: Informer<ResourceSlice, KubeObject>;
 
   constructor(private readonly options: PublisherOptions) {
     const { client, clock } = options;
     this.queue = new WorkQueue({
       clock,
-      backoff: { firstMs: 20, capMs: 10_000 },
       handle: () => this.converge(),
       onError: (_, error) => this.failed(error),
     });
@@ -52,7 +51,7 @@ export class Publisher {
       kind: SLICE,
       fieldSelector: this.selector,
       keep: ({ metadata: { name, uid, resourceVersion } }) => ({ metadata: { name, uid, resourceVersion } }),
-      onChange: () => this.queue.add("publish"),
+      onChange: () => this.queue.add(),
       onListed: () => this.look(),
       onReconnected: () => this.look(),
     });
@@ -65,7 +64,7 @@ export class Publisher {
   }
 
   look(): void {
-    this.queue.retryNow("publish");
+    this.queue.retryNow();
   }
 
   /** The slices stay, so that a restart disturbs no scheduling. Kubelet removes those of a driver that stays away. */
@@ -159,7 +158,7 @@ export class Publisher {
   /** A watch that fails alone would leave kubelet's next wipe unseen. */
   private watchFailed(message: string | undefined): void {
     this.watchFault = message;
-    this.queue.add("publish");
+    this.queue.add();
   }
 
   private failed(error: unknown): void {

@@ -5,7 +5,6 @@ import { messageOf } from "../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { ResourceScanner, type ResourceScannerContext } from "./resource-scanner.ts";
 
-const BACKOFF = { firstMs: 20, capMs: 10_000 };
 const HOLDER_POLL_MS = 5000;
 
 export interface InventoryOptions extends ResourceScannerContext {
@@ -23,20 +22,18 @@ export interface Listing {
 export class Inventory {
   private readonly stocks = new Map<string, ResourceScanner>();
   private readonly scans: WorkQueue<string>;
-  private readonly holderChecks: WorkQueue<"check">;
+  private readonly holderChecks: WorkQueue<void>;
   private configured: readonly ResourceSpec[] = [];
 
   constructor(private readonly options: InventoryOptions) {
     const { clock, problems, log } = options;
     this.scans = new WorkQueue({
       clock,
-      backoff: BACKOFF,
       handle: (name) => this.scan(name),
       onError: (name, error) => problems.set("scan", name, this.stocks.has(name) ? [messageOf(error)] : []),
     });
     this.holderChecks = new WorkQueue({
       clock,
-      backoff: BACKOFF,
       handle: () => this.releaseVanished(),
       onError: (_, error) => log("debug", messageOf(error)),
     });
@@ -78,7 +75,7 @@ export class Inventory {
     const derived = stock?.derived;
     await stock?.refresh();
     if (!Bun.deepEquals(derived, stock?.derived)) this.configure(this.configured);
-    if (stock?.vanished.ids.length) this.holderChecks.add("check");
+    if (stock?.vanished.ids.length) this.holderChecks.add();
     return undefined;
   }
 

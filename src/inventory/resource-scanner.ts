@@ -94,7 +94,7 @@ export class ResourceScanner {
   discard(): void {
     const { problems, onChange } = this.context;
     this.close();
-    for (const topic of ["scan", "size"]) problems.set(topic, this.spec.name, []);
+    for (const topic of ["scan", "size"] as const) problems.set(topic, this.spec.name, []);
     onChange(this.spec.name, undefined);
     if (this.found) this.links.remove();
   }

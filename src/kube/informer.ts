@@ -39,7 +39,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
   private resourceVersion?: string;
   private failing = false;
   private readonly stopping = new AbortController();
-  private readonly queue: WorkQueue<"follow">;
+  private readonly queue: WorkQueue<void>;
 
   constructor(private readonly options: InformerOptions<T, Kept>) {
     this.queue = new WorkQueue({
@@ -51,7 +51,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
         if (!this.stopping.signal.aborted) this.report(messageOf(error));
       },
     });
-    this.queue.add("follow");
+    this.queue.add();
   }
 
   get(ref: Ref | string): Kept | undefined {
@@ -89,7 +89,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
     }
     const earlyMs = startedAt + MIN_ROUND_MS - clock.now();
     if (earlyMs > 0) return { againInMs: earlyMs };
-    this.queue.add("follow");
+    this.queue.add();
     return undefined;
   }
 
@@ -134,7 +134,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
 
   private report(fault: string | undefined): void {
     const { options } = this;
-    const topic = `watch ${keyOf({ namespace: options.namespace, name: options.kind.plural })}`;
+    const topic = `watch ${keyOf({ namespace: options.namespace, name: options.kind.plural })}` as const;
     if ("onError" in options) options.onError(fault);
     else options.problems.set(topic, undefined, fault === undefined ? [] : [fault]);
   }

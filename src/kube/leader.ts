@@ -52,7 +52,7 @@ export class Election<W extends Work> {
   private cancelExpiry?: Cancel;
   private resigned: Promise<unknown> = Promise.resolve();
   private readonly stopping = new AbortController();
-  private readonly queue: WorkQueue<"lease">;
+  private readonly queue: WorkQueue<void>;
 
   constructor(private readonly options: ElectionOptions<W>) {
     this.queue = new WorkQueue({
@@ -64,7 +64,7 @@ export class Election<W extends Work> {
         options.problems.set("lease", undefined, [messageOf(error)]);
       },
     });
-    this.queue.add("lease");
+    this.queue.add();
   }
 
   /** Hands the Lease back, so that a successor need not wait for it to expire. */

@@ -1,29 +1,76 @@
 import type { Log } from "./log.ts";
 
+/** Topics are public: `status --json`, `doctor` and the `devplugd_problems` metric show them. */
+export type TopicName =
+  | "akri"
+  | "allocate"
+  | "audit"
+  | "claims"
+  | "config"
+  | "configuration"
+  | "dra"
+  | "finalizer"
+  | "handlers"
+  | "handlers-file"
+  | "http"
+  | "inotify"
+  | "instance"
+  | "kubelet"
+  | "lease"
+  | "overlap"
+  | "presence"
+  | "reconcile"
+  | "registration"
+  | "remembered"
+  | "restart"
+  | "scan"
+  | "size"
+  | "slices"
+  | "slots"
+  | "switch"
+  | "systemd"
+  | "translation"
+  | "watch";
+
+/** A topic may go on to name an object, as in `configuration default/cameras`. */
+export type Topic = TopicName | `${TopicName} ${string}`;
+
 export interface Problem {
-  /** Absent where the problem is the whole agent's. */
+  /** Absent for a problem of the whole agent. */
   readonly resource?: string;
-  readonly topic: string;
+  readonly topic: Topic;
   readonly message: string;
 }
 
-/** What is wrong right now. Each problem is logged when it first appears, however often it recurs. */
+/** The problems that exist right now. Each is logged once, when it first appears. */
 export class Problems {
-  private readonly current = new Map<string, readonly Problem[]>();
+  private readonly byResource = new Map<string | undefined, Map<Topic, readonly string[]>>();
 
   constructor(private readonly log: Log) {}
 
-  /** Replaces what is known under a topic; no messages means that all is well. */
-  set(topic: string, resource: string | undefined, messages: readonly string[]): void {
-    const key = `${topic} ${resource ?? ""}`;
-    const known = new Set(this.current.get(key)?.map((problem) => problem.message));
+  /** Replaces the messages under a topic. An empty list clears it. */
+  set(topic: Topic, resource: string | undefined, messages: readonly string[]): void {
+    const topics = this.byResource.get(resource) ?? new Map<Topic, readonly string[]>();
+    const known = new Set(topics.get(topic));
     for (const message of messages) if (!known.has(message)) this.log("warn", message, { resource });
-    const problems = messages.map((message) => ({ resource, topic, message }));
-    if (problems.length > 0) this.current.set(key, problems);
-    else this.current.delete(key);
+    if (messages.length > 0) topics.set(topic, messages);
+    else topics.delete(topic);
+    if (topics.size > 0) this.byResource.set(resource, topics);
+    else this.byResource.delete(resource);
+  }
+
+  /** Drops every problem of a resource that has been removed. */
+  clear(resource: string): void {
+    this.byResource.delete(resource);
+  }
+
+  /** The problems of one resource, or with undefined those of the whole agent. */
+  of(resource: string | undefined): Problem[] {
+    const topics = [...(this.byResource.get(resource) ?? [])];
+    return topics.flatMap(([topic, messages]) => messages.map((message) => ({ resource, topic, message })));
   }
 
   list(): Problem[] {
-    return [...this.current.values()].flat();
+    return [...this.byResource.keys()].flatMap((resource) => this.of(resource));
   }
 }

@@ -8,9 +8,11 @@ interface Backoff {
   readonly capMs: number;
 }
 
+const DEFAULT_BACKOFF: Backoff = { firstMs: 20, capMs: 10_000 };
+
 export interface WorkQueueOptions<Key> {
   readonly clock: Clock;
-  readonly backoff: Backoff;
+  readonly backoff?: Backoff;
   readonly handle: (key: Key) => Promise<Outcome>;
   readonly onError: (key: Key, error: unknown) => void;
   readonly random?: () => number;
@@ -30,7 +32,7 @@ interface Entry {
 
 /**
  * Remembers keys, not events. A key has one run at a time, and a key added during its run earns exactly one more.
- * A handler that throws is retried with capped, jittered exponential backoff.
+ * A handler that throws is retried with capped, jittered exponential backoff. A `WorkQueue<void>` has one job.
  */
 export class WorkQueue<Key> {
   private readonly entries = new Map<Key, Entry>();
@@ -98,7 +100,7 @@ export class WorkQueue<Key> {
   }
 
   private delayAfter(failures: number): number {
-    const { backoff, random = Math.random } = this.options;
+    const { backoff = DEFAULT_BACKOFF, random = Math.random } = this.options;
     return Math.min(backoff.firstMs * 2 ** (failures - 1), backoff.capMs) * (1 - random() / 4);
   }
 }

@@ -22,7 +22,7 @@ export class HttpServer {
   metrics?: Metrics;
   private wanted?: string;
   private serving?: { readonly address: string; readonly server: Server<undefined> };
-  private readonly queue: WorkQueue<"listen">;
+  private readonly queue: WorkQueue<void>;
 
   constructor(private readonly options: HttpOptions) {
     this.queue = new WorkQueue({
@@ -35,7 +35,7 @@ export class HttpServer {
 
   listenOn(address: string | undefined): void {
     this.wanted = address;
-    this.queue.retryNow("listen");
+    this.queue.retryNow();
   }
 
   async stop(): Promise<void> {

@@ -41,7 +41,6 @@ export class ClusterSide {
     });
     this.finalizers = new WorkQueue({
       clock,
-      backoff: { firstMs: 20, capMs: 10_000 },
       handle: (key) => this.keepFinalizer(key),
       onError: (key, error) => isConflict(error) || this.stopped || this.report(key, [messageOf(error)]),
     });

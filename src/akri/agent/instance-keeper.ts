@@ -49,7 +49,6 @@ export class InstanceKeeper {
   constructor(private readonly options: InstanceKeeperOptions) {
     this.queue = new WorkQueue({
       clock: options.clock,
-      backoff: { firstMs: 20, capMs: 10_000 },
       handle: async (key) => {
         const outcome = await this.reconcile(key);
         this.report(key, []);

@@ -30,7 +30,7 @@ export interface ReclaimerOptions {
  * a restart, every pod until kubelet has reached the API server. Its checkpoint has those too.
  */
 export class Reclaimer {
-  private readonly queue: WorkQueue<"check">;
+  private readonly queue: WorkQueue<void>;
   private polling = false;
 
   constructor(private readonly options: ReclaimerOptions) {
@@ -47,7 +47,7 @@ export class Reclaimer {
 
   /** Kubelet is polled only while there are claims, since all its clients share one rate limit. */
   wake(): void {
-    if (!this.polling) this.queue.add("check");
+    if (!this.polling) this.queue.add();
   }
 
   async stop(): Promise<void> {

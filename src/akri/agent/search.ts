@@ -21,7 +21,7 @@ export interface SearchOptions extends PropertiesOptions {
 
 /** Runs a handler for one Configuration, on a queue of its own: one that hangs or fails delays no other. */
 export class Search {
-  private readonly queue: WorkQueue<"scan">;
+  private readonly queue: WorkQueue<void>;
   private readonly properties: Properties;
   private running?: { readonly request: DiscoveryRequest; readonly discovery: Discovery };
   private readonly watch: Watch;
@@ -46,7 +46,7 @@ export class Search {
   }
 
   rescan(): void {
-    this.queue.retryNow("scan");
+    this.queue.retryNow();
   }
 
   /** A scan in progress is not waited for; nothing comes of it. */

@@ -23,12 +23,11 @@ export interface ConfigurationSummary {
 export class AkriService {
   private wanted?: Settings;
   private running?: { readonly agent: AkriAgent; readonly unlock: () => void };
-  private readonly queue: WorkQueue<"converge">;
+  private readonly queue: WorkQueue<void>;
 
   constructor(private readonly options: AkriServiceOptions) {
     this.queue = new WorkQueue({
       clock: options.clock,
-      backoff: { firstMs: 20, capMs: 10_000 },
       handle: () => this.converge(),
       onError: (_, error) => options.problems.set("akri", undefined, [`cannot serve Akri: ${messageOf(error)}`]),
     });
@@ -39,7 +38,7 @@ export class AkriService {
     this.wanted = settings;
     const agent = this.running?.agent;
     agent?.configure(settings ?? { ...agent.settings, namespaces: [] });
-    this.queue.retryNow("converge");
+    this.queue.retryNow();
   }
 
   resources(): Resource[] {

@@ -24,7 +24,7 @@ export interface Context {
 
 export function ownerQueue(
   { clock, log, problems, turns, signal }: Context,
-  topic: string,
+  job: string,
   pass: (owner: OwnerKey) => Promise<Outcome>,
 ): WorkQueue<OwnerKey> {
   return new WorkQueue<OwnerKey>({
@@ -32,13 +32,13 @@ export function ownerQueue(
     backoff: { firstMs: 100, capMs: 120_000 },
     async handle(owner) {
       const outcome = await turns.run(() => pass(owner), signal);
-      problems.set(topic, owner, []);
+      problems.set(`reconcile ${job}`, owner, []);
       return outcome;
     },
     onError(owner, error) {
       if (signal.aborted) return;
       if (wasOvertaken(error)) log("debug", messageOf(error), { resource: owner });
-      else problems.set(topic, owner, [messageOf(error)]);
+      else problems.set(`reconcile ${job}`, owner, [messageOf(error)]);
     },
   });
 }

@@ -55,7 +55,7 @@ export class CdiSpec {
   /** The devices in the file; undefined until the first attempt is over. */
   names?: ReadonlySet<string>;
   error?: string;
-  private readonly queue: WorkQueue<"write">;
+  private readonly queue: WorkQueue<void>;
   private running?: AbortController;
   private hardware?: { readonly fingerprint: string; readonly args: readonly string[] };
 
@@ -83,10 +83,10 @@ export class CdiSpec {
       // Left to itself, nvidia-ctk fails on the first GPU that does not answer.
       const restricted = lost.length + gpus.length > answering.length && this.job.args.includes("--mode=nvml");
       this.hardware = { fingerprint, args: restricted ? devices.map((uuid) => `--device-id=${uuid}`) : [] };
-      this.queue.retryNow("write");
+      this.queue.retryNow();
     } else if (this.names?.size && !this.dryRun && !stat(this.job.path)) {
       this.settle(new Set());
-      this.queue.retryNow("write");
+      this.queue.retryNow();
     }
   }
 

@@ -25,7 +25,7 @@ const NAMES_GPUS = 1;
 /** All NVIDIA resources. They share the driver, the faults and the CDI specs, and never a GPU. */
 export class NvidiaSources {
   private readonly members = new Set<Member>();
-  private readonly drivers = new Pool<GpuMonitor>();
+  private readonly monitors = new Pool<GpuMonitor>();
   private readonly cdiSpecs = new Pool<CdiSpec>();
   private readonly derivedSpecs = new WeakSet<ResourceSpec>();
   private readonly faults: XidHistory;
@@ -49,7 +49,7 @@ export class NvidiaSources {
     const { discovery, timeoutSeconds, driverRoot, procDir, kernelLog } = settings;
     const own = { discovery, timeoutSeconds, driverRoot, procDir, kernelLog };
     const policies = () => [...members].map((one) => one.settings.health);
-    const driver = this.drivers.take(
+    const monitor = this.monitors.take(
       own,
       member,
       () => new GpuMonitor({ ...context, settings: own, faults, policies, changed }),
@@ -74,7 +74,7 @@ export class NvidiaSources {
       shareOf: (survey) => this.shareOf(member, survey),
       close: () => {
         members.delete(member);
-        this.drivers.release(member);
+        this.monitors.release(member);
         this.cdiSpecs.release(member);
       },
     });

@@ -24,7 +24,7 @@ export class DiscoverStream {
   /** Absent while the last attempt reached a handler, whatever that then said. */
   unreachableSince?: number;
   private connectedAt = Number.NEGATIVE_INFINITY;
-  private readonly queue: WorkQueue<"call">;
+  private readonly queue: WorkQueue<void>;
   private readonly closing = new AbortController();
 
   constructor(private readonly options: DiscoverStreamOptions) {
@@ -34,13 +34,13 @@ export class DiscoverStream {
       handle: () => this.call(),
       onError: (_, error) => this.closing.signal.aborted || this.fail(error),
     });
-    this.queue.add("call");
+    this.queue.add();
   }
 
   /** For when the handler has registered again. An open call is left alone. */
   renew(): void {
     if (this.unreachableSince !== undefined) this.unreachableSince = this.options.clock.now();
-    if (this.options.clock.now() - this.connectedAt >= MIN_CALL_SPACING_MS) this.queue.retryNow("call");
+    if (this.options.clock.now() - this.connectedAt >= MIN_CALL_SPACING_MS) this.queue.retryNow();
   }
 
   close(): void {

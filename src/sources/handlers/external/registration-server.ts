@@ -36,7 +36,7 @@ export class HandlerRegistrationServer {
   readonly handlers: ExternalHandlers;
   private readonly registry: Registry;
   private readonly file: ReturnType<typeof registrationsFile>;
-  private readonly queue: WorkQueue<"serve">;
+  private readonly queue: WorkQueue<void>;
   private readonly watch: Watch;
   private readonly server = new GrpcServer(
     routesOf(RegistrationService, { registerDiscoveryHandler: (request) => this.register(request) }),
@@ -56,17 +56,16 @@ export class HandlerRegistrationServer {
     this.handlers = { registry: this.registry, clock, graceMs: () => this.graceSeconds * 1000 };
     this.queue = new WorkQueue({
       clock,
-      backoff: { firstMs: 20, capMs: 10_000 },
       handle: () => this.converge(),
       onError: (_, error) => problems.set("handlers", undefined, [`no handler can register: ${messageOf(error)}`]),
     });
-    this.watch = files.watch(() => this.queue.add("serve"));
+    this.watch = files.watch(() => this.queue.add());
   }
 
   /** There is a socket only while something may want a handler. */
   configure(config: Config): void {
     [this.wanted, this.graceSeconds] = [usesHandlers(config), config.handlers.graceSeconds];
-    this.queue.retryNow("serve");
+    this.queue.retryNow();
   }
 
   async stop(): Promise<void> {
