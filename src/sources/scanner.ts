@@ -1,0 +1,83 @@
+import type { Clock } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import type { FileWatcher, Notice, Watch } from "../runtime/file-watcher.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+
+/** A scan that takes longer is reported as hung. */
+const DEADLINE_MS = 60_000;
+
+/** Anything that finds devices: a native source or a discovery handler. */
+export interface Scannable<T> {
+  /**
+   * Returns everything there is, or undefined while that is not known yet. Undefined, a throw and a timeout all remove
+   * no device. It runs again when a file given to `notice` before the first await changes, and on a slow poll.
+   */
+  scan(notice: Notice): T | undefined | Promise<T | undefined>;
+  close?(): void;
+}
+
+export interface ScannerOptions<T> {
+  readonly clock: Clock;
+  readonly files: FileWatcher;
+  /** If this throws, the scan counts as failed. */
+  readonly onResult: (result: T, seconds: number) => void;
+  readonly onError: (message: string) => void;
+}
+
+/**
+ * Keeps one `Scannable` scanned: when its files change, on request, and with backoff after a failure. It never starts a
+ * second scan while one hangs. Each has its own queue, so a slow source delays no other.
+ */
+export class Scanner<T> {
+  private readonly queue: WorkQueue<void>;
+  private readonly watch: Watch;
+  private readonly target: Scannable<T>;
+  private closed = false;
+
+  /** `open` gets a function that asks for a scan, for changes that no file shows. The constructor throws if it does. */
+  constructor(
+    open: (rescan: () => void) => Scannable<T>,
+    private readonly options: ScannerOptions<T>,
+  ) {
+    this.queue = new WorkQueue({
+      clock: options.clock,
+      handle: () => this.scan(),
+      onError: (_, error) => this.closed || options.onError(messageOf(error)),
+    });
+    try {
+      this.target = open(() => this.rescan());
+    } catch (error) {
+      void this.queue.stop();
+      throw error;
+    }
+    this.watch = options.files.watch(() => this.rescan());
+    this.rescan();
+  }
+
+  rescan(): void {
+    this.queue.retryNow();
+  }
+
+  /** Does not wait for a running scan, which may be stuck in a driver. Its result is dropped. */
+  close(): void {
+    this.closed = true;
+    void this.queue.stop();
+    this.watch.close();
+    this.target.close?.();
+  }
+
+  private async scan(): Promise<Outcome> {
+    const { clock, onResult, onError } = this.options;
+    const start = clock.now();
+    const cancelDeadline = clock.after(DEADLINE_MS, () => {
+      if (!this.closed) onError(`the scan has not finished in ${DEADLINE_MS / 1000} s`);
+    });
+    try {
+      const result = await this.watch.track((notice) => this.target.scan(notice));
+      if (result !== undefined && !this.closed) onResult(result, (clock.now() - start) / 1000);
+    } finally {
+      cancelDeadline();
+    }
+    return undefined;
+  }
+}
