@@ -9,6 +9,8 @@ import { Reconciler } from "./deviceplugin/reconciler.ts";
 import type { DraDrivers } from "./dra/drivers.ts";
 import { Faces } from "./inventory/faces.ts";
 import { Inventory } from "./inventory/inventory.ts";
+import type { KubeClient } from "./kube/client.ts";
+import { kubeClientFactory } from "./kube/clients.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
 import { HeldDevices } from "./kubelet/held-devices.ts";
 import { PodResources } from "./kubelet/pod-resources.ts";
@@ -52,6 +54,7 @@ export class Agent {
   private readonly inventory: Inventory;
   private readonly http: HttpServer;
   private readonly faces: Faces;
+  private readonly newKubeClient: () => KubeClient;
   private akri?: AkriService;
   private dra?: DraDrivers;
   private registrar?: HandlerRegistrationServer;
@@ -63,6 +66,7 @@ export class Agent {
     private readonly services: Services,
   ) {
     const { directories } = started;
+    this.newKubeClient = kubeClientFactory(() => this.kubeconfig, services.clock);
     this.kubelet = new KubeletDirectories(started.kubelet);
     this.podResources = new PodResources(this.kubelet);
     this.held = new HeldDevices(this.kubelet, this.podResources, (name) => this.dra?.heldIds(name) ?? []);
@@ -133,9 +137,9 @@ export class Agent {
     this.inventory.configure(config.resources);
     this.http.listenOn(config.listen);
 
-    const { akri, kubeconfig, registration: route, resources } = config;
+    const { akri, registration: route, resources } = config;
     if (akri) this.akri ??= this.loadAkri();
-    this.akri?.configure(akri && { ...akri, kubeconfig, route, reserved: resources.map(({ name }) => name) });
+    this.akri?.configure(akri && { ...akri, route, reserved: resources.map(({ name }) => name) });
   }
 
   /** What a starting kubelet would miss: resources not yet scanned, and devices that pods held. */
@@ -183,6 +187,7 @@ export class Agent {
     return new AkriService({
       ...this.services,
       node: nodeNameOf(this.started),
+      client: this.newKubeClient(),
       stateDirectory: directories.state,
       devDirectory: directories.dev,
       kubelet: this.kubelet,
@@ -212,10 +217,7 @@ export class Agent {
       kubelet: this.kubelet,
       cdiDirectory: directories.cdi,
       runtimeSocket: kubelet.runtimeSocket,
-      client: (require("./kube/client.ts") as typeof import("./kube/client.ts")).clientFollowing(
-        () => this.kubeconfig,
-        this.services.clock,
-      ),
+      client: this.newKubeClient(),
       storePathOf: (name) => this.claimsFileOf(name),
       lock: (name) => this.locks.take(name, join(directories.runtime, "dra")),
       isKubeletUp: () => this.reconciler.kubeletConnected,

@@ -25,7 +25,7 @@ interface Options {
 
 /** Runs until it is told to stop. Bad credentials end it at once; an API server that is away never does. */
 export async function akriController(options: Options): Promise<ExitStatus> {
-  const credentials = credentialsFrom(options.kubeconfig);
+  const credentials = credentialsFrom(() => options.kubeconfig);
   const { server } = await credentials.access().catch((error: unknown) => {
     throw new InputError(messageOf(error));
   });

@@ -1,4 +1,5 @@
 import { hostname } from "node:os";
+import { kubeClientFactory } from "../kube/clients.ts";
 import { NODE } from "../kube/node.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { ResourceReport } from "../status/report.ts";
@@ -19,9 +20,8 @@ export function checkOtherDomain({ name }: ResourceReport, othersOnNode: Readonl
 export async function onNodeObject(served: readonly ResourceReport[]): Promise<string[]> {
   const kubeconfig = served.some(({ name }) => name.startsWith("devic.es/")) && runningKubeletFlag("kubeconfig");
   if (!kubeconfig) return [];
-  const { clientFollowing } = await import("../kube/client.ts");
   const name = (runningKubeletFlag("hostname-override") ?? hostname()).toLowerCase();
-  const node = await clientFollowing(() => kubeconfig, systemClock)
+  const node = await kubeClientFactory(() => kubeconfig, systemClock)()
     .get(NODE, { name }, { timeoutMs: API_LIMIT_MS })
     .catch(() => undefined);
   return Object.keys(node?.status?.capacity ?? {});

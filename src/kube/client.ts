@@ -1,6 +1,6 @@
 import type { Clock } from "../runtime/clock.ts";
 import { Semaphore } from "../runtime/semaphore.ts";
-import { type Credentials, credentialsFrom } from "./credentials.ts";
+import type { Credentials } from "./credentials.ts";
 import { ApiError, isNotFound, type Status } from "./errors.ts";
 import { type Draft, type Kind, type KubeObject, keyOf, type Ref } from "./objects.ts";
 import { type Call, type Fetch, type Request, Transport } from "./transport.ts";
@@ -154,19 +154,6 @@ export class KubeClient {
     const exchange = (): Promise<T> => this.transport.exchange(request, (response) => response.json() as Promise<T>);
     return this.inFlight.run(exchange, request.signal);
   }
-}
-
-/** A client with the credentials of whichever kubeconfig is named at the time of each call. */
-export function clientFollowing(kubeconfig: () => string | undefined, clock: Clock): KubeClient {
-  let current = { path: kubeconfig(), credentials: credentialsFrom(kubeconfig()) };
-  const credentials: Credentials = {
-    access() {
-      if (current.path !== kubeconfig()) current = { path: kubeconfig(), credentials: credentialsFrom(kubeconfig()) };
-      return current.credentials.access();
-    },
-    rejected: () => current.credentials.rejected?.(),
-  };
-  return new KubeClient(credentials, clock);
 }
 
 function pathOf({ apiVersion, plural }: Kind, namespace: string | undefined): string {

@@ -15,7 +15,7 @@ function kubeconfig(user, cluster = {}, more = {}) {
 
 test("a kubeconfig may appear late, and its files are beside it", async () => {
   const directory = scratchDirectory();
-  const credentials = credentialsFrom(join(directory, "kubeconfig"));
+  const credentials = credentialsFrom(() => join(directory, "kubeconfig"));
   await expect(credentials.access()).rejects.toThrow("kubeconfig: no such file or directory");
   write(join(directory, "kubeconfig"), kubeconfig({ tokenFile: "token" }, { "certificate-authority": "pki/ca" }));
   write(join(directory, "pki/ca"), "CA");
@@ -37,7 +37,7 @@ test.each([
   [kubeconfig({ exec: { apiVersion: "v1", command: "/nowhere" } }), "cannot get credentials from /nowhere"],
 ])("a bad kubeconfig is named with its fault, and no secret (%#)", async (text, fault) => {
   const path = write(join(scratchDirectory(), "kubeconfig"), text);
-  const { message } = await credentialsFrom(path)
+  const { message } = await credentialsFrom(() => path)
     .access()
     .catch((error) => error);
   expect(message).toStartWith(`cannot use ${path}: `);

@@ -27,9 +27,17 @@ export interface Credentials {
   rejected?(): void;
 }
 
-/** Those of a kubeconfig or, without one, those of the pod that this process runs in. */
-export function credentialsFrom(kubeconfig: string | undefined): Credentials {
-  return kubeconfig ? new KubeconfigCredentials(kubeconfig) : { access: async () => inClusterAccess() };
+/** Uses the kubeconfig that is named at the time of each request or, if none is, the pod's service account. */
+export function credentialsFrom(kubeconfig: () => string | undefined): Credentials {
+  let current: KubeconfigCredentials | undefined;
+  return {
+    async access() {
+      const path = kubeconfig();
+      if (path !== current?.path) current = path ? new KubeconfigCredentials(path) : undefined;
+      return current ? current.access() : inClusterAccess();
+    },
+    rejected: () => current?.rejected(),
+  };
 }
 
 function inClusterAccess(): Access {
@@ -46,7 +54,7 @@ class KubeconfigCredentials implements Credentials {
   private parsed?: { readonly source: string; readonly config: Kubeconfig };
   private plugin?: Promise<() => Promise<Identity>>;
 
-  constructor(private readonly path: string) {}
+  constructor(readonly path: string) {}
 
   async access(): Promise<Access> {
     const source = read(this.path);

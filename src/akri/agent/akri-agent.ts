@@ -1,4 +1,4 @@
-import { clientFollowing } from "../../kube/client.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import { EventRecorder } from "../../kube/events.ts";
 import type { KubeletDirectories } from "../../kubelet/directories.ts";
 import type { PodResources } from "../../kubelet/pod-resources.ts";
@@ -22,6 +22,7 @@ import { ValueSources } from "./value-sources.ts";
 
 export interface AkriAgentOptions
   extends Pick<ServingContext, "node" | "stateDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"> {
+  readonly client: KubeClient;
   readonly problems: Problems;
   readonly kubelet: KubeletDirectories;
   readonly podResources: PodResources;
@@ -48,7 +49,7 @@ export class AkriAgent {
     public settings: Settings,
     options: AkriAgentOptions,
   ) {
-    const { node, clock, log, problems, kubelet, podResources } = options;
+    const { client, node, clock, log, problems, kubelet, podResources } = options;
     this.names.reserve(new Set(settings.reserved));
     this.handlers = new Map([
       ["udev", udev(options.openUdevSearch, options.devDirectory)],
@@ -57,7 +58,6 @@ export class AkriAgent {
     ]);
     const notBuiltIn = external(options.externalHandlers);
 
-    const client = clientFollowing(() => this.settings.kubeconfig, clock);
     const api = new AkriApi(client, node, this.stopping.signal);
     const events = new EventRecorder({ client, clock, log, source: { component: "devplugd", host: node } });
     this.events = events;

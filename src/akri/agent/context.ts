@@ -13,7 +13,6 @@ import type { ValueSources } from "./value-sources.ts";
 
 /** All that a reload can change. */
 export interface Settings extends AkriSettings {
-  readonly kubeconfig?: string;
   readonly route: Route;
   /** The resources of the node's own config. */
   readonly reserved: readonly string[];
