@@ -10,7 +10,7 @@ import type { DraDrivers } from "./dra/drivers.ts";
 import { Faces } from "./inventory/faces.ts";
 import { Inventory } from "./inventory/inventory.ts";
 import type { KubeClient } from "./kube/client.ts";
-import { kubeClientFactory } from "./kube/clients.ts";
+import type { Credentials } from "./kube/credentials.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
 import { HeldDevices } from "./kubelet/held-devices.ts";
 import { PodResources } from "./kubelet/pod-resources.ts";
@@ -54,7 +54,7 @@ export class Agent {
   private readonly inventory: Inventory;
   private readonly http: HttpServer;
   private readonly faces: Faces;
-  private readonly newKubeClient: () => KubeClient;
+  private credentials?: Credentials;
   private akri?: AkriService;
   private dra?: DraDrivers;
   private registrar?: HandlerRegistrationServer;
@@ -66,7 +66,6 @@ export class Agent {
     private readonly services: Services,
   ) {
     const { directories } = started;
-    this.newKubeClient = kubeClientFactory(() => this.kubeconfig, services.clock);
     this.kubelet = new KubeletDirectories(started.kubelet);
     this.podResources = new PodResources(this.kubelet);
     this.held = new HeldDevices(this.kubelet, this.podResources, (name) => this.dra?.heldIds(name) ?? []);
@@ -226,6 +225,14 @@ export class Agent {
       onRecovered: (name, outageMs) => this.http.metrics?.recovered(name, outageMs),
     });
     return this.dra;
+  }
+
+  /** Clients share their credentials but not their rate limits, so that Akri's writes cannot delay a DRA prepare. */
+  private newKubeClient(): KubeClient {
+    const { KubeClient } = require("./kube/client.ts") as typeof import("./kube/client.ts");
+    const { credentialsFrom } = require("./kube/credentials.ts") as typeof import("./kube/credentials.ts");
+    this.credentials ??= credentialsFrom(() => this.kubeconfig);
+    return new KubeClient(this.credentials, this.services.clock);
   }
 
   private claimsFileOf(resource: string): string {

@@ -1,5 +1,4 @@
 import { hostname } from "node:os";
-import { kubeClientFactory } from "../kube/clients.ts";
 import { NODE } from "../kube/node.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { ResourceReport } from "../status/report.ts";
@@ -20,8 +19,11 @@ export function checkOtherDomain({ name }: ResourceReport, othersOnNode: Readonl
 export async function onNodeObject(served: readonly ResourceReport[]): Promise<string[]> {
   const kubeconfig = served.some(({ name }) => name.startsWith("devic.es/")) && runningKubeletFlag("kubeconfig");
   if (!kubeconfig) return [];
+  const { KubeClient } = await import("../kube/client.ts");
+  const { credentialsFrom } = await import("../kube/credentials.ts");
+  const credentials = credentialsFrom(() => kubeconfig);
   const name = (runningKubeletFlag("hostname-override") ?? hostname()).toLowerCase();
-  const node = await kubeClientFactory(() => kubeconfig, systemClock)()
+  const node = await new KubeClient(credentials, systemClock)
     .get(NODE, { name }, { timeoutMs: API_LIMIT_MS })
     .catch(() => undefined);
   return Object.keys(node?.status?.capacity ?? {});
