@@ -92,7 +92,7 @@ test("kubelet's books are read once for a change, however many DRA resources the
 describe("hardware that an Akri Configuration finds", () => {
   function setUpWithAkri() {
     const [world, akri] = [setUp(), new AkriNode()];
-    akri.find([discovered("/usb1/a", { properties: { UDEV_DEVPATH: "/usb1/a" } })]).consider(configuration("cam"));
+    akri.find([discovered("/usb1/a", { properties: { UDEV_DEVPATH: "/usb1/a" } })]).update(configuration("cam"));
     for (const [name, resource] of akri.resources) world.faces.set(name, resource);
     return world;
   }
@@ -121,11 +121,11 @@ describe("hardware that an Akri Configuration finds", () => {
     set("claims", "dra", ["/usb1/b"]);
     dra.held.set("claims", ["b"]);
     // Another node is always quicker to the first device.
-    const claim = async (instance, [{ slot }]) =>
+    const reserve = async (instance, [{ slot }]) =>
       slot.startsWith(first) ? { ...instance, spec: { deviceUsage: { [slot]: "node-b" } } } : instance;
-    const akri = new AkriNode({ api: { claim } });
+    const akri = new AkriNode({ api: { reserve } });
     const found = ["/usb1/a", "/usb1/b"].map((path) => discovered(path, { properties: { UDEV_DEVPATH: path } }));
-    akri.find(found, true).consider(configuration("cam"));
+    akri.find(found, true).update(configuration("cam"));
     for (const name of new Set(akri.written)) akri.see({ metadata: { name }, spec: {} });
     for (const [name, resource] of akri.resources) faces.set(name, resource);
 
@@ -139,7 +139,7 @@ describe("hardware that an Akri Configuration finds", () => {
   test("is not looked for behind a handler's endless devpath", () => {
     const { clock, faces, problems } = setUp();
     const akri = new AkriNode();
-    akri.find([discovered("a", { properties: { UDEV_DEVPATH: "/a".repeat(50_000) } })]).consider(configuration("cam"));
+    akri.find([discovered("a", { properties: { UDEV_DEVPATH: "/a".repeat(50_000) } })]).update(configuration("cam"));
     for (const [name, resource] of akri.resources) faces.set(name, resource);
     clock.advance(1000);
     expect(problems.list()).toEqual([]);

@@ -62,7 +62,7 @@ export class AkriNode {
       ...{ node, api, clock, log, stateDirectory },
       files: { watch: () => ({ track: (read) => read(noticeNothing), close() {} }) },
       names: new ResourceNames(),
-      complaints: new ConfigurationProblems({ clock, problems, events, configuration: () => ({}) }),
+      configurationProblems: new ConfigurationProblems({ clock, problems, events, configuration: () => ({}) }),
       settings: () => this.settings,
       valueSources: new ValueSources(client, clock),
       handler: () => handler,
@@ -80,20 +80,20 @@ export class AkriNode {
       onFirstScan() {},
       onDiscovery() {},
     };
-    this.catalogue = new ActiveConfigurations(context, problems);
+    this.activeConfigurations = new ActiveConfigurations(context, problems);
     this.reclaimer = new Reclaimer({
       ...{ clock, log, problems },
       holdings: async () => answer(this.holdings),
       traces: () => this.traces,
-      served: () => this.catalogue.all(),
+      configurations: () => this.activeConfigurations.all(),
     });
   }
 
-  consider(object) {
+  update(object) {
     const key = `${object.metadata.namespace}/${object.metadata.name}`;
-    this.catalogue.consider(key, object);
+    this.activeConfigurations.update(key, object);
     this.clock.advance(0);
-    return this.catalogue.get(key);
+    return this.activeConfigurations.get(key);
   }
 
   find(devices, shared = false) {
@@ -105,7 +105,7 @@ export class AkriNode {
 
   see(instance) {
     this.instances.set(instance.metadata.name, instance);
-    for (const served of this.catalogue.all()) served.instanceChanged(instance.metadata.name);
+    for (const active of this.activeConfigurations.all()) active.instanceChanged(instance.metadata.name);
   }
 
   healthy(name) {
@@ -117,7 +117,7 @@ export class AkriNode {
     return resource.allocate(ids.map((id) => resource.slots.get(id) ?? { id }));
   }
 
-  complaints() {
+  problemMessages() {
     return this.problems.list().map(({ message }) => message);
   }
 }

@@ -11,7 +11,7 @@ const names = (akri) => [...akri.resources.keys()].sort();
 
 function serving(devices = [discovered("foo0")], spec = {}) {
   const akri = new AkriNode().find(devices);
-  akri.consider(configuration("cam", spec));
+  akri.update(configuration("cam", spec));
   return akri;
 }
 
@@ -30,7 +30,7 @@ test("a device has Akri's names, variables, mounts and nodes at both levels", as
 test("an ignored key in the details gets an Event, and is no problem of the node", () => {
   const akri = serving().find({ devices: [], shared: false, warnings: ["discoveryDetails: a is ignored", "no route"] });
   expect(akri.events).toContain("DiscoveryWarning: discoveryDetails: a is ignored");
-  expect(akri.complaints()).toEqual(["Configuration default/cam: no route"]);
+  expect(akri.problemMessages()).toEqual(["Configuration default/cam: no route"]);
 });
 
 test("the same devices in another order, or twice, change nothing", async () => {
@@ -49,12 +49,12 @@ test("the same devices in another order, or twice, change nothing", async () => 
 
 test("an edit reaches running resources, and withdraws none", async () => {
   const akri = serving();
-  akri.consider(configuration("cam", { capacity: 3, brokerProperties: { NEW: "1" } }));
+  akri.update(configuration("cam", { capacity: 3, brokerProperties: { NEW: "1" } }));
   expect(akri.healthy(FOO)).toHaveLength(3);
   expect((await akri.allocate(FOO, `${FOO}-2`)).env.NEW).toBe("1");
 
   akri.findings = undefined;
-  akri.consider(configuration("cam", { discoveryHandler: { name: "test", discoveryDetails: "other" } }));
+  akri.update(configuration("cam", { discoveryHandler: { name: "test", discoveryDetails: "other" } }));
   akri.find([discovered("foo0"), discovered("foo1")]);
   expect(akri.resources.size).toBe(3);
   expect(akri.changes.filter((change) => change.startsWith("-"))).toEqual([]);
@@ -68,12 +68,12 @@ test.each([
   [{ discoveryHandler: { name: "test", discoveryProperties: [{ name: "x", valueFrom: {} }] } }, "x: valueFrom needs"],
 ])("a bad edit is reported, and what was served stays (%#)", (spec, cause) => {
   const akri = serving(undefined, { capacity: 2 });
-  akri.consider(configuration("cam", spec));
+  akri.update(configuration("cam", spec));
   expect(akri.events).toEqual([expect.stringMatching(/^InvalidConfiguration: .*the last good spec stays in use$/)]);
-  expect(akri.complaints().join()).toContain(cause);
+  expect(akri.problemMessages().join()).toContain(cause);
   expect(akri.healthy(FOO)).toHaveLength(2);
-  akri.consider(configuration("cam"));
-  expect(akri.complaints()).toEqual([]);
+  akri.update(configuration("cam"));
+  expect(akri.problemMessages()).toEqual([]);
 });
 
 test("devices past the limit on slots are withheld, and those already served stay", () => {
@@ -82,14 +82,14 @@ test("devices past the limit on slots are withheld, and those already served sta
   akri.find(["a", "b", "z"].map((id) => discovered(id)));
   expect(names(akri)).toHaveLength(3);
   expect(names(akri)).toContain(first);
-  expect(akri.complaints()).toEqual([expect.stringContaining("only 2 of 3 devices are served")]);
+  expect(akri.problemMessages()).toEqual([expect.stringContaining("only 2 of 3 devices are served")]);
 });
 
 test("a name too long for a resource is refused", () => {
   const akri = new AkriNode();
-  expect(akri.consider(configuration("x".repeat(56)))).toBeDefined();
-  expect(akri.consider(configuration("x".repeat(57)))).toBeUndefined();
-  expect(akri.complaints().join()).toContain("limited to 56 characters");
+  expect(akri.update(configuration("x".repeat(56)))).toBeDefined();
+  expect(akri.update(configuration("x".repeat(57)))).toBeUndefined();
+  expect(akri.problemMessages().join()).toContain("limited to 56 characters");
 });
 
 test.each([
@@ -100,7 +100,7 @@ test.each([
   expect(names(akri)).toEqual(["akri.sh/cam", `akri.sh/${FOO}`]);
   expect(akri.events.join()).toContain(cause);
   expect(names(akri.find([]))).toEqual([]);
-  expect(akri.complaints()).toEqual([]);
+  expect(akri.problemMessages()).toEqual([]);
 });
 
 test("/dev/mem is withheld until the node allows it", () => {
@@ -110,17 +110,17 @@ test("/dev/mem is withheld until the node allows it", () => {
     `DeviceWithheld: "foo0" is withheld: the node's akri.allowDevices does not list /dev/mem`,
   );
   akri.settings.allowDevices = ["/dev/mem"];
-  akri.catalogue.reconsider();
+  akri.activeConfigurations.reconcile();
   expect(akri.healthy(FOO)).toHaveLength(1);
 });
 
 test("a namespace that is no longer honoured is no longer served", () => {
   const akri = serving();
   akri.settings.namespaces = ["devices"];
-  akri.catalogue.reconsider();
+  akri.activeConfigurations.reconcile();
   expect(names(akri)).toEqual([]);
-  expect(akri.consider(configuration("cam"))).toBeUndefined();
-  expect(akri.consider(configuration("cam", {}, { namespace: "devices" }))).toBeDefined();
+  expect(akri.update(configuration("cam"))).toBeUndefined();
+  expect(akri.update(configuration("cam", {}, { namespace: "devices" }))).toBeDefined();
 });
 
 test("of namesakes in two namespaces the older serves, whichever comes first, and the other takes over", async () => {
@@ -131,12 +131,14 @@ test("of namesakes in two namespaces the older serves, whichever comes first, an
     [newer, older],
   ]) {
     const akri = new AkriNode().find([discovered("foo0")]);
-    for (const one of order) akri.consider(one);
+    for (const one of order) akri.update(one);
     expect((await akri.allocate(FOO, `${FOO}-0`)).env.OF).toBe("b");
-    expect(akri.complaints()).toContain("Configuration a/cam: akri.sh/cam belongs to the older Configuration b/cam");
-    akri.catalogue.consider("b/cam", undefined);
+    expect(akri.problemMessages()).toContain(
+      "Configuration a/cam: akri.sh/cam belongs to the older Configuration b/cam",
+    );
+    akri.activeConfigurations.update("b/cam", undefined);
     expect((await akri.allocate("cam", "cam-0")).env.OF).toBe("a");
-    expect(akri.complaints()).toEqual([]);
+    expect(akri.problemMessages()).toEqual([]);
   }
 });
 
@@ -163,7 +165,7 @@ describe("what is remembered", () => {
   const fileOf = (akri) => join(akri.stateDirectory, "akri/default/cam/served.json");
   function restart({ stateDirectory }, more = {}) {
     const akri = new AkriNode({ stateDirectory, ...more }).find(undefined);
-    akri.catalogue.recall();
+    akri.activeConfigurations.restore();
     return akri;
   }
 
@@ -187,20 +189,20 @@ describe("what is remembered", () => {
   test("goes with its Configuration, and is not another node's to use", () => {
     const akri = serving();
     expect(names(restart(akri, { node: "clone" }))).toEqual([]);
-    akri.consider(configuration("cam", { capacity: 2 }));
+    akri.update(configuration("cam", { capacity: 2 }));
     expect(existsSync(fileOf(akri))).toBe(true);
-    akri.consider(configuration("cam", {}, { deletionTimestamp: "now" }));
+    akri.update(configuration("cam", {}, { deletionTimestamp: "now" }));
     expect(existsSync(fileOf(akri))).toBe(false);
   });
 
   test("that cannot be written costs no device, and is written when it can be", () => {
     const akri = new AkriNode().find([discovered("foo0")]);
     const obstacle = write(join(akri.stateDirectory, "akri"));
-    akri.consider(configuration("cam"));
+    akri.update(configuration("cam"));
     expect(akri.events).toEqual([expect.stringContaining("StateNotSaved: cannot write")]);
     expect(akri.healthy(FOO)).toHaveLength(1);
     rmSync(obstacle);
-    expect(akri.find([discovered("foo0")]).complaints()).toEqual([]);
+    expect(akri.find([discovered("foo0")]).problemMessages()).toEqual([]);
     expect(existsSync(fileOf(akri))).toBe(true);
   });
 
@@ -210,13 +212,13 @@ describe("what is remembered", () => {
     ['{"version":1}', "it is damaged"],
   ])("%s is reported, and left until its Configuration is seen again", (text, cause) => {
     const before = serving();
-    before.consider(configuration("good"));
+    before.update(configuration("good"));
     write(fileOf(before), text);
     const akri = restart(before);
-    expect(akri.complaints()).toEqual([expect.stringContaining(cause)]);
+    expect(akri.problemMessages()).toEqual([expect.stringContaining(cause)]);
     expect(readFileSync(fileOf(akri), "utf8")).toBe(text);
     expect(names(akri)).toContain("akri.sh/good");
-    akri.find([discovered("foo0")]).consider(configuration("cam"));
+    akri.find([discovered("foo0")]).update(configuration("cam"));
     expect(names(restart(akri))).toContain("akri.sh/cam");
   });
 

@@ -4,87 +4,84 @@ import type { Problems } from "../../runtime/problems.ts";
 import type { Configuration } from "../objects.ts";
 import { ActiveConfiguration } from "./active-configuration.ts";
 import { ConfigurationCache } from "./configuration-cache.ts";
-import type { ServingContext } from "./context.ts";
+import type { ConfigurationContext } from "./context.ts";
 import { parseSpec } from "./parsed-spec.ts";
 
 /** The Configurations that this node serves: first as it remembers them, then as the API server has them. */
 export class ActiveConfigurations {
-  private readonly served = new Map<string, ActiveConfiguration>();
+  private readonly byKey = new Map<string, ActiveConfiguration>();
 
   constructor(
-    private readonly context: ServingContext,
+    private readonly context: ConfigurationContext,
     private readonly problems: Problems,
   ) {}
 
   get(key: string): ActiveConfiguration | undefined {
-    return this.served.get(key);
+    return this.byKey.get(key);
   }
 
   all(): ActiveConfiguration[] {
-    return [...this.served.values()];
+    return [...this.byKey.values()];
   }
 
-  honours(namespace: string | undefined): boolean {
+  servesNamespace(namespace: string | undefined): boolean {
     return this.context.settings().namespaces?.includes(namespace ?? "") ?? true;
   }
 
-  recall(): void {
-    const faults: string[] = [];
+  restore(): void {
+    const errors: string[] = [];
     try {
-      const memory = ConfigurationCache.recallAll(this.context.stateDirectory);
-      faults.push(...memory.faults);
-      for (const remembered of memory.recalled) {
-        const { node, identity } = remembered;
+      const cache = ConfigurationCache.readAll(this.context.stateDirectory);
+      errors.push(...cache.errors);
+      for (const cached of cache.cached) {
+        const { node, identity } = cached;
         try {
-          if (node !== this.context.node || !this.honours(identity.namespace)) {
+          if (node !== this.context.node || !this.servesNamespace(identity.namespace)) {
             new ConfigurationCache(this.context.stateDirectory, identity).erase();
-          } else this.served.set(keyOf(identity), ActiveConfiguration.recall(remembered, this.context));
+          } else this.byKey.set(keyOf(identity), ActiveConfiguration.restore(cached, this.context));
         } catch (error) {
-          faults.push(`cannot serve ${keyOf(identity)} as it was: ${messageOf(error)}`);
+          errors.push(`cannot serve ${keyOf(identity)} as it was: ${messageOf(error)}`);
         }
       }
     } catch (error) {
-      faults.push(messageOf(error));
+      errors.push(messageOf(error));
     }
-    this.problems.set("remembered", undefined, faults);
+    this.problems.set("remembered", undefined, errors);
   }
 
   /** Takes in a Configuration as it now is. A bad one changes nothing. */
-  consider(key: string, configuration: Configuration | undefined): void {
-    const { complaints } = this.context;
+  update(key: string, configuration: Configuration | undefined): void {
+    const { configurationProblems } = this.context;
     const metadata = configuration?.metadata;
-    const live = configuration && !metadata?.deletionTimestamp && this.honours(metadata?.namespace);
-    if (!live || this.served.get(key)?.identity.uid !== metadata?.uid) this.drop(key);
+    const live = configuration && !metadata?.deletionTimestamp && this.servesNamespace(metadata?.namespace);
+    if (!live || this.byKey.get(key)?.identity.uid !== metadata?.uid) this.drop(key);
     if (!live) return;
 
-    const served = this.served.get(key);
+    const active = this.byKey.get(key);
     const { namespace = "", name, uid, creationTimestamp = "" } = configuration.metadata;
     try {
-      const recipe = parseSpec(configuration);
-      if (served) served.follow(recipe);
+      const spec = parseSpec(configuration);
+      if (active) active.setSpec(spec);
       else
-        this.served.set(
-          key,
-          new ActiveConfiguration({ namespace, name, uid, creationTimestamp }, recipe, this.context),
-        );
-      complaints.set(key, "InvalidConfiguration", []);
+        this.byKey.set(key, new ActiveConfiguration({ namespace, name, uid, creationTimestamp }, spec, this.context));
+      configurationProblems.set(key, "InvalidConfiguration", []);
     } catch (error) {
-      const upshot = served ? "; the last good spec stays in use" : "";
-      complaints.set(key, "InvalidConfiguration", [`${messageOf(error)}${upshot}`]);
+      const consequence = active ? "; the last good spec stays in use" : "";
+      configurationProblems.set(key, "InvalidConfiguration", [`${messageOf(error)}${consequence}`]);
     }
   }
 
   /** For when the node's own settings have changed. */
-  reconsider(): void {
-    for (const [key, served] of this.served) {
-      if (this.honours(served.identity.namespace)) served.follow(served.recipe);
+  reconcile(): void {
+    for (const [key, active] of this.byKey) {
+      if (this.servesNamespace(active.identity.namespace)) active.setSpec(active.spec);
       else this.drop(key);
     }
   }
 
   private drop(key: string): void {
-    this.served.get(key)?.discard();
-    this.served.delete(key);
-    this.context.complaints.clear(key);
+    this.byKey.get(key)?.discard();
+    this.byKey.delete(key);
+    this.context.configurationProblems.clear(key);
   }
 }

@@ -12,16 +12,19 @@ import { networkHandlers } from "../../sources/handlers/network.ts";
 import { udev } from "../../sources/handlers/udev.ts";
 import { ActiveConfigurations } from "./active-configurations.ts";
 import { AkriApi } from "./api.ts";
-import { ClusterSide } from "./cluster-side.ts";
+import { ClusterSync } from "./cluster-side.ts";
 import { ConfigurationProblems } from "./configuration-problems.ts";
-import type { ServingContext, Settings } from "./context.ts";
+import type { ConfigurationContext, Settings } from "./context.ts";
 import { readTraces, untilListed } from "./kubelet-books.ts";
 import { Reclaimer } from "./reclaimer.ts";
 import { ResourceNames } from "./resource-names.ts";
 import { ValueSources } from "./value-sources.ts";
 
 export interface AkriAgentOptions
-  extends Pick<ServingContext, "node" | "stateDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"> {
+  extends Pick<
+    ConfigurationContext,
+    "node" | "stateDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"
+  > {
   readonly client: KubeClient;
   readonly problems: Problems;
   readonly kubelet: KubeletDirectories;
@@ -36,12 +39,12 @@ export interface AkriAgentOptions
  * cluster side feeds it Configurations and writes its Instances. The reclaimer frees the slots of pods that have gone.
  */
 export class AkriAgent {
-  readonly catalogue: ActiveConfigurations;
-  readonly cluster: ClusterSide;
+  readonly activeConfigurations: ActiveConfigurations;
+  readonly cluster: ClusterSync;
   private readonly handlers: Map<string, Handler>;
   private readonly names = new ResourceNames();
   private readonly events: EventRecorder;
-  private readonly complaints: ConfigurationProblems;
+  private readonly configurationProblems: ConfigurationProblems;
   private readonly reclaimer: Reclaimer;
   private readonly stopping = new AbortController();
 
@@ -61,7 +64,7 @@ export class AkriAgent {
     const api = new AkriApi(client, node, this.stopping.signal);
     const events = new EventRecorder({ client, clock, log, source: { component: "devplugd", host: node } });
     this.events = events;
-    this.complaints = new ConfigurationProblems({
+    this.configurationProblems = new ConfigurationProblems({
       ...options,
       events,
       configuration: (key) => this.cluster.configurations.get(key),
@@ -70,13 +73,13 @@ export class AkriAgent {
       ...options,
       holdings: podResources.holdings,
       traces: () => readTraces(kubelet),
-      served: () => this.catalogue.all(),
+      configurations: () => this.activeConfigurations.all(),
     });
-    const context: ServingContext = {
+    const context: ConfigurationContext = {
       ...options,
       api,
       names: this.names,
-      complaints: this.complaints,
+      configurationProblems: this.configurationProblems,
       settings: () => this.settings,
       valueSources: new ValueSources(client, clock),
       handler: (name) => this.handlers.get(name) ?? notBuiltIn,
@@ -88,19 +91,19 @@ export class AkriAgent {
         if (names.length > 0) this.reclaimer.wake();
       },
     };
-    this.catalogue = new ActiveConfigurations(context, problems);
-    this.cluster = new ClusterSide({
+    this.activeConfigurations = new ActiveConfigurations(context, problems);
+    this.cluster = new ClusterSync({
       ...options,
       client,
       api,
       events,
-      catalogue: this.catalogue,
+      activeConfigurations: this.activeConfigurations,
       onSynced: () => {
         problems.set("remembered", undefined, []);
-        this.complaints.renew();
+        this.configurationProblems.renew();
       },
     });
-    this.catalogue.recall();
+    this.activeConfigurations.restore();
     this.reclaimer.wake();
   }
 
@@ -112,14 +115,14 @@ export class AkriAgent {
     if (!Bun.deepEquals(settings.debugEcho, previous.debugEcho)) {
       this.handlers.set("debugEcho", debugEcho(settings.debugEcho));
     }
-    this.catalogue.reconsider();
-    this.cluster.considerAll();
+    this.activeConfigurations.reconcile();
+    this.cluster.updateAll();
   }
 
   /** Instances, claims and finalizers all stay, so that a restart disturbs nothing. */
   async stop(): Promise<void> {
-    for (const served of this.catalogue.all()) served.close();
-    this.complaints.close();
+    for (const active of this.activeConfigurations.all()) active.close();
+    this.configurationProblems.close();
     const stopped = [this.cluster, this.reclaimer, this.events].map((part) => part.stop());
     this.stopping.abort();
     await Promise.all(stopped);

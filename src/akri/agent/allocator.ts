@@ -4,14 +4,14 @@ import type { Instance } from "../objects.ts";
 import type { AkriApi } from "./api.ts";
 import type { DesiredInstance } from "./plan.ts";
 import type { Reservation, Reservations } from "./reservations.ts";
-import { claimsOf, firstFree, holdersOtherThan, type SlotState, slotStates, usageOf } from "./slots.ts";
+import { firstFree, holdersOtherThan, reservationsOf, type SlotState, slotStates, usageOf } from "./slots.ts";
 
 type States = ReadonlyMap<string, SlotState>;
 
 export interface AllocatorOptions {
   readonly node: string;
-  readonly api: Pick<AkriApi, "claim">;
-  readonly ledger: Reservations;
+  readonly api: Pick<AkriApi, "reserve">;
+  readonly reservations: Reservations;
   /** The Instance of that name, as last heard of. */
   readonly observe: (name: string) => Instance | undefined;
 }
@@ -19,93 +19,96 @@ export interface AllocatorOptions {
 /** Grants the slots of one Configuration's Instances. A shared slot is granted only once its claim has landed. */
 export class Allocator {
   /** Each write states all of the node's claims on an Instance, so two must never overlap. */
-  private readonly locks = new Map<string, { readonly turns: Semaphore; users: number }>();
+  private readonly locks = new Map<string, { readonly semaphore: Semaphore; users: number }>();
 
   constructor(private readonly options: AllocatorOptions) {}
 
-  statesOf(planned: DesiredInstance, instance = this.options.observe(planned.name)): States {
-    return slotStates(planned, this.options.node, this.options.ledger, instance);
+  statesOf(desired: DesiredInstance, instance = this.options.observe(desired.name)): States {
+    return slotStates(desired, this.options.node, this.options.reservations, instance);
   }
 
   /** Through the Instance's own resource: these very slots, or none. */
-  async grantSlots(planned: DesiredInstance, slots: readonly string[]): Promise<void> {
-    await this.grant(planned, (states) =>
+  async grantSlots(desired: DesiredInstance, slots: readonly string[]): Promise<void> {
+    await this.grant(desired, (states) =>
       slots.map((slot) => {
         const refusal = refusalOf(states.get(slot));
-        if (refusal) throw new Error(`cannot claim slot ${slot}: ${refusal}`);
-        return { instance: planned.name, slot };
+        if (refusal) throw new Error(`cannot reserve slot ${slot}: ${refusal}`);
+        return { instance: desired.name, slot };
       }),
     );
   }
 
   /** Through the Configuration's resource: the slot that the ID already stands for, or the first that is to be had. */
   async grantAny(candidates: readonly DesiredInstance[], deviceId: string): Promise<DesiredInstance> {
-    for (const planned of candidates) {
-      const granted = await this.grant(planned, (states) => {
-        const held = states.values().find((state) => state.kind === "ours" && state.claim.deviceId === deviceId);
-        const slot = held?.kind === "ours" ? held.claim.slot : firstFree(states);
-        return slot === undefined ? [] : [{ instance: planned.name, slot, deviceId }];
+    for (const desired of candidates) {
+      const granted = await this.grant(desired, (states) => {
+        const held = states.values().find((state) => state.kind === "ours" && state.reservation.deviceId === deviceId);
+        const slot = held?.kind === "ours" ? held.reservation.slot : firstFree(states);
+        return slot === undefined ? [] : [{ instance: desired.name, slot, deviceId }];
       });
-      if (granted) return planned;
+      if (granted) return desired;
     }
-    throw new Error(`cannot claim a slot for ${deviceId}: all are taken`);
+    throw new Error(`cannot reserve a slot for ${deviceId}: all are taken`);
   }
 
   /** Brings the Instance's record of this node's claims into line with the ledger. */
   record(instance: Instance): Promise<void> {
     const { node, api } = this.options;
     const { name } = instance.metadata;
-    return this.inTurn(name, async () => {
-      const [claims, others] = [this.claimsOn(name), holdersOtherThan(node, instance)];
-      const recordable = claims.filter(({ slot }) => !others.has(slot));
-      if (Bun.deepEquals(usageOf(node, recordable), usageOf(node, claimsOf(node, instance)))) return;
-      await api.claim(instance, claims);
+    return this.withLock(name, async () => {
+      const [reserved, others] = [this.reservationsOn(name), holdersOtherThan(node, instance)];
+      const recordable = reserved.filter(({ slot }) => !others.has(slot));
+      if (Bun.deepEquals(usageOf(node, recordable), usageOf(node, reservationsOf(node, instance)))) return;
+      await api.reserve(instance, reserved);
     });
   }
 
   /** `choose` is asked again each time that another node turns out to have been quicker. False if it chose nothing. */
-  private async grant(planned: DesiredInstance, choose: (states: States) => Reservation[]): Promise<boolean> {
+  private async grant(desired: DesiredInstance, choose: (states: States) => Reservation[]): Promise<boolean> {
     const { node, api, observe } = this.options;
-    if (!planned.shared) return this.enter(choose(this.statesOf(planned)));
+    if (!desired.shared) return this.confirm(choose(this.statesOf(desired)));
 
-    return this.inTurn(planned.name, async () => {
-      let instance = observe(planned.name);
+    return this.withLock(desired.name, async () => {
+      let instance = observe(desired.name);
       for (;;) {
         if (!instance || instance.metadata.deletionTimestamp) {
-          throw new Error(`cannot claim a slot of ${planned.name}: it is shared, and its Instance is not known`);
+          throw new Error(`cannot reserve a slot of ${desired.name}: it is shared, and its Instance is not known`);
         }
-        const chosen = choose(this.statesOf(planned, instance));
+        const chosen = choose(this.statesOf(desired, instance));
         if (chosen.length === 0) return false;
-        instance = await api.claim(instance, [...this.claimsOn(planned.name), ...chosen]).catch((error: unknown) => {
-          throw cannot(`claim a slot of ${planned.name}`, error);
-        });
+        instance = await api
+          .reserve(instance, [...this.reservationsOn(desired.name), ...chosen])
+          .catch((error: unknown) => {
+            throw cannot(`reserve a slot of ${desired.name}`, error);
+          });
         const others = holdersOtherThan(node, instance);
-        if (!chosen.some(({ slot }) => others.has(slot))) return this.enter(chosen);
+        if (!chosen.some(({ slot }) => others.has(slot))) return this.confirm(chosen);
       }
     });
   }
 
-  private enter(claims: readonly Reservation[]): boolean {
-    const { ledger } = this.options;
-    for (const claim of claims) {
+  private confirm(reserved: readonly Reservation[]): boolean {
+    const { reservations } = this.options;
+    for (const reservation of reserved) {
       // A device ID stands for one slot, and its old one may have gone with its device.
-      const earlier = claim.deviceId && ledger.all().find(({ deviceId }) => deviceId === claim.deviceId);
-      if (earlier) ledger.release(earlier);
-      ledger.confirm(claim);
+      const earlier =
+        reservation.deviceId && reservations.all().find(({ deviceId }) => deviceId === reservation.deviceId);
+      if (earlier) reservations.release(earlier);
+      reservations.confirm(reservation);
     }
-    return claims.length > 0;
+    return reserved.length > 0;
   }
 
-  private claimsOn(name: string): Reservation[] {
-    return this.options.ledger.all().filter(({ instance }) => instance === name);
+  private reservationsOn(name: string): Reservation[] {
+    return this.options.reservations.all().filter(({ instance }) => instance === name);
   }
 
-  private async inTurn<T>(name: string, work: () => Promise<T>): Promise<T> {
-    const lock = this.locks.get(name) ?? { turns: new Semaphore(1), users: 0 };
+  private async withLock<T>(name: string, work: () => Promise<T>): Promise<T> {
+    const lock = this.locks.get(name) ?? { semaphore: new Semaphore(1), users: 0 };
     this.locks.set(name, lock);
     lock.users++;
     try {
-      return await lock.turns.run(work);
+      return await lock.semaphore.run(work);
     } finally {
       if (--lock.users === 0) this.locks.delete(name);
     }
@@ -118,7 +121,7 @@ export function refusalOf(state: SlotState | undefined): string | undefined {
     case "free":
       return undefined;
     case "ours":
-      return state.claim.deviceId === undefined ? undefined : `it is held as ${state.claim.deviceId}`;
+      return state.reservation.deviceId === undefined ? undefined : `it is held as ${state.reservation.deviceId}`;
     case "taken":
       return `it is held by ${state.by}`;
     case "unknown":

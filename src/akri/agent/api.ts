@@ -6,12 +6,12 @@ import { cdiName, fieldManagers } from "../names.ts";
 import { CONFIGURATION, type Configuration, INSTANCE, type Instance, type InstanceSpec } from "../objects.ts";
 import type { DesiredInstance } from "./plan.ts";
 import type { Reservation } from "./reservations.ts";
-import { claimsOf, holdersOtherThan, usageOf } from "./slots.ts";
+import { holdersOtherThan, reservationsOf, usageOf } from "./slots.ts";
 
 /** Each round that fails does so because another node has just written. */
-const CLAIM_ROUNDS = 6;
+const RESERVE_ROUNDS = 6;
 /** Kubelet admits no other pod while it waits for a claim. */
-const CLAIM_TIMEOUT_MS = 4000;
+const RESERVE_TIMEOUT_MS = 4000;
 
 /** What all the nodes of an Instance agree on. */
 export type CommonSpec = Required<Omit<InstanceSpec, "nodes" | "deviceUsage">>;
@@ -24,14 +24,14 @@ export function commonSpec(
   return { configurationName, cdiName: cdi, capacity, shared, brokerProperties: properties };
 }
 
-export function agrees({ spec }: Instance, common: CommonSpec): boolean {
+export function matchesSpec({ spec }: Instance, common: CommonSpec): boolean {
   const { configurationName, cdiName, capacity, shared = false, brokerProperties = {} } = spec;
   return Bun.deepEquals({ configurationName, cdiName, capacity, shared, brokerProperties }, common);
 }
 
 export function involves(node: string, instance: Instance): boolean {
   const names = [...(instance.spec.nodes ?? []), ...(instance.metadata.finalizers ?? [])];
-  return names.includes(node) || claimsOf(node, instance).length > 0;
+  return names.includes(node) || reservationsOf(node, instance).length > 0;
 }
 
 /**
@@ -53,7 +53,7 @@ export class AkriApi {
 
   /** Creates the Instance, or adds this node to it. */
   async join(owner: Configuration, name: string, common: CommonSpec, actual: Instance | undefined): Promise<Instance> {
-    if (actual && !agrees(actual, common)) {
+    if (actual && !matchesSpec(actual, common)) {
       // Each node that has applied the old values owns them, so no apply could change them.
       const dropped = nulls(Object.keys(actual.spec.brokerProperties ?? {}));
       const spec = { ...common, brokerProperties: { ...dropped, ...common.brokerProperties } };
@@ -72,7 +72,7 @@ export class AkriApi {
     const { metadata, spec } = instance;
     const nodes = spec.nodes?.filter((node) => node !== this.node) ?? [];
     if (nodes.length === 0) return this.client.delete(INSTANCE, metadata, metadata, this.call);
-    const deviceUsage = nulls(claimsOf(this.node, instance).map(({ slot }) => slot));
+    const deviceUsage = nulls(reservationsOf(this.node, instance).map(({ slot }) => slot));
     await this.patch(INSTANCE, instance, { spec: { nodes, deviceUsage } }, this.withoutFinalizer(instance));
   }
 
@@ -92,8 +92,8 @@ export class AkriApi {
    * Makes this node's entries in `deviceUsage` exactly these claims, less those that another node holds, and gives the
    * Instance as it then is. That an apply conflicts with another node's entry is what keeps a slot to one holder.
    */
-  async claim(instance: Instance, claims: readonly Reservation[]): Promise<Instance> {
-    const call = { ...this.call, timeoutMs: CLAIM_TIMEOUT_MS };
+  async reserve(instance: Instance, reserved: readonly Reservation[]): Promise<Instance> {
+    const call = { ...this.call, timeoutMs: RESERVE_TIMEOUT_MS };
     const reread = async (error: unknown): Promise<Instance> => {
       if (!isConflict(error)) throw error;
       const fresh = await this.client.get(INSTANCE, instance.metadata, call);
@@ -102,16 +102,16 @@ export class AkriApi {
     };
 
     let current = instance;
-    let wanted = usageOf(this.node, claims);
-    for (let round = 0; round < CLAIM_ROUNDS; round++) {
+    let wanted = usageOf(this.node, reserved);
+    for (let round = 0; round < RESERVE_ROUNDS; round++) {
       const draft = { metadata: identityOf(current), spec: { deviceUsage: wanted } };
       current = await this.client.apply(INSTANCE, draft, this.managers.slots, call).catch(reread);
       const others = holdersOtherThan(this.node, current);
       wanted = usageOf(
         this.node,
-        claims.filter(({ slot }) => !others.has(slot)),
+        reserved.filter(({ slot }) => !others.has(slot)),
       );
-      if (Bun.deepEquals(usageOf(this.node, claimsOf(this.node, current)), wanted)) return current;
+      if (Bun.deepEquals(usageOf(this.node, reservationsOf(this.node, current)), wanted)) return current;
 
       // Left by Akri's controller, or by this node under another manager: free, or ours to remove.
       const leftovers = Object.entries(current.spec.deviceUsage ?? {})

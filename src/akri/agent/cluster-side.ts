@@ -10,72 +10,72 @@ import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import { CONFIGURATION, type Configuration, INSTANCE, type Instance, withSpec } from "../objects.ts";
 import type { ActiveConfigurations } from "./active-configurations.ts";
 import { type AkriApi, involves } from "./api.ts";
-import { InstanceKeeper, type Wish } from "./instance-keeper.ts";
+import { type DesiredState, InstanceReconciler } from "./instance-keeper.ts";
 
-export interface ClusterSideOptions {
+export interface ClusterSyncOptions {
   readonly node: string;
   readonly client: KubeClient;
   readonly api: AkriApi;
   readonly clock: Clock;
   readonly problems: Problems;
   readonly events: EventRecorder;
-  readonly catalogue: ActiveConfigurations;
+  readonly activeConfigurations: ActiveConfigurations;
   readonly onSynced: () => void;
 }
 
 /** Follows Configurations and Instances, and keeps this node's mark on them right. It waits until it has seen both. */
-export class ClusterSide {
+export class ClusterSync {
   readonly configurations: Informer<Configuration>;
   readonly instances: Informer<Instance>;
   private synced = false;
-  private readonly keeper: InstanceKeeper;
+  private readonly reconciler: InstanceReconciler;
   private readonly finalizers: WorkQueue<string>;
   private stopped = false;
 
-  constructor(private readonly options: ClusterSideOptions) {
+  constructor(private readonly options: ClusterSyncOptions) {
     const { node, clock } = options;
-    this.keeper = new InstanceKeeper({
+    this.reconciler = new InstanceReconciler({
       ...options,
       actual: (key) => this.instances.get(key),
-      wish: (key) => this.wishFor(key),
+      desiredState: (key) => this.desiredStateOf(key),
     });
     this.finalizers = new WorkQueue({
       clock,
-      handle: (key) => this.keepFinalizer(key),
+      handle: (key) => this.syncFinalizer(key),
       onError: (key, error) => isConflict(error) || this.stopped || this.report(key, [messageOf(error)]),
     });
-    const common = { ...options, onListed: () => this.listed(), onReconnected: () => this.keeper.retryFailures() };
+    const common = { ...options, onListed: () => this.listed(), onReconnected: () => this.reconciler.retryFailures() };
     this.configurations = new Informer({
       ...common,
       kind: CONFIGURATION,
-      keep: agentsPart,
+      keep: trimConfiguration,
       onChange: (key, current, previous) => this.configurationChanged(key, current, previous),
     });
     this.instances = new Informer({
       ...common,
       kind: INSTANCE,
-      keep: (instance) => worthKeeping(node, withSpec(withoutManagedFields(instance))),
+      keep: (instance) => trimInstance(node, withSpec(withoutManagedFields(instance))),
       onChange: (key) => this.instanceChanged(key),
     });
   }
 
   /** Takes in every Configuration afresh. */
-  considerAll(): void {
-    const { catalogue } = this.options;
+  updateAll(): void {
+    const { activeConfigurations } = this.options;
     if (!this.synced) return;
     const listed = Array.from(this.configurations.values(), ({ metadata }) => keyOf(metadata));
-    for (const key of new Set([...catalogue.all().map(({ key }) => key), ...listed])) this.consider(key);
+    for (const key of new Set([...activeConfigurations.all().map(({ key }) => key), ...listed])) this.update(key);
     for (const { metadata } of this.instances.values()) this.write(metadata);
   }
 
   write(instance: Ref): void {
-    if (this.synced) this.keeper.queue.add(keyOf(instance));
+    if (this.synced) this.reconciler.queue.add(keyOf(instance));
   }
 
   writeInstancesOf(configuration: Ref): void {
-    const planned = this.options.catalogue.get(keyOf(configuration))?.planned.keys() ?? [];
-    for (const name of planned) this.write({ namespace: configuration.namespace, name });
-    for (const { metadata } of this.marked(keyOf(configuration))) this.write(metadata);
+    const desired = this.options.activeConfigurations.get(keyOf(configuration))?.desired.keys() ?? [];
+    for (const name of desired) this.write({ namespace: configuration.namespace, name });
+    for (const { metadata } of this.joinedInstances(keyOf(configuration))) this.write(metadata);
   }
 
   /** True once no object bears this node's mark. */
@@ -90,28 +90,34 @@ export class ClusterSide {
 
   async stop(): Promise<void> {
     this.stopped = true;
-    await Promise.all([this.configurations, this.instances, this.keeper, this.finalizers].map((part) => part.stop()));
+    await Promise.all(
+      [this.configurations, this.instances, this.reconciler, this.finalizers].map((part) => part.stop()),
+    );
   }
 
   private listed(): void {
     if (this.synced || !this.configurations.synced.get() || !this.instances.synced.get()) return;
     this.synced = true;
-    this.considerAll();
+    this.updateAll();
     this.options.onSynced();
   }
 
   private configurationChanged(key: string, current?: Configuration, previous?: Configuration): void {
     if (!this.synced) return;
-    const essence = (one?: Configuration): unknown => [one?.metadata.uid, one?.metadata.deletionTimestamp, one?.spec];
-    if (Bun.deepEquals(essence(current), essence(previous))) this.finalizers.add(key);
-    else this.consider(key);
+    const relevantFields = (one?: Configuration): unknown => [
+      one?.metadata.uid,
+      one?.metadata.deletionTimestamp,
+      one?.spec,
+    ];
+    if (Bun.deepEquals(relevantFields(current), relevantFields(previous))) this.finalizers.add(key);
+    else this.update(key);
   }
 
-  private consider(key: string): void {
-    const { catalogue, events, node } = this.options;
+  private update(key: string): void {
+    const { activeConfigurations, events, node } = this.options;
     const configuration = this.configurations.get(key);
-    catalogue.consider(key, configuration);
-    if (configuration && !catalogue.honours(configuration.metadata.namespace)) {
+    activeConfigurations.update(key, configuration);
+    if (configuration && !activeConfigurations.servesNamespace(configuration.metadata.namespace)) {
       const message = `the config of node ${node} does not let it serve this namespace`;
       events.warn(CONFIGURATION, configuration, "NamespaceNotServed", message);
     }
@@ -122,36 +128,37 @@ export class ClusterSide {
   private instanceChanged(key: string): void {
     if (!this.synced) return;
     const parent = parentOf(refOf(key));
-    const served = this.options.catalogue.get(parent);
-    served?.instanceChanged(refOf(key).name);
-    this.keeper.queue.add(key);
-    if (!served) this.finalizers.add(parent);
+    const active = this.options.activeConfigurations.get(parent);
+    active?.instanceChanged(refOf(key).name);
+    this.reconciler.queue.add(key);
+    if (!active) this.finalizers.add(parent);
   }
 
-  private wishFor(key: string): Wish {
-    const { catalogue } = this.options;
+  private desiredStateOf(key: string): DesiredState {
+    const { activeConfigurations } = this.options;
     const { namespace, name } = refOf(key);
     const parent = parentOf({ namespace, name });
-    const [owner, served] = [this.configurations.get(parent), catalogue.get(parent)];
-    if (!owner || owner.metadata.deletionTimestamp || !catalogue.honours(namespace)) return "unwanted";
-    const planned = served?.planned.get(name);
-    if (served && planned) return { owner, planned, allocator: served.allocator };
-    return served?.scanned ? "unwanted" : "unknown";
+    const [owner, active] = [this.configurations.get(parent), activeConfigurations.get(parent)];
+    if (!owner || owner.metadata.deletionTimestamp || !activeConfigurations.servesNamespace(namespace))
+      return "unwanted";
+    const desired = active?.desired.get(name);
+    if (active && desired) return { owner, desired, allocator: active.allocator };
+    return active?.scanned ? "unwanted" : "unknown";
   }
 
   /** The finalizer holds a deleted Configuration until this node has left its Instances. */
-  private async keepFinalizer(key: string): Promise<Outcome> {
-    const { api, catalogue, node } = this.options;
+  private async syncFinalizer(key: string): Promise<Outcome> {
+    const { api, activeConfigurations, node } = this.options;
     const configuration = this.configurations.get(key);
-    if (configuration && catalogue.get(key)) await api.setFinalizer(CONFIGURATION, configuration, true);
-    else if (configuration?.metadata.finalizers?.includes(node) && this.marked(key).length === 0) {
+    if (configuration && activeConfigurations.get(key)) await api.setFinalizer(CONFIGURATION, configuration, true);
+    else if (configuration?.metadata.finalizers?.includes(node) && this.joinedInstances(key).length === 0) {
       await api.setFinalizer(CONFIGURATION, configuration, false);
     }
     this.report(key, []);
     return undefined;
   }
 
-  private marked(parent: string): Instance[] {
+  private joinedInstances(parent: string): Instance[] {
     return [...this.instances.values()].filter(
       (one) => parentOf(one.metadata) === parent && involves(this.options.node, one),
     );
@@ -168,7 +175,7 @@ function parentOf({ namespace, name }: Ref): string {
 }
 
 /** Annotations often hold the whole object again, and the brokers' specs are the controller's business. */
-function agentsPart({ metadata, spec }: Configuration): Configuration {
+function trimConfiguration({ metadata, spec }: Configuration): Configuration {
   const { discoveryHandler, capacity, brokerProperties } = spec ?? {};
   return {
     metadata: { ...metadata, managedFields: undefined, annotations: undefined },
@@ -177,7 +184,7 @@ function agentsPart({ metadata, spec }: Configuration): Configuration {
 }
 
 /** Most of a cluster's Instances are other nodes' own. */
-function worthKeeping(node: string, instance: Instance): Instance {
+function trimInstance(node: string, instance: Instance): Instance {
   if (instance.spec.shared || involves(node, instance)) return instance;
   return { ...instance, spec: { ...instance.spec, brokerProperties: undefined } };
 }

@@ -7,7 +7,7 @@ import { listDirectory } from "../../runtime/files.ts";
 import { StoredFile } from "../../runtime/stored-file.ts";
 import { ParsedSpec } from "./parsed-spec.ts";
 
-const Remembered = v.object({
+const CachedConfiguration = v.object({
   node: v.string(),
   identity: v.object({ namespace: v.string(), name: v.string(), uid: v.string(), creationTimestamp: v.string() }),
   recipe: ParsedSpec,
@@ -16,30 +16,30 @@ const Remembered = v.object({
 });
 
 /** What it takes to serve a Configuration without the API server. */
-export type Remembered = v.InferOutput<typeof Remembered>;
-export type Identity = Remembered["identity"];
+export type CachedConfiguration = v.InferOutput<typeof CachedConfiguration>;
+export type Identity = CachedConfiguration["identity"];
 
 /** The directory in which one Configuration keeps what has to outlive a power cut. */
 export class ConfigurationCache {
   readonly directory: string;
-  private file?: StoredFile<typeof Remembered>;
+  private file?: StoredFile<typeof CachedConfiguration>;
 
   constructor(state: string, { namespace, name }: Pick<Identity, "namespace" | "name">) {
     this.directory = join(state, "akri", namespace, name);
   }
 
   /** A file that cannot be used is named in `faults`, and stays until its Configuration is served again. */
-  static recallAll(state: string): { recalled: Remembered[]; faults: string[] } {
+  static readAll(state: string): { cached: CachedConfiguration[]; errors: string[] } {
     const below = (directory: string): string[] => listDirectory(directory).map((name) => join(directory, name));
     const files = below(join(state, "akri")).flatMap(below).map(fileIn);
     return {
-      recalled: files.flatMap(({ content }) => content ?? []),
-      faults: files.flatMap(({ flaw }) => flaw?.message ?? []),
+      cached: files.flatMap(({ content }) => content ?? []),
+      errors: files.flatMap(({ flaw }) => flaw?.message ?? []),
     };
   }
 
   /** The API server has it all, so a file that could not be used is no loss. */
-  save(content: Remembered): void {
+  save(content: CachedConfiguration): void {
     this.file ??= fileIn(this.directory);
     this.file.overwrite(content);
   }
@@ -54,6 +54,6 @@ export class ConfigurationCache {
 }
 
 /** It is private, since a property that the Configuration spells out may be a credential. */
-function fileIn(directory: string): StoredFile<typeof Remembered> {
-  return new StoredFile(join(directory, "served.json"), Remembered);
+function fileIn(directory: string): StoredFile<typeof CachedConfiguration> {
+  return new StoredFile(join(directory, "served.json"), CachedConfiguration);
 }

@@ -21,43 +21,43 @@ export interface ConfigurationProblemsOptions {
 
 /** What is wrong with each Configuration on this node. It shows in `status`, the log and `kubectl describe`. */
 export class ConfigurationProblems {
-  private readonly standing = new Map<string, Map<Reason, readonly string[]>>();
+  private readonly byConfiguration = new Map<string, Map<Reason, readonly string[]>>();
   private cancelRenewal?: Cancel;
 
   constructor(private readonly options: ConfigurationProblemsOptions) {}
 
   set(key: string, reason: Reason, messages: readonly string[]): void {
-    const reasons = this.standing.get(key) ?? new Map<Reason, readonly string[]>();
+    const reasons = this.byConfiguration.get(key) ?? new Map<Reason, readonly string[]>();
     if (messages.length === 0 && !reasons.has(reason)) return;
     const more = messages.length > MAX_PER_REASON ? [`and ${messages.length - MAX_PER_REASON} more like that`] : [];
     if (messages.length > 0) reasons.set(reason, [...messages.slice(0, MAX_PER_REASON), ...more]);
     else reasons.delete(reason);
-    if (reasons.size > 0) this.standing.set(key, reasons);
-    else this.standing.delete(key);
+    if (reasons.size > 0) this.byConfiguration.set(key, reasons);
+    else this.byConfiguration.delete(key);
     this.publish(key);
   }
 
   clear(key: string): void {
-    if (this.standing.delete(key)) this.publish(key);
+    if (this.byConfiguration.delete(key)) this.publish(key);
   }
 
   /** Gives every Event again, and goes on doing so. */
   renew(): void {
-    for (const key of this.standing.keys()) this.publish(key);
+    for (const key of this.byConfiguration.keys()) this.publish(key);
     this.cancelRenewal?.();
     this.cancelRenewal = this.options.clock.after(RENEWAL_MS, () => this.renew());
   }
 
   close(): void {
     this.cancelRenewal?.();
-    for (const key of this.standing.keys()) this.clear(key);
+    for (const key of this.byConfiguration.keys()) this.clear(key);
   }
 
   private publish(key: string): void {
     const { problems, events } = this.options;
     const configuration = this.options.configuration(key);
     const lines: string[] = [];
-    for (const [reason, messages] of this.standing.get(key) ?? []) {
+    for (const [reason, messages] of this.byConfiguration.get(key) ?? []) {
       for (const message of messages) {
         // Akri serves the same devices with such details, so they must not fail `doctor` or fire an alert.
         if (reason !== "DiscoveryWarning" || !isAboutDetails(message)) lines.push(`Configuration ${key}: ${message}`);

@@ -26,7 +26,7 @@ interface DiscoveryResult {
 }
 
 /** What a served Configuration needs from the agent around it. */
-export interface ServingContext {
+export interface ConfigurationContext {
   readonly node: string;
   readonly stateDirectory: string;
   readonly clock: Clock;
@@ -34,7 +34,7 @@ export interface ServingContext {
   readonly log: Log;
   readonly api: AkriApi;
   readonly names: ResourceNames;
-  readonly complaints: ConfigurationProblems;
+  readonly configurationProblems: ConfigurationProblems;
   readonly settings: () => Settings;
   readonly valueSources: ValueSources;
   readonly handler: (name: string) => Handler;

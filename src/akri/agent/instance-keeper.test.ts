@@ -3,11 +3,11 @@ import { configuration } from "../../testing/akri-node.ts";
 import { FakeClock } from "../../testing/fake-clock.ts";
 import { recordLog } from "../../testing/fixtures.ts";
 import { commonSpec } from "./api.ts";
-import { InstanceKeeper } from "./instance-keeper.ts";
+import { InstanceReconciler } from "./instance-keeper.ts";
 
 const owner = configuration("cam");
 const plan = (capacity, shared = true) => ({ name: "cam-1", hash: "1", shared, capacity, properties: {} });
-const wanted = (...given) => ({ owner, planned: plan(...given), allocator: { record: async () => {} } });
+const wanted = (...given) => ({ owner, desired: plan(...given), allocator: { record: async () => {} } });
 
 function instance(capacity, nodes, metadata = {}) {
   const ownerReferences = [{ uid: owner.metadata.uid, controller: true }];
@@ -18,23 +18,23 @@ function instance(capacity, nodes, metadata = {}) {
 }
 
 /** Node `a`. Each step shows it an Instance and a wish, and gives what it then wrote. */
-function keeper() {
+function reconciler() {
   const [clock, { problems, lines }, state, writes] = [new FakeClock(), recordLog(), {}, []];
   const api = {
     join: async (_owner, _name, { capacity }) => writes.push(`join ${capacity}`) && instance(capacity, ["a"]),
     leave: async () => writes.push("leave"),
     setFinalizer: async (_kind, _object, present) => present || writes.push("release"),
   };
-  const { queue } = new InstanceKeeper({
+  const { queue } = new InstanceReconciler({
     node: "a",
     api,
     clock,
     problems,
     actual: () => state.actual,
-    wish: () => state.wish,
+    desiredState: () => state.desiredState,
   });
-  const step = (actual, wish, waitMs = 0) => {
-    Object.assign(state, { actual, wish });
+  const step = (actual, desiredState, waitMs = 0) => {
+    Object.assign(state, { actual, desiredState });
     queue.add("default/cam-1");
     clock.advance(waitMs);
     return writes.splice(0);
@@ -43,7 +43,7 @@ function keeper() {
 }
 
 test("nothing is written where all is in order, or where the wish is unknown", () => {
-  const { step } = keeper();
+  const { step } = reconciler();
   expect(step(instance(1, ["a"]), wanted(1))).toEqual([]);
   expect(step(instance(1, ["a"]), "unknown")).toEqual([]);
   expect(step(instance(1, ["b"]), "unwanted")).toEqual([]);
@@ -51,21 +51,21 @@ test("nothing is written where all is in order, or where the wish is unknown", (
 });
 
 test("nodes that disagree do not fight, but a node alone always puts its Instance right", () => {
-  const { step } = keeper();
+  const { step } = reconciler();
   expect(step(instance(2, ["a", "b"]), wanted(1))).toEqual(["join 1"]);
   expect(step(instance(2, ["a", "b"]), wanted(1))).toEqual([]);
   expect(step(instance(2, ["a"]), wanted(1))).toEqual(["join 1"]);
 });
 
 test("a node that wrote an outdated spec corrects it, even if it heard of the edit before its own write", () => {
-  const { step } = keeper();
+  const { step } = reconciler();
   expect(step(instance(2, ["b"]), wanted(1))).toEqual(["join 1"]);
   expect(step(instance(2, ["a", "b"]), wanted(2))).toEqual([]);
   expect(step(instance(1, ["a", "b"]), wanted(2))).toEqual(["join 2"]);
 });
 
 test("a node that is taken out again and again comes back, but not at once", () => {
-  const { step } = keeper();
+  const { step } = reconciler();
   step(instance(1, ["a", "b"]), wanted(1));
   expect(step(instance(1, ["b"]), wanted(1))).toEqual(["join 1"]);
   expect(step(instance(1, ["b"]), wanted(1))).toEqual([]);
@@ -73,7 +73,7 @@ test("a node that is taken out again and again comes back, but not at once", () 
 });
 
 test("the Instance of an earlier Configuration of that name goes before its successor is made", () => {
-  const { step } = keeper();
+  const { step } = reconciler();
   const ownerReferences = [{ uid: "earlier", controller: true }];
   expect(step(instance(1, ["a"], { ownerReferences }), wanted(1))).toEqual(["leave"]);
   expect(step(instance(1, ["a"], { ownerReferences, deletionTimestamp: "now" }), wanted(1))).toEqual(["release"]);
@@ -81,7 +81,7 @@ test("the Instance of an earlier Configuration of that name goes before its succ
 });
 
 test("another node's unshared Instance of the same name is left alone", () => {
-  const { step, lines } = keeper();
+  const { step, lines } = reconciler();
   expect(step(instance(1, ["b"]), wanted(1, false))).toEqual([]);
   expect(lines.join()).toContain("a device on b has the same Instance name");
 });

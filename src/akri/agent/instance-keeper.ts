@@ -7,7 +7,7 @@ import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import { resourceName } from "../names.ts";
 import { type Configuration, INSTANCE, type Instance } from "../objects.ts";
 import type { Allocator } from "./allocator.ts";
-import { type AkriApi, agrees, type CommonSpec, commonSpec, involves } from "./api.ts";
+import { type AkriApi, type CommonSpec, commonSpec, involves, matchesSpec } from "./api.ts";
 import type { DesiredInstance } from "./plan.ts";
 
 /** The controller takes a node that is not Ready out of its Instances. Going straight back each time is a fight. */
@@ -15,38 +15,38 @@ const REJOIN_MS = 15_000;
 
 interface Wanted {
   readonly owner: Configuration;
-  readonly planned: DesiredInstance;
+  readonly desired: DesiredInstance;
   readonly allocator: Allocator;
 }
 
 /** What this node wants of an Instance. Where that is unknown, nothing is written. */
-export type Wish = Wanted | "unwanted" | "unknown";
+export type DesiredState = Wanted | "unwanted" | "unknown";
 
-export interface InstanceKeeperOptions {
+export interface InstanceReconcilerOptions {
   readonly node: string;
   readonly api: AkriApi;
   readonly clock: Clock;
   readonly problems: Problems;
   readonly actual: (key: string) => Instance | undefined;
-  readonly wish: (key: string) => Wish;
+  readonly desiredState: (key: string) => DesiredState;
 }
 
 interface Membership {
   /** Of the Instance, once this node has been in it. */
   uid?: string;
   /** What this node last wrote. Merely having agreed does not count: the copy may have been behind. */
-  said?: CommonSpec;
+  lastWritten?: CommonSpec;
   rejoinAt: number;
 }
 
 /** Makes each Instance say what is true of this node. */
-export class InstanceKeeper {
+export class InstanceReconciler {
   readonly queue: WorkQueue<string>;
   private readonly memberships = new Map<string, Membership>();
   private readonly failing = new Set<string>();
   private stopped = false;
 
-  constructor(private readonly options: InstanceKeeperOptions) {
+  constructor(private readonly options: InstanceReconcilerOptions) {
     this.queue = new WorkQueue({
       clock: options.clock,
       handle: async (key) => {
@@ -71,22 +71,23 @@ export class InstanceKeeper {
 
   private async reconcile(key: string): Promise<Outcome> {
     const { node, api } = this.options;
-    const [actual, wish] = [this.options.actual(key), this.options.wish(key)];
+    const [actual, desiredState] = [this.options.actual(key), this.options.desiredState(key)];
     // One that is on its way out, or a deleted Configuration's, has to be gone before its successor can be made.
     if (actual?.metadata.deletionTimestamp) await api.setFinalizer(INSTANCE, actual, false);
-    else if (wish === "unknown") return;
-    else if (wish !== "unwanted" && !(actual && isAnothers(actual, wish.owner))) return this.keep(key, wish, actual);
+    else if (desiredState === "unknown") return;
+    else if (desiredState !== "unwanted" && !(actual && hasOtherOwner(actual, desiredState.owner)))
+      return this.keep(key, desiredState, actual);
     else if (actual && involves(node, actual)) await api.leave(actual);
     this.memberships.delete(key);
   }
 
   private async keep(key: string, wanted: Wanted, actual: Instance | undefined): Promise<Outcome> {
     const { node, api, clock } = this.options;
-    const { owner, planned, allocator } = wanted;
-    const common = commonSpec(owner.metadata.name, planned);
+    const { owner, desired, allocator } = wanted;
+    const common = commonSpec(owner.metadata.name, desired);
     const nodes = actual?.spec.nodes ?? [];
     const others = nodes.filter((other) => other !== node);
-    if (!planned.shared && !nodes.includes(node) && others.length > 0) {
+    if (!desired.shared && !nodes.includes(node) && others.length > 0) {
       throw new Error(`a device on ${others[0]} has the same Instance name, so this one gets no Instance or broker`);
     }
 
@@ -99,12 +100,17 @@ export class InstanceKeeper {
     }
     // Nodes may see a shared device differently, so each says a thing once and then lets the last word stand. Whoever
     // had that word speaks again when its own view changes, so no outdated spec is left standing.
-    const hasSaid = others.length > 0 && Bun.deepEquals(membership.said, common);
+    const alreadyWritten = others.length > 0 && Bun.deepEquals(membership.lastWritten, common);
     let instance = actual;
-    if (!instance || !nodes.includes(node) || !controllerOf(instance) || !(hasSaid || agrees(instance, common))) {
-      membership.said = undefined;
-      instance = await api.join(owner, planned.name, common, actual);
-      membership.said = common;
+    if (
+      !instance ||
+      !nodes.includes(node) ||
+      !controllerOf(instance) ||
+      !(alreadyWritten || matchesSpec(instance, common))
+    ) {
+      membership.lastWritten = undefined;
+      instance = await api.join(owner, desired.name, common, actual);
+      membership.lastWritten = common;
     }
     membership.uid = instance.metadata.uid;
 
@@ -120,6 +126,6 @@ export class InstanceKeeper {
   }
 }
 
-function isAnothers(instance: Instance, { metadata: { uid } }: Configuration): boolean {
+function hasOtherOwner(instance: Instance, { metadata: { uid } }: Configuration): boolean {
   return (controllerOf(instance)?.uid ?? uid) !== uid;
 }

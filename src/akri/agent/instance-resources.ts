@@ -16,11 +16,11 @@ export interface InstanceResourcesOptions {
   readonly node: string;
   readonly configuration: string;
   readonly allocator: Allocator;
-  readonly ledger: Reservations;
+  readonly reservations: Reservations;
   readonly links: Links;
   readonly route: () => Route;
   /** Called after each attempt to allocate, whatever came of it, with the Instances that it may have touched. */
-  readonly onClaims: (instances: readonly string[]) => void;
+  readonly onReservations: (instances: readonly string[]) => void;
   /** Undefined means that the resource is no longer offered. */
   readonly onChange: (name: string, resource: Resource | undefined) => void;
   /** Waits a moment for kubelet to take in a longer list. */
@@ -29,94 +29,97 @@ export interface InstanceResourcesOptions {
 
 /** One Configuration's resources, as kubelet is to see them: one for each Instance, and one for them all. */
 export class InstanceResources {
-  readonly resources = new Map<string, Resource>();
-  private planned: ReadonlyMap<string, DesiredInstance> = new Map();
-  private faults: ReadonlyMap<string, string | undefined> = new Map();
+  readonly offered = new Map<string, Resource>();
+  private desired: ReadonlyMap<string, DesiredInstance> = new Map();
+  private linkErrors: ReadonlyMap<string, string | undefined> = new Map();
   private pooled = false;
   /** The pool's ID for the next free slot of each Instance. It stays put, since kubelet may be about to ask for it. */
-  private vacancies = new Map<string, string>();
+  private freeIds = new Map<string, string>();
 
   constructor(private readonly options: InstanceResourcesOptions) {}
 
   /** `pooled` is false where the Configuration's own resource name belongs to another. */
-  set(planned: ReadonlyMap<string, DesiredInstance>, pooled: boolean): void {
-    const devices = Array.from(planned.values(), (one) => toDevice(one.name, one));
-    this.faults = new Map(this.options.links.update(devices).map(({ id, unhealthyReason }) => [id, unhealthyReason]));
-    const names = new Set([...this.planned.keys(), ...planned.keys()]);
-    [this.planned, this.pooled] = [planned, pooled];
+  set(desired: ReadonlyMap<string, DesiredInstance>, pooled: boolean): void {
+    const devices = Array.from(desired.values(), (one) => toDevice(one.name, one));
+    this.linkErrors = new Map(
+      this.options.links.update(devices).map(({ id, unhealthyReason }) => [id, unhealthyReason]),
+    );
+    const names = new Set([...this.desired.keys(), ...desired.keys()]);
+    [this.desired, this.pooled] = [desired, pooled];
     this.refresh([...names]);
   }
 
   /** For when the slots of these Instances have changed hands. */
   refresh(instances: readonly string[]): void {
     for (const name of instances) {
-      const planned = this.planned.get(name);
-      this.publish(name, planned && this.slotsOf(planned), (ids) => this.allocateSlots(name, ids));
+      const desired = this.desired.get(name);
+      this.publish(name, desired && this.slotsOf(desired), (ids) => this.allocateSlots(name, ids));
     }
-    const pool = this.pooled && this.planned.size > 0 ? this.pool() : undefined;
+    const pool = this.pooled && this.desired.size > 0 ? this.pool() : undefined;
     this.publish(this.options.configuration, pool, (ids, lost) => this.allocateFromPool(ids, lost));
   }
 
   /** Sends kubelet one of the lists again, unchanged. */
   resend(): void {
-    const [resource] = this.resources.values();
+    const [resource] = this.offered.values();
     if (!resource) return;
     const again = { ...resource, resendCount: (resource.resendCount ?? 0) + 1 };
-    this.resources.set(again.name, again);
+    this.offered.set(again.name, again);
     this.options.onChange(again.name, again);
   }
 
-  hasFaults(): boolean {
-    return this.faults.values().some((fault) => fault !== undefined);
+  hasLinkErrors(): boolean {
+    return this.linkErrors.values().some((error) => error !== undefined);
   }
 
   /** The Instance that a free ID of the pool stands for. */
-  vacancyBehind(deviceId: string): DesiredInstance | undefined {
-    return this.planned.values().find(({ name }) => this.vacancies.get(name) === deviceId);
+  instanceOfFreeId(deviceId: string): DesiredInstance | undefined {
+    return this.desired.values().find(({ name }) => this.freeIds.get(name) === deviceId);
   }
 
   withdraw(): void {
-    for (const name of this.resources.keys()) this.options.onChange(name, undefined);
-    this.resources.clear();
-    this.planned = new Map();
+    for (const name of this.offered.keys()) this.options.onChange(name, undefined);
+    this.offered.clear();
+    this.desired = new Map();
   }
 
-  private slotsOf(planned: DesiredInstance): Device[] {
-    return Array.from(this.options.allocator.statesOf(planned), ([slot, state]) => {
-      const [broken, refusal] = [this.faults.get(planned.name), refusalOf(state)];
+  private slotsOf(desired: DesiredInstance): Device[] {
+    return Array.from(this.options.allocator.statesOf(desired), ([slot, state]) => {
+      const [broken, refusal] = [this.linkErrors.get(desired.name), refusalOf(state)];
       // It is a real fault if another node has a slot that a pod here still holds.
-      const elsewhere = state.kind === "ours" || (state.kind === "taken" && !this.options.ledger.on(slot));
+      const elsewhere = state.kind === "ours" || (state.kind === "taken" && !this.options.reservations.on(slot));
       const busy = !broken && refusal !== undefined && elsewhere;
-      return { ...toDevice(slot, planned), unhealthyReason: broken ?? refusal, ...(busy && { busy }) };
+      return { ...toDevice(slot, desired), unhealthyReason: broken ?? refusal, ...(busy && { busy }) };
     });
   }
 
   /** The IDs that this node holds, and one more for each Instance that has room. */
   private pool(): Device[] {
-    const { allocator, ledger, configuration } = this.options;
-    const claimed = new Set(ledger.all().map(({ deviceId }) => deviceId));
-    const usable = [...this.planned.values()].filter(({ name }) => this.faults.get(name) === undefined);
+    const { allocator, reservations, configuration } = this.options;
+    const reservedIds = new Set(reservations.all().map(({ deviceId }) => deviceId));
+    const usable = [...this.desired.values()].filter(({ name }) => this.linkErrors.get(name) === undefined);
     const devices: Device[] = [];
-    const roomy = usable.filter((planned) => {
-      const states = allocator.statesOf(planned);
+    const withFreeSlot = usable.filter((desired) => {
+      const states = allocator.statesOf(desired);
       for (const state of states.values()) {
-        if (state.kind === "ours" && state.claim.deviceId) devices.push(toDevice(state.claim.deviceId, planned));
+        if (state.kind === "ours" && state.reservation.deviceId)
+          devices.push(toDevice(state.reservation.deviceId, desired));
       }
       return firstFree(states) !== undefined;
     });
 
-    const kept = new Map(roomy.map(({ name }) => [name, this.vacancies.get(name)]));
-    const used = new Set([...claimed, ...kept.values()]);
+    const kept = new Map(withFreeSlot.map(({ name }) => [name, this.freeIds.get(name)]));
+    const used = new Set([...reservedIds, ...kept.values()]);
     let next = 0;
-    this.vacancies = new Map();
-    for (const planned of roomy) {
-      let id = kept.get(planned.name);
-      if (id === undefined || claimed.has(id)) {
+    this.freeIds = new Map();
+    for (const desired of withFreeSlot) {
+      let id = kept.get(desired.name);
+      if (id === undefined || reservedIds.has(id)) {
         while (used.has(slotName(configuration, next))) next++;
         id = slotName(configuration, next++);
       }
-      this.vacancies.set(planned.name, id);
-      devices.push(toDevice(id, planned));
+      this.freeIds.set(desired.name, id);
+      devices.push(toDevice(id, desired));
     }
     return devices;
   }
@@ -126,8 +129,8 @@ export class InstanceResources {
    * nodes which ask at the same moment seldom ask for the same one.
    */
   private preferSlots({ available, required, size }: Choice): string[] {
-    const { ledger, node } = this.options;
-    const rank = (slot: string): string => (ledger.on(slot) ? "" : shortHash(`${node} ${slot}`));
+    const { reservations, node } = this.options;
+    const rank = (slot: string): string => (reservations.on(slot) ? "" : shortHash(`${node} ${slot}`));
     const others = available.filter((slot) => !required.includes(slot)).map((slot) => ({ slot, rank: rank(slot) }));
     others.sort((one, other) => (one.rank < other.rank ? -1 : 1));
     return [...required, ...others.map(({ slot }) => slot)].slice(0, size);
@@ -138,33 +141,34 @@ export class InstanceResources {
       await this.options.allocator.grantSlots(this.present(name), slots);
       return this.editsFor([name]);
     } finally {
-      this.options.onClaims([name]);
+      this.options.onReservations([name]);
     }
   }
 
   private async allocateFromPool(ids: readonly string[], lost: readonly Device[]): Promise<ContainerEdits> {
-    const { allocator, ledger, onClaims, untilListed, configuration } = this.options;
+    const { allocator, reservations, onReservations, untilListed, configuration } = this.options;
     const touched = new Set<string>();
     const granted: string[] = [];
-    const barred = new Set(lost.map(({ attributes }) => attributes.instance));
+    const conflicting = new Set(lost.map(({ attributes }) => attributes.instance));
     try {
       for (const id of ids) {
-        const meant = ledger.all().find(({ deviceId }) => deviceId === id)?.instance ?? this.vacancyBehind(id)?.name;
+        const meant =
+          reservations.all().find(({ deviceId }) => deviceId === id)?.instance ?? this.instanceOfFreeId(id)?.name;
         if (meant !== undefined) touched.add(meant);
         // If another node has just filled that Instance, any other serves the pod better than a rejection.
         const rank = ({ name }: DesiredInstance): number => (name === meant ? 0 : granted.includes(name) ? 2 : 1);
-        const candidates = [...this.planned.values()].filter(
-          ({ name }) => this.faults.get(name) === undefined && (name === meant || !barred.has(name)),
+        const candidates = [...this.desired.values()].filter(
+          ({ name }) => this.linkErrors.get(name) === undefined && (name === meant || !conflicting.has(name)),
         );
         candidates.sort((one, other) => rank(one) - rank(other));
         granted.push((await allocator.grantAny(candidates, id)).name);
       }
     } finally {
-      onClaims([...touched.union(new Set(granted))]);
+      onReservations([...touched.union(new Set(granted))]);
     }
     // Kubelet may admit the next pod straight after this reply, and needs the ID that has just been added for it.
-    const pool = this.resources.get(resourceName(configuration));
-    if (pool && granted.some((name) => this.vacancies.has(name))) await untilListed(pool);
+    const pool = this.offered.get(resourceName(configuration));
+    if (pool && granted.some((name) => this.freeIds.has(name))) await untilListed(pool);
     return this.editsFor(granted);
   }
 
@@ -185,9 +189,9 @@ export class InstanceResources {
   }
 
   private present(name: string): DesiredInstance {
-    const planned = this.planned.get(name);
-    if (!planned) throw new Error(`the device of ${name} has gone`);
-    return planned;
+    const desired = this.desired.get(name);
+    if (!desired) throw new Error(`the device of ${name} has gone`);
+    return desired;
   }
 
   private publish(
@@ -197,9 +201,9 @@ export class InstanceResources {
   ): void {
     const { onChange } = this.options;
     const [name, route] = [resourceName(owner), this.options.route()];
-    const known = this.resources.get(name);
+    const known = this.offered.get(name);
     if (!devices) {
-      if (this.resources.delete(name)) onChange(name, undefined);
+      if (this.offered.delete(name)) onChange(name, undefined);
       return;
     }
     if (known?.route === route && Bun.deepEquals(known.devices, devices)) return;
@@ -211,14 +215,14 @@ export class InstanceResources {
       socket: defaultSocketName(name),
       slots: new Map(devices.map((device) => [device.id, device])),
       checkBeforeStart: false,
-      prefer: this.planned.get(owner)?.shared ? (choice) => this.preferSlots(choice) : undefined,
+      prefer: this.desired.get(owner)?.shared ? (choice) => this.preferSlots(choice) : undefined,
       allocate: (granted, lost = []) =>
         allocate(
           granted.map(({ id }) => id),
           lost,
         ),
     };
-    this.resources.set(name, resource);
+    this.offered.set(name, resource);
     onChange(name, resource);
   }
 }

@@ -44,8 +44,8 @@ export function parseSpec({ metadata, spec }: Configuration): ParsedSpec {
   if (!Number.isInteger(capacity) || capacity < 0 || capacity > MAX_CAPACITY) {
     throw new Error(`capacity must be from 0 to ${MAX_CAPACITY}, not ${capacity}`);
   }
-  const fault = variablesFault(brokerProperties);
-  if (fault) throw new Error(`brokerProperties: ${fault}`);
+  const error = variablesError(brokerProperties);
+  if (error) throw new Error(`brokerProperties: ${error}`);
 
   const { name, discoveryDetails: details = "", discoveryProperties } = discoveryHandler;
   const handler = { name, details, ...propertiesOf(discoveryProperties ?? []) };
@@ -53,7 +53,7 @@ export function parseSpec({ metadata, spec }: Configuration): ParsedSpec {
 }
 
 /** Why these could not be a container's environment, if they could not. */
-export function variablesFault(variables: Readonly<Record<string, string>>): string | undefined {
+export function variablesError(variables: Readonly<Record<string, string>>): string | undefined {
   const [bad] = Object.entries(variables).find(([name, value]) => !isVariable(name, value)) ?? [];
   return bad === undefined ? undefined : `${JSON.stringify(bad.slice(0, 80))} cannot be passed as a variable`;
 }
@@ -70,7 +70,7 @@ function propertiesOf(all: readonly DiscoveryProperty[]): Pick<ParsedSpec["handl
 
 function referenceOf({ name: property, valueFrom }: DiscoveryProperty): Reference {
   const ref = valueFrom?.secretKeyRef ?? valueFrom?.configMapKeyRef;
-  const refuse = (fault: string): Error => new Error(`discoveryProperties: ${property}: ${fault}`);
+  const refuse = (error: string): Error => new Error(`discoveryProperties: ${property}: ${error}`);
   if (!ref) throw refuse("valueFrom needs a secretKeyRef or a configMapKeyRef");
   // As in Akri, the default is that very namespace, wherever the Configuration is.
   const { name, namespace = "default", key = "", optional = false } = ref;

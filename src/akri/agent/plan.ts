@@ -3,7 +3,7 @@ import type { DeviceNode } from "../../model/device.ts";
 import type { DiscoveredDevice } from "../../model/discovered.ts";
 import { stat } from "../../runtime/files.ts";
 import { instanceHash, instanceName } from "../names.ts";
-import { type ParsedSpec, variablesFault } from "./parsed-spec.ts";
+import { type ParsedSpec, variablesError } from "./parsed-spec.ts";
 
 /** The kernel fixes these numbers, whatever a node is called. */
 const DEVICE_NUMBERS = { "/dev/mem": 0x101, "/dev/kmem": 0x102, "/dev/port": 0x104 };
@@ -22,10 +22,10 @@ export interface DesiredInstance {
   readonly device: DiscoveredDevice;
 }
 
-export interface PlanInput {
+export interface DesiredInstancesInput {
   readonly configuration: string;
   readonly node: string;
-  readonly recipe: ParsedSpec;
+  readonly spec: ParsedSpec;
   readonly devices: readonly DiscoveredDevice[];
   readonly shared: boolean;
   readonly allowDevices: readonly string[];
@@ -33,44 +33,44 @@ export interface PlanInput {
 }
 
 /** Names the devices that may be served. The order in which they were found makes no difference. */
-export function planInstances(input: PlanInput): { planned: DesiredInstance[]; warnings: string[] } {
-  const { configuration, node, recipe, shared, allowDevices, previous } = input;
+export function desiredInstances(input: DesiredInstancesInput): { desired: DesiredInstance[]; warnings: string[] } {
+  const { configuration, node, spec, shared, allowDevices, previous } = input;
   const warnings: string[] = [];
   const usable = [...new Map(input.devices.map((device) => [device.id, device])).values()]
     .sort((one, other) => (one.id < other.id ? -1 : 1))
     .filter((device) => {
-      const fault = withheldFault(device, allowDevices) ?? variablesFault(device.properties);
-      if (fault) warnings.push(`${quote(device)} is withheld: ${fault}`);
-      return !fault;
+      const error = withheldReason(device, allowDevices) ?? variablesError(device.properties);
+      if (error) warnings.push(`${quote(device)} is withheld: ${error}`);
+      return !error;
     });
 
   const byHash = Map.groupBy(usable, ({ id }) => instanceHash(id, shared ? undefined : node));
-  const planned = [...byHash].flatMap(([hash, namesakes]): DesiredInstance[] => {
+  const desired = [...byHash].flatMap(([hash, colliding]): DesiredInstance[] => {
     const name = instanceName(configuration, hash);
     // Three bytes can collide. The name stays with the device that pods already know by it.
-    const device = namesakes.find(({ id }) => id === previous.get(name)?.device.id) ?? namesakes[0];
+    const device = colliding.find(({ id }) => id === previous.get(name)?.device.id) ?? colliding[0];
     if (!device) return [];
-    for (const loser of namesakes.filter((other) => other !== device)) {
+    for (const loser of colliding.filter((other) => other !== device)) {
       warnings.push(`${quote(loser)} is withheld: its Instance name, ${name}, is also that of ${quote(device)}`);
     }
-    const properties = { ...device.properties, ...recipe.brokerProperties };
+    const properties = { ...device.properties, ...spec.brokerProperties };
     const nodes = device.nodes.map((one) => linkedUnder(hash, one));
-    return [{ name, hash, shared, capacity: recipe.capacity, properties, device: { ...device, nodes } }];
+    return [{ name, hash, shared, capacity: spec.capacity, properties, device: { ...device, nodes } }];
   });
-  const most = Math.floor(MAX_SLOTS / Math.max(1, recipe.capacity));
-  if (planned.length <= most) return { planned, warnings };
-  const newcomersLast = planned.toSorted(
+  const most = Math.floor(MAX_SLOTS / Math.max(1, spec.capacity));
+  if (desired.length <= most) return { desired, warnings };
+  const existingFirst = desired.toSorted(
     (one, other) => Number(previous.has(other.name)) - Number(previous.has(one.name)),
   );
-  const excess = `only ${most} of ${planned.length} devices are served, since a node has at most ${MAX_SLOTS} slots for a Configuration`;
-  return { planned: newcomersLast.slice(0, most), warnings: [...warnings, excess] };
+  const excess = `only ${most} of ${desired.length} devices are served, since a node has at most ${MAX_SLOTS} slots for a Configuration`;
+  return { desired: existingFirst.slice(0, most), warnings: [...warnings, excess] };
 }
 
 function linkedUnder(hash: string, node: DeviceNode): DeviceNode {
   return node.link === undefined ? node : { ...node, link: `${hash}-${node.link}` };
 }
 
-function withheldFault({ nodes, mounts }: DiscoveredDevice, allowed: readonly string[]): string | undefined {
+function withheldReason({ nodes, mounts }: DiscoveredDevice, allowed: readonly string[]): string | undefined {
   for (const { hostPath, containerPath } of [...nodes, ...mounts]) {
     const number = characterDeviceAt(hostPath);
     const withheld = WITHHELD_DEVICES.find((path) => path === containerPath || DEVICE_NUMBERS[path] === number);

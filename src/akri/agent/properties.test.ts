@@ -37,7 +37,7 @@ class Bench {
   }
 
   serve(discoveryProperties, name = "cam", metadata = {}) {
-    this.akri.consider(configuration(name, { discoveryHandler: { name: "test", discoveryProperties } }, metadata));
+    this.akri.update(configuration(name, { discoveryHandler: { name: "test", discoveryProperties } }, metadata));
     return this.settle();
   }
 
@@ -66,7 +66,7 @@ test("values come from the spec, Secrets and ConfigMaps, and only the first are 
     ]);
   expect(bench.given).toEqual({ mode: "fast", password: "hunter2", text: "plain", bytes: "raw" });
   expect(bench.akri.requests).toMatchObject([{ secrets: [Buffer.from("hunter2")] }]);
-  expect(bench.akri.complaints()).toEqual([]);
+  expect(bench.akri.problemMessages()).toEqual([]);
   const stored = readFileSync(join(bench.akri.stateDirectory, "akri/default/cam/served.json"), "utf8");
   expect(stored).toContain("fast");
   expect(stored).not.toMatch(new RegExp(`hunter2|${base64("hunter2")}|plain`));
@@ -83,11 +83,13 @@ test("a rotation restarts discovery, a deletion stops it, and neither removes a 
   expect(akri.requests[1].previous.devices).toEqual([discovered("foo0")]);
   expect(akri.listeners.size).toBe(1);
 
-  expect(bench.put("Secret", { data: {} }).akri.complaints().join()).toContain("default/login has no key password");
-  expect(bench.put("Secret").akri.complaints().join()).toContain("password: there is no Secret default/login");
+  expect(bench.put("Secret", { data: {} }).akri.problemMessages().join()).toContain(
+    "default/login has no key password",
+  );
+  expect(bench.put("Secret").akri.problemMessages().join()).toContain("password: there is no Secret default/login");
   expect(akri.listeners.size).toBe(0);
   expect(bench.put("Secret", { data: { password: base64("back") } }).given).toEqual({ password: "back" });
-  expect([akri.complaints(), akri.changes]).toEqual([[], changes]);
+  expect([akri.problemMessages(), akri.changes]).toEqual([[], changes]);
 });
 
 test("another namespace's Secret is not even watched, unless and while the node's config allows it", () => {
@@ -95,10 +97,10 @@ test("another namespace's Secret is not even watched, unless and while the node'
   const { akri } = bench.serve([fromSecret("password")], "cam", { namespace: "tenant" });
   const allow = (propertyNamespaces) => {
     akri.settings = { ...akri.settings, propertyNamespaces };
-    akri.catalogue.reconsider();
+    akri.activeConfigurations.reconcile();
     return bench.settle();
   };
-  expect(akri.complaints().join()).toContain("Secret default/login is in another namespace");
+  expect(akri.problemMessages().join()).toContain("Secret default/login is in another namespace");
   expect([bench.watches.size, akri.requests]).toEqual([0, []]);
   expect(allow(["default"]).given).toEqual({ password: "x" });
   expect([allow([]).watched, akri.listeners.size]).toEqual([[], 0]);
@@ -114,9 +116,9 @@ test("a Secret that may not be read is not taken for a missing one, even if it i
   const bench = new Bench();
   bench.refusal = "secrets is forbidden";
   const { akri } = bench.serve([fromSecret("password", { optional: true })]);
-  expect([akri.requests, akri.complaints()]).toEqual([[], [expect.stringContaining("--read-secrets")]]);
+  expect([akri.requests, akri.problemMessages()]).toEqual([[], [expect.stringContaining("--read-secrets")]]);
   bench.refusal = undefined;
-  expect([bench.settle().akri.requests.length, akri.complaints()]).toEqual([1, []]);
+  expect([bench.settle().akri.requests.length, akri.problemMessages()]).toEqual([1, []]);
 });
 
 test.each([
@@ -126,5 +128,5 @@ test.each([
   [Array.from({ length: 33 }, (_, n) => fromSecret(`p${n}`, { name: `s${n}` })), "limited to 32"],
 ])("a bad reference is refused (%#)", (properties, cause) => {
   const bench = new Bench().serve(properties);
-  expect([bench.akri.complaints(), bench.watched]).toEqual([[expect.stringContaining(cause)], []]);
+  expect([bench.akri.problemMessages(), bench.watched]).toEqual([[expect.stringContaining(cause)], []]);
 });

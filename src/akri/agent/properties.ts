@@ -26,18 +26,18 @@ export class Properties {
   /** Undefined until the server has answered. Throws where a value cannot be had. */
   resolve(): Resolved | undefined {
     const { name, details, references } = this.handler;
-    this.refuseIfForeign(references);
+    this.checkNamespaces(references);
     const properties = new Map<string, Uint8Array>(
       Object.entries(this.handler.properties).map(([property, text]) => [property, Buffer.from(text)]),
     );
     const [secrets, warnings]: [Uint8Array[], Set<string>] = [[], new Set()];
     const readings = references.map((reference) => ({ reference, ...this.sourceFor(reference).read() }));
-    for (const { reference, known, values, fault } of readings) {
+    for (const { reference, known, values, error } of readings) {
       const [source, value] = [sourceOf(reference), values?.get(reference.key)];
-      const hint = fault?.includes("forbidden") ? "; see devplugd manifests akri --read-secrets" : "";
-      if (!known && fault) throw refusal(reference, `cannot read the ${source}: ${fault}${hint}`);
+      const hint = error?.includes("forbidden") ? "; see devplugd manifests akri --read-secrets" : "";
+      if (!known && error) throw refusal(reference, `cannot read the ${source}: ${error}${hint}`);
       if (!known) return undefined;
-      if (fault) warnings.add(`a change to the ${source} would be missed: ${fault}${hint}`);
+      if (error) warnings.add(`a change to the ${source} would be missed: ${error}${hint}`);
       if (!value && reference.optional) continue;
       if (!value)
         throw refusal(reference, values ? `the ${source} has no key ${reference.key}` : `there is no ${source}`);
@@ -53,7 +53,7 @@ export class Properties {
   }
 
   /** Whoever writes a Configuration must not get, through the agent's role, at another namespace's Secrets. */
-  private refuseIfForeign(references: readonly Reference[]): void {
+  private checkNamespaces(references: readonly Reference[]): void {
     const foreign = references.find(({ from }) => !this.options.mayRead(from.namespace));
     if (!foreign) return;
     this.close();

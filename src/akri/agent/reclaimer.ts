@@ -22,7 +22,7 @@ export interface ReclaimerOptions {
   readonly problems: Problems;
   readonly holdings: () => Promise<Holding[]>;
   readonly traces: () => Trace[];
-  readonly served: () => ActiveConfiguration[];
+  readonly configurations: () => ActiveConfiguration[];
 }
 
 /**
@@ -39,8 +39,8 @@ export class Reclaimer {
       backoff: { firstMs: 250, capMs: POLL_MS },
       handle: () => this.check(),
       onError: (_, error) => {
-        for (const { ledger } of options.served()) ledger.extendAll();
-        this.report(this.hasClaims() ? [`no slot can be freed: ${messageOf(error)}`] : []);
+        for (const { reservations } of options.configurations()) reservations.extendAll();
+        this.report(this.hasReservations() ? [`no slot can be freed: ${messageOf(error)}`] : []);
       },
     });
   }
@@ -56,37 +56,40 @@ export class Reclaimer {
   }
 
   private async check(): Promise<Outcome> {
-    if (this.options.served().length > 0) {
+    if (this.options.configurations().length > 0) {
       const holdings = await this.options.holdings();
       const traces = this.options.traces();
-      for (const served of this.options.served()) this.settle(served, holdings, traces);
+      for (const active of this.options.configurations()) this.settle(active, holdings, traces);
     }
     this.report([]);
-    this.polling = this.hasClaims();
+    this.polling = this.hasReservations();
     return this.polling ? { againInMs: POLL_MS } : undefined;
   }
 
-  private settle(served: ActiveConfiguration, holdings: readonly Holding[], traces: readonly Trace[]): void {
-    const { ledger } = served;
+  private settle(active: ActiveConfiguration, holdings: readonly Holding[], traces: readonly Trace[]): void {
+    const { reservations } = active;
     const variables = new Map(traces.map((trace) => [textOf(trace), trace.variables]));
-    for (const grant of [...holdings, ...traces]) served.adopt(grant, variables.get(textOf(grant)) ?? []);
+    for (const grant of [...holdings, ...traces]) active.adopt(grant, variables.get(textOf(grant)) ?? []);
 
     const listed = new Set(holdings.map(textOf));
-    const grants = ledger.all().map((claim) => ({ claim, grant: textOf(served.grantOf(claim)) }));
-    for (const { claim, grant } of grants) if (listed.has(grant) || variables.has(grant)) ledger.confirm(claim);
+    const grants = reservations
+      .all()
+      .map((reservation) => ({ reservation, grant: textOf(active.allocationOf(reservation)) }));
+    for (const { reservation, grant } of grants)
+      if (listed.has(grant) || variables.has(grant)) reservations.confirm(reservation);
     // The checkpoint can lack a new pod, or keep an ended one, until kubelet next writes it. Any list makes it do so.
-    if (grants.some(({ grant }) => !listed.has(grant))) served.offering.resend();
+    if (grants.some(({ grant }) => !listed.has(grant))) active.resources.resend();
 
-    const freed = ledger.overdue();
-    for (const claim of freed) {
-      ledger.release(claim);
-      this.options.log("debug", "freed a slot that no pod holds", { slot: claim.slot });
+    const freed = reservations.overdue();
+    for (const reservation of freed) {
+      reservations.release(reservation);
+      this.options.log("debug", "freed a slot that no pod holds", { slot: reservation.slot });
     }
-    if (freed.length > 0) served.claimsChanged(freed.map(({ instance }) => instance));
+    if (freed.length > 0) active.reservationsChanged(freed.map(({ instance }) => instance));
   }
 
-  private hasClaims(): boolean {
-    return this.options.served().some(({ ledger }) => ledger.all().length > 0);
+  private hasReservations(): boolean {
+    return this.options.configurations().some(({ reservations }) => reservations.all().length > 0);
   }
 
   private report(messages: readonly string[]): void {

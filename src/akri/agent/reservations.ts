@@ -16,28 +16,29 @@ export interface Reservation {
 
 /** This node's claims on one Configuration's Instances. A claim outlasts its device's absence, as its pod does. */
 export class Reservations {
-  private readonly entries = new Map<string, { readonly claim: Reservation; readonly heldUntil: number }>();
+  private readonly entries = new Map<string, { readonly reservation: Reservation; readonly heldUntil: number }>();
 
   constructor(private readonly clock: Clock) {}
 
   all(): Reservation[] {
-    return Array.from(this.entries.values(), ({ claim }) => claim);
+    return Array.from(this.entries.values(), ({ reservation }) => reservation);
   }
 
   on(slot: string): Reservation | undefined {
-    return this.entries.get(slot)?.claim;
+    return this.entries.get(slot)?.reservation;
   }
 
   /** For a claim that kubelet has just made, or shown. */
-  confirm(claim: Reservation): void {
-    this.entries.set(claim.slot, { claim, heldUntil: this.clock.now() + GRACE_MS });
+  confirm(reservation: Reservation): void {
+    this.entries.set(reservation.slot, { reservation, heldUntil: this.clock.now() + GRACE_MS });
   }
 
   /** For one made before this process began. False where the slot or the device ID is spoken for. */
-  inherit(claim: Reservation): boolean {
-    if (this.entries.has(claim.slot)) return false;
-    if (claim.deviceId !== undefined && this.all().some(({ deviceId }) => deviceId === claim.deviceId)) return false;
-    this.confirm(claim);
+  restore(reservation: Reservation): boolean {
+    if (this.entries.has(reservation.slot)) return false;
+    if (reservation.deviceId !== undefined && this.all().some(({ deviceId }) => deviceId === reservation.deviceId))
+      return false;
+    this.confirm(reservation);
     return true;
   }
 
@@ -52,6 +53,8 @@ export class Reservations {
   }
 
   overdue(): Reservation[] {
-    return [...this.entries.values()].flatMap(({ claim, heldUntil }) => (heldUntil <= this.clock.now() ? claim : []));
+    return [...this.entries.values()].flatMap(({ reservation, heldUntil }) =>
+      heldUntil <= this.clock.now() ? reservation : [],
+    );
   }
 }

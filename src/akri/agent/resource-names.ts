@@ -1,10 +1,10 @@
-export interface Contender {
+export interface NameRequester {
   /** Namespace and name. */
   readonly key: string;
   /** When it was created, as RFC 3339 text in UTC. */
   readonly since: string;
   /** Called when a name that it wants may have changed hands. */
-  reconsider(): void;
+  reconcile(): void;
 }
 
 /**
@@ -12,7 +12,7 @@ export interface Contender {
  * node's own config, or else to the oldest Configuration, so a new one can never displace one that is in use.
  */
 export class ResourceNames {
-  private readonly wishes = new Map<Contender, ReadonlySet<string>>();
+  private readonly requests = new Map<NameRequester, ReadonlySet<string>>();
   private reserved: ReadonlySet<string> = new Set();
 
   reserve(names: ReadonlySet<string>): void {
@@ -20,27 +20,27 @@ export class ResourceNames {
   }
 
   /** `offer` runs after those who lose a name have withdrawn it, and before those who gain one offer it. */
-  want(contender: Contender, names: ReadonlySet<string>, offer: () => void): void {
-    const before = this.wishes.get(contender) ?? new Set<string>();
-    if (names.size > 0) this.wishes.set(contender, names);
-    else this.wishes.delete(contender);
-    this.tellOthers(contender, names.difference(before));
+  request(requester: NameRequester, names: ReadonlySet<string>, offer: () => void): void {
+    const before = this.requests.get(requester) ?? new Set<string>();
+    if (names.size > 0) this.requests.set(requester, names);
+    else this.requests.delete(requester);
+    this.notifyOthers(requester, names.difference(before));
     offer();
-    this.tellOthers(contender, before.difference(names));
+    this.notifyOthers(requester, before.difference(names));
   }
 
   /** Says who has the name, if the contender does not. */
-  rivalFor(contender: Contender, name: string): string | undefined {
+  otherOwnerOf(requester: NameRequester, name: string): string | undefined {
     if (this.reserved.has(name)) return "the node's own config";
-    const rank = ({ since, key }: Contender): string => `${since} ${key}`;
+    const rank = ({ since, key }: NameRequester): string => `${since} ${key}`;
     const [older] =
-      this.wishes.entries().find(([other, names]) => names.has(name) && rank(other) < rank(contender)) ?? [];
+      this.requests.entries().find(([other, names]) => names.has(name) && rank(other) < rank(requester)) ?? [];
     return older && `the older Configuration ${older.key}`;
   }
 
-  private tellOthers(contender: Contender, changed: ReadonlySet<string>): void {
-    for (const [other, names] of [...this.wishes]) {
-      if (other !== contender && !names.isDisjointFrom(changed)) other.reconsider();
+  private notifyOthers(requester: NameRequester, changed: ReadonlySet<string>): void {
+    for (const [other, names] of [...this.requests]) {
+      if (other !== requester && !names.isDisjointFrom(changed)) other.reconcile();
     }
   }
 }

@@ -12,14 +12,14 @@ async function rebootedNode() {
   const node = new TestNode();
   const usb = node.sysfs.usb("1-2", { idVendor: "10c4" });
   const handler = { name: "udev", details: `udevRules: ['ATTR{idVendor}=="10c4"']`, properties: {} };
-  const remembered = {
+  const cached = {
     version: 1,
     node: "worker",
     identity: { namespace: "default", name: "stick", uid: "1", creationTimestamp: "" },
     recipe: { handler, capacity: 1, brokerProperties: {} },
     claims: [],
   };
-  write(node.path("state/akri/default/stick/served.json"), JSON.stringify(remembered));
+  write(node.path("state/akri/default/stick/served.json"), JSON.stringify(cached));
   await node.kubelet.start();
   const settings = { akri: {}, nodeName: "worker", kubeconfig: node.path("kubeconfig") };
   return { node, usb, settings, name: `stick-${instanceHash(usb, "worker")}` };

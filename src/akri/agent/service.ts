@@ -42,26 +42,30 @@ export class AkriService {
   }
 
   resources(): Resource[] {
-    return this.running?.agent.catalogue.all().flatMap(({ offering }) => [...offering.resources.values()]) ?? [];
+    return (
+      this.running?.agent.activeConfigurations.all().flatMap(({ resources }) => [...resources.offered.values()]) ?? []
+    );
   }
 
   configurations(): ConfigurationSummary[] | undefined {
-    return this.running?.agent.catalogue.all().map(({ identity: { namespace, name }, recipe, shared, planned }) => ({
-      namespace,
-      name,
-      handler: recipe.handler.name,
-      shared,
-      instances: [...planned.keys()],
-    }));
+    return this.running?.agent.activeConfigurations
+      .all()
+      .map(({ identity: { namespace, name }, spec, shared, desired }) => ({
+        namespace,
+        name,
+        handler: spec.handler.name,
+        shared,
+        instances: [...desired.keys()],
+      }));
   }
 
   /** What pods held before this start, and a starting kubelet would not find. */
   awaited(): string[] {
     if (!this.running) return this.wanted ? ["Akri"] : [];
-    return this.running.agent.catalogue
+    return this.running.agent.activeConfigurations
       .all()
-      .flatMap(({ ledger, planned }) =>
-        ledger.all().flatMap(({ instance, slot }) => (planned.has(instance) ? [] : slot)),
+      .flatMap(({ reservations, desired }) =>
+        reservations.all().flatMap(({ instance, slot }) => (desired.has(instance) ? [] : slot)),
       );
   }
 

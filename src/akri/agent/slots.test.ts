@@ -55,7 +55,7 @@ class UsageServer {
 
   node(node, capacity = 2) {
     const akri = new AkriNode({ node, api: new AkriApi(this, node) }).find([discovered("foo0")], true);
-    akri.served = akri.consider(configuration("cam", { capacity }));
+    akri.active = akri.update(configuration("cam", { capacity }));
     akri.see(this.instance);
     return akri;
   }
@@ -63,7 +63,7 @@ class UsageServer {
 
 function unshared(capacity = 1) {
   const akri = new AkriNode().find([discovered("foo0")]);
-  akri.served = akri.consider(configuration("cam", { capacity }));
+  akri.active = akri.update(configuration("cam", { capacity }));
   return akri;
 }
 
@@ -96,7 +96,7 @@ describe("the two levels", () => {
   test("a lowered capacity counts those who hold the slots beyond it", async () => {
     const akri = unshared(2);
     await akri.allocate(OWN, `${OWN}-1`);
-    akri.consider(configuration("cam", { capacity: 1 }));
+    akri.update(configuration("cam", { capacity: 1 }));
     expect([akri.healthy(OWN), akri.healthy("cam")]).toEqual([[], []]);
     akri.clock.advance(10_000);
     expect(akri.healthy(OWN)).toEqual([`${OWN}-0`]);
@@ -129,7 +129,7 @@ describe("a slot is freed", () => {
     const akri = await holding();
     akri.holdings = new Error("kubelet is down");
     expect(isFreeAfter(akri, 60_000)).toBe(false);
-    expect(akri.complaints()).toEqual(["no slot can be freed: kubelet is down"]);
+    expect(akri.problemMessages()).toEqual(["no slot can be freed: kubelet is down"]);
     akri.holdings = [];
     expect(isFreeAfter(akri, 15_000)).toBe(true);
   });
@@ -148,7 +148,7 @@ describe("a slot is freed", () => {
   test("not after a boot, while kubelet lists no pod yet", async () => {
     const akri = new AkriNode({ stateDirectory: (await holding()).stateDirectory }).find([discovered("foo0")]);
     akri.traces = [{ ...grant, variables: [] }];
-    akri.catalogue.recall();
+    akri.activeConfigurations.restore();
     expect(isFreeAfter(akri, 600_000)).toBe(false);
   });
 
@@ -156,23 +156,23 @@ describe("a slot is freed", () => {
     "not from the device that a pod has as %s, when the Configuration is made anew",
     async (id) => {
       const akri = new AkriNode().find([discovered("b")]);
-      akri.consider(configuration("cam"));
+      akri.update(configuration("cam"));
       const { env } = await akri.allocate("cam", "cam-0");
       akri.traces = [{ resource: "akri.sh/cam", id, variables: Object.keys(env) }];
-      akri.find([discovered("a"), discovered("b")]).consider(configuration("cam", {}, { uid: "anew" }));
+      akri.find([discovered("a"), discovered("b")]).update(configuration("cam", {}, { uid: "anew" }));
       akri.clock.advance(60_000);
-      const vacancies = akri.healthy("cam").filter((other) => other !== id);
-      expect(vacancies).toHaveLength(1);
-      expect((await akri.allocate("cam", vacancies[0])).env.ID).toBe("a");
+      const freeIds = akri.healthy("cam").filter((other) => other !== id);
+      expect(freeIds).toHaveLength(1);
+      expect((await akri.allocate("cam", freeIds[0])).env.ID).toBe("a");
     },
   );
 
   test.each([grant, { resource: "akri.sh/cam", id: "cam-0" }])("not if a pod has it unrecorded as $id", (held) => {
     const akri = new AkriNode().find([discovered("foo0")]);
     akri.holdings = [held];
-    const served = akri.consider(configuration("cam"));
+    const active = akri.update(configuration("cam"));
     akri.clock.advance(60_000);
-    expect(served.ledger.all().map((claim) => served.grantOf(claim))).toEqual([held]);
+    expect(active.reservations.all().map((reservation) => active.allocationOf(reservation))).toEqual([held]);
   });
 });
 
@@ -181,7 +181,7 @@ describe("a shared slot", () => {
 
   test("is not offered until its Instance is known, and follows what other nodes do", () => {
     const akri = new AkriNode().find([discovered("foo0")], true);
-    akri.consider(configuration("cam"));
+    akri.update(configuration("cam"));
     expect(akri.healthy(SHARED)).toEqual([]);
     akri.see(new UsageServer({ [FIRST]: "node-b" }).instance);
     expect(akri.resources.get(`akri.sh/${SHARED}`).devices).toMatchObject([
@@ -216,7 +216,7 @@ describe("a shared slot", () => {
     await akri.allocate(SHARED, FIRST);
     expect(server.usage).toEqual({ [FIRST]: "a", [SECOND]: "C:0:a" });
     akri.clock.advance(10_000);
-    await akri.served.allocator.record(server.instance);
+    await akri.active.allocator.record(server.instance);
     expect(server.usage).toEqual({});
   });
 
@@ -225,9 +225,9 @@ describe("a shared slot", () => {
     const akri = server.node("a");
     server.network = (write) => write() && Promise.reject(new Error("no answer"));
     await expect(akri.allocate(SHARED, FIRST)).rejects.toThrow("no answer");
-    expect([server.usage, akri.served.ledger.all()]).toEqual([{ [FIRST]: "a" }, []]);
+    expect([server.usage, akri.active.reservations.all()]).toEqual([{ [FIRST]: "a" }, []]);
     server.network = (write) => write();
-    await akri.served.allocator.record(server.instance);
+    await akri.active.allocator.record(server.instance);
     expect(server.usage).toEqual({});
   });
 
@@ -252,14 +252,14 @@ describe("a shared slot", () => {
         pool: (akri) => akri.allocate("cam", akri.healthy("cam").at(-1) ?? "cam-0").then(() => grants++),
         see: async (akri) => akri.see(server.instance),
         expire(akri) {
-          for (const claim of akri.served.ledger.all()) akri.served.ledger.release(claim);
-          return akri.served.allocator.record(server.instance);
+          for (const reservation of akri.active.reservations.all()) akri.active.reservations.release(reservation);
+          return akri.active.allocator.record(server.instance);
         },
       };
       for (const round of rounds) {
         await scheduler.waitFor(Promise.allSettled(round.map(({ node, action }) => actions[action](nodes[node]))));
-        for (const { node, served } of nodes) {
-          for (const { slot } of served.ledger.all()) expect(decodeUsage(server.usage[slot])?.node).toBe(node);
+        for (const { node, active } of nodes) {
+          for (const { slot } of active.reservations.all()) expect(decodeUsage(server.usage[slot])?.node).toBe(node);
         }
       }
     });

@@ -5,7 +5,7 @@ import type { Reservation, Reservations } from "./reservations.ts";
 
 export type SlotState =
   | { readonly kind: "free" }
-  | { readonly kind: "ours"; readonly claim: Reservation }
+  | { readonly kind: "ours"; readonly reservation: Reservation }
   | { readonly kind: "taken"; readonly by: string }
   | { readonly kind: "unknown" };
 
@@ -16,20 +16,20 @@ export type SlotState =
 export function slotStates(
   { name, capacity, shared }: DesiredInstance,
   node: string,
-  ledger: Reservations,
+  reservations: Reservations,
   instance: Instance | undefined,
 ): Map<string, SlotState> {
   const others = shared && instance ? holdersOtherThan(node, instance) : new Map<string, string>();
-  const ours = ledger.all().filter((claim) => claim.instance === name);
+  const ours = reservations.all().filter((reservation) => reservation.instance === name);
   // After `capacity` is lowered, those who hold the slots beyond it still count.
   const excess = new Set([...others.keys(), ...ours.map(({ slot }) => slot)])
     .values()
     .filter((slot) => (slotIndex(name, slot) ?? 0) >= capacity);
 
   const stateOf = (slot: string): SlotState => {
-    const [other, claim] = [others.get(slot), ledger.on(slot)];
+    const [other, reservation] = [others.get(slot), reservations.on(slot)];
     if (other !== undefined) return { kind: "taken", by: `node ${other}` };
-    if (claim) return { kind: "ours", claim };
+    if (reservation) return { kind: "ours", reservation };
     if (shared && !instance) return { kind: "unknown" };
     return excess.next().done ? { kind: "free" } : { kind: "taken", by: "a pod from before capacity was lowered" };
   };
@@ -52,7 +52,7 @@ export function holdersOtherThan(node: string, { spec }: Instance): Map<string, 
 }
 
 /** The claims that an Instance records for a node. */
-export function claimsOf(node: string, { metadata, spec }: Instance): Reservation[] {
+export function reservationsOf(node: string, { metadata, spec }: Instance): Reservation[] {
   return Object.entries(spec.deviceUsage ?? {}).flatMap(([slot, value]): Reservation[] => {
     const usage = decodeUsage(value);
     if (usage?.node !== node) return [];
@@ -61,8 +61,8 @@ export function claimsOf(node: string, { metadata, spec }: Instance): Reservatio
 }
 
 /** Claims as entries of `deviceUsage`. */
-export function usageOf(node: string, claims: readonly Reservation[]): Record<string, string> {
+export function usageOf(node: string, reserved: readonly Reservation[]): Record<string, string> {
   const encode = ({ deviceId }: Reservation): string =>
     encodeUsage(deviceId === undefined ? { level: "instance", node } : { level: "configuration", node, deviceId });
-  return Object.fromEntries(claims.map((claim) => [claim.slot, encode(claim)]));
+  return Object.fromEntries(reserved.map((reservation) => [reservation.slot, encode(reservation)]));
 }

@@ -9,7 +9,7 @@ const MAX_WATCHES = 128;
 
 type Texts = Readonly<Record<string, string>>;
 
-interface Holder extends KubeObject {
+interface DataObject extends KubeObject {
   readonly data?: Texts;
   readonly binaryData?: Texts;
 }
@@ -18,7 +18,7 @@ interface Values extends KubeObject {
   readonly values: ReadonlyMap<string, Uint8Array>;
 }
 
-const KINDS: Record<Reference["kind"], Kind<Holder>> = {
+const KINDS: Record<Reference["kind"], Kind<DataObject>> = {
   Secret: { apiVersion: "v1", kind: "Secret", plural: "secrets" },
   ConfigMap: { apiVersion: "v1", kind: "ConfigMap", plural: "configmaps" },
 };
@@ -29,7 +29,7 @@ interface Reading {
   /** Absent where there is no such object. */
   readonly values?: ReadonlyMap<string, Uint8Array>;
   /** Why it is not known, or may be out of date. */
-  readonly fault?: string;
+  readonly error?: string;
 }
 
 export interface ValueSource {
@@ -38,9 +38,9 @@ export interface ValueSource {
 }
 
 interface Watched {
-  readonly informer: Informer<Holder, Values>;
+  readonly informer: Informer<DataObject, Values>;
   readonly readers: Set<() => void>;
-  fault?: string;
+  error?: string;
 }
 
 /** Watches the Secrets and ConfigMaps that are in use, each by its name, so that no other ever reaches the node. */
@@ -63,7 +63,7 @@ export class ValueSources {
       read: () => ({
         known: informer.synced.get(),
         values: informer.get(reference.from)?.values,
-        fault: watched.fault,
+        error: watched.error,
       }),
       close: () => {
         if (!readers.delete(reader) || readers.size > 0) return;
@@ -77,8 +77,8 @@ export class ValueSources {
     if (this.watched.size >= MAX_WATCHES) {
       throw new Error(`this node already follows ${MAX_WATCHES} Secrets and ConfigMaps, which is the limit`);
     }
-    const tell = (fault?: string): void => {
-      watched.fault = fault;
+    const notify = (error?: string): void => {
+      watched.error = error;
       for (const reader of watched.readers) reader();
     };
     const watched: Watched = {
@@ -89,17 +89,17 @@ export class ValueSources {
         kind: KINDS[kind],
         namespace,
         fieldSelector: `metadata.name=${name}`,
-        keep: (holder) => valuesOf(kind, holder),
-        onChange: () => tell(),
-        onListed: () => tell(),
-        onError: tell,
+        keep: (object) => valuesOf(kind, object),
+        onChange: () => notify(),
+        onListed: () => notify(),
+        onError: notify,
       }),
     };
     return watched;
   }
 }
 
-function valuesOf(kind: Reference["kind"], { metadata, data, binaryData }: Holder): Values {
+function valuesOf(kind: Reference["kind"], { metadata, data, binaryData }: DataObject): Values {
   const decode = (texts: Texts | undefined, encoding: "base64" | "utf8"): [string, Uint8Array][] =>
     Object.entries(texts ?? {}).map(([key, text]) => [key, Buffer.from(text ?? "", encoding)]);
   const { namespace, name, uid, resourceVersion } = metadata;
