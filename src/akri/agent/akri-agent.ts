@@ -12,7 +12,7 @@ import { networkHandlers } from "../../sources/handlers/network.ts";
 import { udev } from "../../sources/handlers/udev.ts";
 import { ActiveConfigurations } from "./active-configurations.ts";
 import { AkriApi } from "./api.ts";
-import { ClusterSync } from "./cluster-side.ts";
+import { ClusterSync } from "./cluster-sync.ts";
 import { ConfigurationProblems } from "./configuration-problems.ts";
 import type { ConfigurationContext, Settings } from "./context.ts";
 import { readTraces, untilListed } from "./kubelet-books.ts";

@@ -2,7 +2,7 @@ import { cannot } from "../../runtime/errors.ts";
 import { Semaphore } from "../../runtime/semaphore.ts";
 import type { Instance } from "../objects.ts";
 import type { AkriApi } from "./api.ts";
-import type { DesiredInstance } from "./plan.ts";
+import type { DesiredInstance } from "./desired-instances.ts";
 import type { Reservation, Reservations } from "./reservations.ts";
 import { firstFree, holdersOtherThan, reservationsOf, type SlotState, slotStates, usageOf } from "./slots.ts";
 

@@ -4,7 +4,7 @@ import { controlledBy, type Draft, type Kind, type KubeObject } from "../../kube
 import type { Call } from "../../kube/transport.ts";
 import { cdiName, fieldManagers } from "../names.ts";
 import { CONFIGURATION, type Configuration, INSTANCE, type Instance, type InstanceSpec } from "../objects.ts";
-import type { DesiredInstance } from "./plan.ts";
+import type { DesiredInstance } from "./desired-instances.ts";
 import type { Reservation } from "./reservations.ts";
 import { holdersOtherThan, reservationsOf, usageOf } from "./slots.ts";
 

@@ -5,7 +5,7 @@ import { defaultSocketName, shortHash } from "../../model/names.ts";
 import type { Choice, Resource, Route } from "../../model/resource.ts";
 import { resourceName, slotName } from "../names.ts";
 import { type Allocator, refusalOf } from "./allocator.ts";
-import type { DesiredInstance } from "./plan.ts";
+import type { DesiredInstance } from "./desired-instances.ts";
 import type { Reservations } from "./reservations.ts";
 import { firstFree } from "./slots.ts";
 

@@ -1,6 +1,6 @@
 import { slotIndex, slotName } from "../names.ts";
 import { decodeUsage, encodeUsage, type Instance } from "../objects.ts";
-import type { DesiredInstance } from "./plan.ts";
+import type { DesiredInstance } from "./desired-instances.ts";
 import type { Reservation, Reservations } from "./reservations.ts";
 
 export type SlotState =

@@ -3,7 +3,7 @@ import { configuration } from "../../testing/akri-node.ts";
 import { FakeClock } from "../../testing/fake-clock.ts";
 import { recordLog } from "../../testing/fixtures.ts";
 import { commonSpec } from "./api.ts";
-import { InstanceReconciler } from "./instance-keeper.ts";
+import { InstanceReconciler } from "./instance-reconciler.ts";
 
 const owner = configuration("cam");
 const plan = (capacity, shared = true) => ({ name: "cam-1", hash: "1", shared, capacity, properties: {} });

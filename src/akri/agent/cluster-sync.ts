@@ -10,7 +10,7 @@ import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import { CONFIGURATION, type Configuration, INSTANCE, type Instance, withSpec } from "../objects.ts";
 import type { ActiveConfigurations } from "./active-configurations.ts";
 import { type AkriApi, involves } from "./api.ts";
-import { type DesiredState, InstanceReconciler } from "./instance-keeper.ts";
+import { type DesiredState, InstanceReconciler } from "./instance-reconciler.ts";
 
 export interface ClusterSyncOptions {
   readonly node: string;

@@ -8,7 +8,7 @@ import { resourceName } from "../names.ts";
 import { type Configuration, INSTANCE, type Instance } from "../objects.ts";
 import type { Allocator } from "./allocator.ts";
 import { type AkriApi, type CommonSpec, commonSpec, involves, matchesSpec } from "./api.ts";
-import type { DesiredInstance } from "./plan.ts";
+import type { DesiredInstance } from "./desired-instances.ts";
 
 /** The controller takes a node that is not Ready out of its Instances. Going straight back each time is a fight. */
 const REJOIN_MS = 15_000;
