@@ -12,7 +12,7 @@ import { Problems } from "../runtime/problems.ts";
 import { ServiceManager } from "../runtime/systemd.ts";
 import { serveHttp } from "../status/serve-http.ts";
 import { VERSION } from "../version.ts";
-import type { ExitStatus } from "./program.ts";
+import type { ExitStatus } from "./output.ts";
 
 interface Options {
   readonly kubeconfig?: string;

@@ -3,8 +3,7 @@ import { doubtsOver } from "../config/doubts.ts";
 import { DEFAULT_CONFIG_PATH, readConfigTexts } from "../config/load.ts";
 import { InputError } from "../runtime/errors.ts";
 import { count } from "../runtime/text.ts";
-import { print, printJson, printWarnings } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, print, printJson, printWarnings } from "./output.ts";
 
 export async function check(options: { config?: string; json?: boolean }): Promise<ExitStatus> {
   try {

@@ -1,6 +1,5 @@
 import type { Command, Option } from "commander";
-import { print } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, print } from "./output.ts";
 
 /** Words to choose from, a kind of path, or anything at all. */
 type Value = readonly string[] | "file" | "directory" | "free";

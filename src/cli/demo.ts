@@ -7,8 +7,7 @@ import { listDirectory, stat } from "../runtime/files.ts";
 import { selfCommand } from "../runtime/self.ts";
 import { count, some } from "../runtime/text.ts";
 import { StandInKubelet } from "../standin/kubelet.ts";
-import { print } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, print } from "./output.ts";
 
 const STEP_LIMIT_MS = 20_000;
 /** Leaves room, within a socket path's 107 bytes, for what goes below the temporary directory. */

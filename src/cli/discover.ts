@@ -4,8 +4,7 @@ import { type Preview, preview } from "../diagnosis/preview.ts";
 import { type Suggestion, suggest } from "../diagnosis/suggestions.ts";
 import { count } from "../runtime/text.ts";
 import { describeDevice } from "./device-cells.ts";
-import { type Line, print, printJson, styled, table } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, type Line, print, printJson, styled, table } from "./output.ts";
 
 export async function discover(options: { config?: string; all?: boolean; json?: boolean }): Promise<ExitStatus> {
   const config = loadConfig(options.config);

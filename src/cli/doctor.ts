@@ -1,6 +1,5 @@
 import { diagnose } from "../diagnosis/doctor.ts";
-import { print, printJson, styled } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, print, printJson, styled } from "./output.ts";
 
 export async function doctor(options: { config?: string; json?: boolean }): Promise<ExitStatus> {
   const findings = await diagnose(options.config);

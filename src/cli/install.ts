@@ -9,8 +9,7 @@ import { findVendorUnit, takenOver, takeOver, type VendorUnit } from "../install
 import { InputError } from "../runtime/errors.ts";
 import { IS_COMPILED } from "../runtime/self.ts";
 import type { VendorName } from "../vendors/names.ts";
-import { print } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, print } from "./output.ts";
 
 interface InstallOptions {
   readonly root?: string;

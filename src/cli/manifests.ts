@@ -3,8 +3,7 @@ import { akriManifests } from "../akri/manifests.ts";
 import { loadConfig } from "../config/load.ts";
 import { draManifests } from "../dra/manifests.ts";
 import { InputError } from "../runtime/errors.ts";
-import { print } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, print } from "./output.ts";
 
 interface ManifestsOptions {
   readonly namespace: string;

@@ -1,5 +1,8 @@
 import { printable } from "../runtime/text.ts";
 
+/** A command's exit status. Undefined means 0. */
+export type ExitStatus = number | undefined;
+
 const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
 
 /** Text from users and devices is escaped as it is printed, so a style has to travel beside it. */

@@ -6,8 +6,7 @@ import { removeAgent, returnToVendors } from "../install/removal.ts";
 import { hasSystemd, launch, systemctl, unitProperty } from "../install/systemctl.ts";
 import { takenOver } from "../install/takeover.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
-import { print } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, print } from "./output.ts";
 
 type PackageEvent = "installed" | "upgraded" | "removing";
 

@@ -5,9 +5,7 @@ import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { printable } from "../runtime/text.ts";
 import { VENDOR_NAMES, type VendorName } from "../vendors/names.ts";
 import { COMMIT, VERSION } from "../version.ts";
-
-/** A command's exit status, where it is not 0. */
-export type ExitStatus = number | undefined;
+import type { ExitStatus } from "./output.ts";
 
 /** Runs a command line and gives its exit status: 0 for success, 1 for a failure, 2 for bad usage or config. */
 export async function main(args: readonly string[]): Promise<number> {

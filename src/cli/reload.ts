@@ -1,6 +1,6 @@
 import { loadSettings } from "../config/load.ts";
 import { askAgents, noAgent } from "../status/control.ts";
-import type { ExitStatus } from "./program.ts";
+import type { ExitStatus } from "./output.ts";
 
 export async function reload(options: { config?: string; pid?: string }): Promise<ExitStatus> {
   const { runtime } = loadSettings(options.config).directories;

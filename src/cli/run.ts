@@ -11,7 +11,7 @@ import { Problems } from "../runtime/problems.ts";
 import { ServiceManager } from "../runtime/systemd.ts";
 import { some } from "../runtime/text.ts";
 import { VERSION } from "../version.ts";
-import type { ExitStatus } from "./program.ts";
+import type { ExitStatus } from "./output.ts";
 
 const AWAIT_POLL_MS = 25;
 

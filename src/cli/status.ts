@@ -4,8 +4,7 @@ import { some } from "../runtime/text.ts";
 import { askAgents, noAgent } from "../status/control.ts";
 import { type AgentReport, type DeviceReport, isReady, type ResourceReport } from "../status/report.ts";
 import { describeDevice } from "./device-cells.ts";
-import { type Cell, type Line, print, printJson, render, styled, table } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type Cell, type ExitStatus, type Line, print, printJson, render, styled, table } from "./output.ts";
 
 const WATCH_MS = 1000;
 const CLEAR_SCREEN = "\x1b[H\x1b[2J";

@@ -4,8 +4,7 @@ import { loadSettings } from "../config/load.ts";
 import { InputError } from "../runtime/errors.ts";
 import type { VendorName } from "../vendors/names.ts";
 import type { NativeConfig, Translate } from "../vendors/vendor.ts";
-import { print, printWarnings } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, print, printWarnings } from "./output.ts";
 import { serve } from "./run.ts";
 
 const TRANSLATORS: Record<VendorName, () => Promise<{ translate: Translate }>> = {

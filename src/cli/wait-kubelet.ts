@@ -1,8 +1,7 @@
 import { loadSettings } from "../config/load.ts";
 import { KubeletDirectories } from "../kubelet/directories.ts";
 import { isServed } from "../runtime/unix-socket.ts";
-import { print } from "./output.ts";
-import type { ExitStatus } from "./program.ts";
+import { type ExitStatus, print } from "./output.ts";
 
 const POLL_MS = 10;
 
