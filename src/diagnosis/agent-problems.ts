@@ -1,8 +1,11 @@
+import type { TopicName } from "../runtime/problems.ts";
 import type { ProblemReport, ResourceReport } from "../status/report.ts";
 import { type Finding, note, problem } from "./finding.ts";
 
-/** What to do about each topic of the agent's own problems. Those that doctor finds out for itself are left out. */
-const FIXES: Record<string, string | undefined> = {
+const SEE_JOURNAL = "see journalctl -u devplugd";
+
+/** The fix for each problem topic. Undefined skips a topic that doctor has its own check for. */
+const FIXES: Record<TopicName, string | undefined> = {
   kubelet: undefined,
   audit: undefined,
   config: "correct the file; the agent reads it again by itself",
@@ -23,17 +26,27 @@ const FIXES: Record<string, string | undefined> = {
   handlers: "stop the other agent, be it Akri's or a devplugd, or give this one its own directories.handlers",
   "handlers-file": "put that right; a handler that is missing registers again when it is restarted",
   http: "free the port, or change `listen`",
+  akri: SEE_JOURNAL,
+  finalizer: SEE_JOURNAL,
+  instance: SEE_JOURNAL,
+  lease: SEE_JOURNAL,
+  presence: SEE_JOURNAL,
+  reconcile: SEE_JOURNAL,
+  remembered: SEE_JOURNAL,
+  slots: SEE_JOURNAL,
+  systemd: SEE_JOURNAL,
 };
 const HANDLER_FIXES: typeof FIXES = { ...FIXES, scan: "see that the handler runs, as root, and read its own log" };
 
-/** The problems that the agent knows of itself, each with its fix. */
-export function relay(problems: readonly ProblemReport[], resource?: ResourceReport): Finding[] {
+/** Turns the problems that the agent reports into findings, each with its fix. */
+export function agentFindings(problems: readonly ProblemReport[], resource?: ResourceReport): Finding[] {
   const fixes = resource?.source === "handler" ? HANDLER_FIXES : FIXES;
   return problems.flatMap(({ topic, message }) => {
     const [kind = ""] = topic.split(" ");
-    const fix = Object.hasOwn(fixes, kind) ? fixes[kind] : "see journalctl -u devplugd";
+    // The running agent may be a newer version, with topics that this one lacks.
+    const fix = Object.hasOwn(fixes, kind) ? fixes[kind as TopicName] : SEE_JOURNAL;
     if (!fix) return [];
-    // The vendor's plugin served the same devices with these settings.
+    // A translation warning is only a note: the vendor's plugin served the same devices with these settings.
     return (topic === "translation" ? note : problem)(topic, message, fix, resource?.name);
   });
 }

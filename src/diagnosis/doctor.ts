@@ -8,7 +8,7 @@ import { PodResources } from "../kubelet/pod-resources.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { askAgents } from "../status/control.ts";
 import type { AgentReport, ResourceReport } from "../status/report.ts";
-import { relay } from "./agent-problems.ts";
+import { agentFindings } from "./agent-problems.ts";
 import { type Finding, note, problem } from "./finding.ts";
 import { checkKubeletSocket, compareWithKubelet, unreadableBooks } from "./kubelet-checks.ts";
 import { checkOtherDomain, onNodeObject } from "./old-domain.ts";
@@ -67,7 +67,7 @@ async function examine(
   const runningRoot = runningKubeletFlag("root-dir");
   const roots = [rootDir, ...(runningRoot ? [runningRoot] : []), ...KNOWN_ROOTS];
   const socketFindings = await checkKubeletSocket(kubelet.socket, kubelet.podResourcesSocket, roots);
-  const findings = [...socketFindings, ...relay(problems)];
+  const findings = [...socketFindings, ...agentFindings(problems)];
   const view = await new PodResources(directories).allocatable().catch((error: unknown) => {
     if (socketFindings.length === 0) findings.push(unreadableBooks(messageOf(error), runningRoot));
   });
@@ -81,7 +81,7 @@ async function examine(
 
   for (const resource of resources) {
     findings.push(
-      ...relay(
+      ...agentFindings(
         resource.problems.filter(({ topic }) => kubelet.connected || topic !== "registration"),
         resource,
       ),
