@@ -1,6 +1,6 @@
 # Wraps the tree that scripts/release/rpm.ts lays out.
 
-# The program is a part of the executable that stripping would cut off.
+# Disables stripping, which would cut the bundled program off the executable.
 %global __os_install_post %{nil}
 %global debug_package %{nil}
 %global _build_id_links none

@@ -26,7 +26,7 @@ spec:
       nodeSelector: { kubernetes.io/os: linux }
       priorityClassName: system-node-critical
       tolerations: [{ operator: Exists }]
-      # It then starts without waiting for the network plugin, and sees the node's interfaces and cameras.
+      # Lets the pod start before the CNI plugin is ready, and discover cameras on the node's interfaces.
       hostNetwork: true
       # Akri and DRA need this on, and a serviceAccountName.
       automountServiceAccountToken: false
@@ -40,7 +40,7 @@ spec:
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
           resources:
             requests: { cpu: 10m, memory: 64Mi }
-          # In place of systemd's watchdog: the answer comes from the loop that serves kubelet.
+          # Replaces systemd's watchdog: the event loop that serves kubelet also answers this probe.
           livenessProbe:
             exec: { command: [/usr/bin/devplugd, status] }
             periodSeconds: 30
@@ -53,9 +53,9 @@ spec:
             seccompProfile: { type: RuntimeDefault }
             # Where SELinux enforces, an ordinary container may not reach kubelet's sockets.
             seLinuxOptions: { type: spc_t }
-          # The default is below /dev, which is the node's here.
+          # The default path is under /dev, which is mounted from the node here.
           terminationMessagePath: /termination-log
-          # Each is at its path on the node, since the agent hands kubelet the paths that it sees.
+          # Host directories are mounted at their host paths, since the agent gives kubelet the paths that it sees.
           volumeMounts:
             - { name: config, mountPath: /etc/devplugd, readOnly: true }
             - { name: dev, mountPath: /dev, readOnly: true }

@@ -23,7 +23,7 @@ interface Options {
   readonly logFormat: LogFormat;
 }
 
-/** Runs until it is told to stop. Bad credentials end it at once; an API server that is away never does. */
+/** Runs until SIGTERM or SIGINT. Bad credentials end it at once; an unreachable API server is retried forever. */
 export async function akriController(options: Options): Promise<ExitStatus> {
   const credentials = credentialsFrom(() => options.kubeconfig);
   const { server } = await credentials.access().catch((error: unknown) => {

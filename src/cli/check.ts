@@ -1,5 +1,5 @@
 import { parseConfig } from "../config/config.ts";
-import { doubtsOver } from "../config/doubts.ts";
+import { lintConfig } from "../config/doubts.ts";
 import { DEFAULT_CONFIG_PATH, readConfigTexts } from "../config/load.ts";
 import { InputError } from "../runtime/errors.ts";
 import { count } from "../runtime/text.ts";
@@ -10,7 +10,7 @@ export async function check(options: { config?: string; json?: boolean }): Promi
     const texts = readConfigTexts(options.config);
     const config = parseConfig(texts);
     const files = texts.map(({ file }) => file);
-    printWarnings(doubtsOver(options.config, texts).map(({ cause, fix }) => `${cause}; ${fix}`));
+    printWarnings(lintConfig(options.config, texts).map(({ cause, fix }) => `${cause}; ${fix}`));
     if (options.json) printJson({ valid: true, files, config });
     else if (files.length === 0) print(`There is no ${DEFAULT_CONFIG_PATH}, so nothing would be offered.`);
     else print(`${files.join(", ")}: valid, ${count(config.resources.length, "resource")}`);

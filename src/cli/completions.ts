@@ -1,7 +1,7 @@
 import type { Command, Option } from "commander";
 import { type ExitStatus, print } from "./output.ts";
 
-/** Words to choose from, a kind of path, or anything at all. */
+/** What a flag's value completes to: fixed choices, a file, a directory, or nothing. */
 type Value = readonly string[] | "file" | "directory" | "free";
 
 interface Flag {
@@ -58,7 +58,7 @@ function valueFor({ required, argChoices, flags }: Option): Value | undefined {
   return argChoices ?? (["file", "directory"] as const).find((kind) => flags.endsWith(`<${kind}>`)) ?? "free";
 }
 
-/** As all three shells read it. */
+/** Single-quotes text in a way that bash, zsh and fish all accept. */
 function quote(text: string): string {
   return `'${text.replaceAll("'", `'\\''`)}'`;
 }

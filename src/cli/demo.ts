@@ -10,7 +10,7 @@ import { StandInKubelet } from "../standin/kubelet.ts";
 import { type ExitStatus, print } from "./output.ts";
 
 const STEP_LIMIT_MS = 20_000;
-/** Leaves room, within a socket path's 107 bytes, for what goes below the temporary directory. */
+/** A longer TMPDIR would push the sockets' paths over the kernel's limit of 107 bytes. */
 const MAX_TMPDIR_LENGTH = 30;
 
 const CANDIDATES = [
@@ -33,8 +33,8 @@ export async function demo(): Promise<ExitStatus> {
   print(...stringify({ resources }).replace(/^/gm, "   ").split("\n"));
   const agent = Bun.spawn(selfCommand("run", "--config", config), { stdout: "inherit", stderr: "inherit" });
   const registered = (): Promise<void> => {
-    const held = kubelet.until(() => names.every((name) => kubelet.healthy(name).length > 0));
-    return within(systemClock, STEP_LIMIT_MS, held, () => {
+    const listed = kubelet.until(() => names.every((name) => kubelet.healthy(name).length > 0));
+    return within(systemClock, STEP_LIMIT_MS, listed, () => {
       throw new Error("the agent did not register");
     });
   };

@@ -20,7 +20,7 @@ export async function discover(options: { config?: string; all?: boolean; json?:
   return 0;
 }
 
-/** The whole is a valid config, so it can be saved and pruned. */
+/** Formats the suggestions as a valid config file, so that the output can be saved and edited. */
 function describeSuggestions(suggestions: readonly Suggestion[]): Line[] {
   if (suggestions.length === 0) return ["# This machine has none of the usual kinds of device."];
   return [

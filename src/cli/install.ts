@@ -1,11 +1,11 @@
 import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { loadConfig } from "../config/load.ts";
-import { layOut, putExecutable } from "../install/files.ts";
+import { installFiles, putExecutable } from "../install/files.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, pathsUnder, UNIT } from "../install/layout.ts";
-import { removeAgent, returnToVendors } from "../install/removal.ts";
-import { hasSystemd, isMeantToRun, launch, systemctl } from "../install/systemctl.ts";
-import { findVendorUnit, takenOver, takeOver, type VendorUnit } from "../install/takeover.ts";
+import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
+import { hasSystemd, isActiveOrEnabled, startUnit, systemctl } from "../install/systemctl.ts";
+import { findVendorUnit, takenOverUnits, takeOver, type VendorUnit } from "../install/takeover.ts";
 import { InputError } from "../runtime/errors.ts";
 import { IS_COMPILED } from "../runtime/self.ts";
 import type { VendorName } from "../vendors/names.ts";
@@ -33,20 +33,23 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
   if (!options.root && !vendorUnit) loadConfig(undefined);
 
   const upgrade = layout.packaged ? [] : putExecutable(layout, process.execPath);
-  const changes = [...upgrade, ...(vendorUnit ? takeOver(layout, vendorUnit) : layOut(layout, options.beforeKubelet))];
+  const changes = [
+    ...upgrade,
+    ...(vendorUnit ? takeOver(layout, vendorUnit) : installFiles(layout, options.beforeKubelet)),
+  ];
   print(...(changes.length > 0 ? changes : ["The files are up to date."]));
   if (options.root) return 0;
 
   await systemctl("daemon-reload");
   const verb = changes.length > 0 ? "restart" : "start";
-  if (vendorUnit) await startInPlaceOf(vendorUnit, verb, layout);
+  if (vendorUnit) await startVendorUnit(vendorUnit, verb, layout);
   else {
-    await launch(verb, UNIT);
+    await startUnit(verb, UNIT);
     print(`${UNIT} is enabled and running.`);
   }
-  // Every unit runs the one executable.
-  for (const unit of upgrade.length > 0 ? [UNIT, CONTROLLER_UNIT, ...takenOver(layout)] : []) {
-    if (unit !== (vendorUnit?.name ?? UNIT) && (await isMeantToRun(unit))) await launch("try-restart", unit);
+  // All units share one executable, so an upgrade restarts the other running units too.
+  for (const unit of upgrade.length > 0 ? [UNIT, CONTROLLER_UNIT, ...takenOverUnits(layout)] : []) {
+    if (unit !== (vendorUnit?.name ?? UNIT) && (await isActiveOrEnabled(unit))) await startUnit("try-restart", unit);
   }
   return 0;
 }
@@ -59,17 +62,20 @@ function removalCommand({ packaged }: Layout): string {
   return packaged === "deb" ? "apt remove devplugd" : "dnf remove devplugd";
 }
 
-/** A node that had devices under the vendor's plugin must not be left with none. */
-async function startInPlaceOf(
+/**
+ * Starts the vendor's unit with devplugd in it. On failure it restores the vendor's plugin, so the node keeps its
+ * devices.
+ */
+async function startVendorUnit(
   { name, boundToKubelet }: VendorUnit,
   verb: "start" | "restart",
   layout: Layout,
 ): Promise<void> {
-  if (!(await isMeantToRun(name))) return print(`${name} is neither enabled nor running, so it was not started.`);
+  if (!(await isActiveOrEnabled(name))) return print(`${name} is neither enabled nor running, so it was not started.`);
   try {
-    await launch(verb, name);
+    await startUnit(verb, name);
   } catch {
-    print(...(await returnToVendors([name], layout, true)));
+    print(...(await restoreVendorUnits([name], layout, true)));
     throw new Error(`${name} did not start with devplugd, and has its own plugin again; see journalctl -u ${name}`);
   }
   print(`${name} is running devplugd.`);
@@ -84,8 +90,8 @@ export async function uninstall(options: InstallOptions): Promise<ExitStatus> {
       `devplugd is installed from its .${layout.packaged}. Remove it with: ${removalCommand(layout)}`,
     );
   }
-  const vendorUnits = takenOver(layout, options.as);
-  print(...(await returnToVendors(vendorUnits, layout, !options.root)));
+  const vendorUnits = takenOverUnits(layout, options.as);
+  print(...(await restoreVendorUnits(vendorUnits, layout, !options.root)));
   const changes = options.as ? [] : await removeAgent(layout, !options.root);
   if (changes.length > 0) print(...changes, "The config and the state directory are kept.");
   else if (vendorUnits.length === 0) print("Nothing to remove.");

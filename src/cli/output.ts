@@ -5,7 +5,7 @@ export type ExitStatus = number | undefined;
 
 const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
 
-/** Text from users and devices is escaped as it is printed, so a style has to travel beside it. */
+/** Cells are escaped when printed, so a style is kept beside the text and not as escape codes in it. */
 export type Cell = string | { readonly text: string; readonly style: keyof typeof STYLES };
 export type Line = Cell | readonly Cell[];
 

@@ -2,9 +2,9 @@ import { loadConfig } from "../config/load.ts";
 import { adoptEarlierInstall, removeAdoptionLinks } from "../install/adopt.ts";
 import { isEnabled, putStarterConfig } from "../install/files.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, UNIT } from "../install/layout.ts";
-import { removeAgent, returnToVendors } from "../install/removal.ts";
-import { hasSystemd, launch, systemctl, unitProperty } from "../install/systemctl.ts";
-import { takenOver } from "../install/takeover.ts";
+import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
+import { hasSystemd, startUnit, systemctl, unitProperty } from "../install/systemctl.ts";
+import { takenOverUnits } from "../install/takeover.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { type ExitStatus, print } from "./output.ts";
 
@@ -13,10 +13,10 @@ type PackageEvent = "installed" | "upgraded" | "removing";
 export async function packageHook(event: PackageEvent, { start }: { start: boolean }): Promise<ExitStatus> {
   const layout = findLayout("/", undefined);
   if (!layout.packaged) throw new InputError("No package of devplugd is installed here.");
-  // Not so where the package goes into an image.
+  // False when the package is installed into an OS image.
   const live = hasSystemd();
   if (event === "removing") {
-    print(...(await returnToVendors(takenOver(layout), layout, live)));
+    print(...(await restoreVendorUnits(takenOverUnits(layout), layout, live)));
     print(...(await removeAgent(layout, live)), ...removeAdoptionLinks(layout));
     return 0;
   }
@@ -26,34 +26,39 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
   return 0;
 }
 
-/** True unless it found an earlier install, whose choice of what runs then stands. */
+/** Returns true for a fresh install. After an earlier install, units stay enabled or disabled as they were. */
 async function setUp(layout: Layout): Promise<boolean> {
   const { changes, found } = adoptEarlierInstall(layout);
   print(...changes, ...putStarterConfig(layout));
   if (found) return false;
-  await orWarn(`${UNIT} was not enabled`, () => systemctl("preset", UNIT));
+  await warnOnError(`${UNIT} was not enabled`, () => systemctl("preset", UNIT));
   return true;
 }
 
 async function restartUnits(layout: Layout, fresh: boolean): Promise<void> {
-  await orWarn(`${UNIT} was not started anew; once this is put right, run: systemctl restart ${UNIT}`, async () => {
-    // Restarting on a broken config would stop an agent that is still serving the last good one.
-    loadConfig(/(?:^| )DEVPLUGD_CONFIG=(\S+)/.exec(await unitProperty(UNIT, "Environment"))?.[1]);
-    if (fresh && isEnabled(layout, UNIT)) await launch("restart", UNIT);
-    else await restartIfRunning(UNIT);
-  });
-  for (const unit of [CONTROLLER_UNIT, ...takenOver(layout)]) {
-    await orWarn(`${unit} did not restart`, () => restartIfRunning(unit));
+  await warnOnError(
+    `${UNIT} was not started anew; once this is put right, run: systemctl restart ${UNIT}`,
+    async () => {
+      // Restarting on a broken config would stop an agent that is still serving the last good one.
+      loadConfig(/(?:^| )DEVPLUGD_CONFIG=(\S+)/.exec(await unitProperty(UNIT, "Environment"))?.[1]);
+      if (fresh && isEnabled(layout, UNIT)) await startUnit("restart", UNIT);
+      else await restartIfRunning(UNIT);
+    },
+  );
+  for (const unit of [CONTROLLER_UNIT, ...takenOverUnits(layout)]) {
+    await warnOnError(`${unit} did not restart`, () => restartIfRunning(unit));
   }
 }
 
 async function restartIfRunning(unit: string): Promise<void> {
   // A masked or missing unit makes even try-restart fail.
-  if ((await unitProperty(unit, "ActiveState")) !== "inactive") await launch("try-restart", unit);
+  if ((await unitProperty(unit, "ActiveState")) !== "inactive") await startUnit("try-restart", unit);
 }
 
-/** A script that fails leaves the package half installed, and blocks the package manager's other work. */
-async function orWarn(consequence: string, work: () => Promise<unknown>): Promise<void> {
+/**
+ * Prints an error as a warning, since a failed package script leaves the package half installed and blocks apt or dnf.
+ */
+async function warnOnError(consequence: string, work: () => Promise<unknown>): Promise<void> {
   try {
     await work();
   } catch (error) {

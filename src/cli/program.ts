@@ -7,7 +7,7 @@ import { VENDOR_NAMES, type VendorName } from "../vendors/names.ts";
 import { COMMIT, VERSION } from "../version.ts";
 import type { ExitStatus } from "./output.ts";
 
-/** Runs a command line and gives its exit status: 0 for success, 1 for a failure, 2 for bad usage or config. */
+/** Runs a command line and returns its exit status: 0 for success, 1 for a failure, 2 for bad usage or config. */
 export async function main(args: readonly string[]): Promise<number> {
   let status: ExitStatus;
   try {
@@ -31,7 +31,7 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .enablePositionalOptions()
     .addHelpText("after", examplesText(["demo", "install", "help run"]));
 
-  /** The code behind a command is loaded only when it is run. */
+  /** Adds a command whose code is imported only when it runs. */
   function command<Options>(
     name: string,
     description: string,
@@ -60,7 +60,7 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
         .argParser(seconds),
     );
 
-  /** What follows the vendor's name is not ours to parse. */
+  /** Adds a command that passes the arguments after the vendor's name through unparsed. */
   function vendorCommand(verb: "as" | "import", description: string, examples: readonly string[]): void {
     program
       .command(verb)

@@ -13,7 +13,7 @@ import { some } from "../runtime/text.ts";
 import { VERSION } from "../version.ts";
 import type { ExitStatus } from "./output.ts";
 
-const AWAIT_POLL_MS = 25;
+const DEVICE_POLL_MS = 25;
 
 export interface RunOptions {
   readonly config?: string;
@@ -27,12 +27,12 @@ export function run(options: RunOptions): Promise<ExitStatus> {
   return serve({ mainFile, read: (notice) => readConfigTexts(options.config, notice) }, options);
 }
 
-/** Runs the agent until it is told to stop. */
+/** Runs the agent until SIGTERM, SIGINT or SIGQUIT. */
 export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<ExitStatus> {
   const stopSignal = new Promise<string>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT", "SIGQUIT"]) process.on(signal, () => resolve(signal));
   });
-  // Until there is something to reload, the signal must at least not end the process.
+  // Ignores SIGHUP until the reloader exists; by default it would end the process.
   process.on("SIGHUP", () => {});
   const texts = origin.read(noticeNothing);
   const config = parseConfig(texts);
@@ -60,8 +60,8 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
     },
   });
   agent.onReload = () => {
-    const fault = reloader.reload("asked");
-    if (fault) throw fault;
+    const error = reloader.reload("asked");
+    if (error) throw error;
   };
   process.on("SIGHUP", () => reloader.reload("asked"));
   systemd.feedWatchdog();
@@ -76,12 +76,14 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   return 0;
 }
 
-/** Bounded, because kubelet's start may be waiting on it. */
+/**
+ * Waits for the devices that pods held to reappear. It has a deadline, because kubelet's start may be waiting on it.
+ */
 async function waitForDevices(agent: Agent, { clock, log }: Services, limitSeconds: number): Promise<void> {
   if (limitSeconds === 0) return;
   const deadline = clock.now() + limitSeconds * 1000;
   for (let round = 0; ; round++) {
-    await Bun.sleep(round === 0 ? 0 : AWAIT_POLL_MS);
+    await Bun.sleep(round === 0 ? 0 : DEVICE_POLL_MS);
     const awaited = agent.awaited();
     if (awaited.length === 0) return log("info", "the devices that pods held are all there");
     if (round === 0) log("info", "waiting for devices before reporting ready", { awaited: some(awaited) });

@@ -19,7 +19,7 @@ export async function status(options: { config?: string; watch?: boolean; json?:
   return 0;
 }
 
-/** It outlasts the agent, since a restart is just what one watches for. */
+/** Polls the agents. It keeps running while none answers, so that a restart can be watched. */
 async function watch(runtime: string, json: boolean): Promise<never> {
   for (let shown = ""; ; await Bun.sleep(WATCH_MS)) {
     const state = await askAgents(runtime, "status").then(
@@ -50,7 +50,7 @@ function describeAgent({ pid, version, kubelet, problems, resources }: AgentRepo
       some(pods, 3) || "-",
     ]),
   );
-  const troubles = [
+  const warnings = [
     ...problems.map(({ message }) => message),
     ...(kubelet.connected && kubelet.podResourcesError
       ? [`the holders are unknown: ${kubelet.podResourcesError}`]
@@ -70,7 +70,7 @@ function describeAgent({ pid, version, kubelet, problems, resources }: AgentRepo
     ...resources.flatMap(({ name, driver }) => (driver ? `${name} is offered through DRA, as ${driver}` : [])),
     ...(devices.length > 0 ? ["", ...table(["RESOURCE", "DEVICE", "NODES", "HEALTH", "HELD BY"], devices)] : []),
     ...(claims.length > 0 ? ["", ...table(["RESOURCE", "CLAIM", "DEVICES", "PODS"], claims)] : []),
-    ...(troubles.length > 0 ? ["", ...troubles.map((text) => [styled("yellow", "! "), text])] : []),
+    ...(warnings.length > 0 ? ["", ...warnings.map((text) => [styled("yellow", "! "), text])] : []),
   ];
 }
 

@@ -13,7 +13,7 @@ const TRANSLATORS: Record<VendorName, () => Promise<{ translate: Translate }>> =
   "nvidia-device-plugin": () => import("../vendors/nvidia/translate.ts"),
 };
 
-/** `import` prints the very text that `as` serves, so the two cannot differ. */
+/** `import` prints the same translated config that `as` runs, so the two cannot differ. */
 export async function vendorCommand(
   verb: "as" | "import",
   vendor: VendorName,
@@ -33,7 +33,7 @@ export async function vendorCommand(
     return void print(...asText(first.config).text.trimEnd().split("\n"));
   }
 
-  // Where the agent keeps its own files is the node's business, and no vendor has a flag for it.
+  // The directories come from devplugd's own config, since no vendor has flags for the agent's state.
   const settings = loadSettings(process.env.DEVPLUGD_CONFIG);
   const origin = {
     warnings: first.warnings,

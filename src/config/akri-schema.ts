@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { NETWORK_ENTRIES } from "./network-schema.ts";
 import { AbsolutePath, about, listOf } from "./values.ts";
 
-/** Nodes that give a pod the whole machine. */
+/** Device nodes that would give a pod control of the whole machine. */
 export const WITHHELD_DEVICES = ["/dev/mem", "/dev/kmem", "/dev/port"] as const;
 
 const Namespace = v.pipe(

@@ -5,7 +5,7 @@ import * as fc from "fast-check";
 import { InputError } from "../runtime/errors.ts";
 import { configFile, write } from "../testing/fixtures.ts";
 import { parseConfig } from "./config.ts";
-import { doubtsOver } from "./doubts.ts";
+import { lintConfig } from "./doubts.ts";
 import { loadConfig, loadSettings } from "./load.ts";
 
 const CLEAN = `resources:
@@ -135,7 +135,7 @@ test.each([
   [`['SUBSYSTEM=="tty"', 'KERNEL=="video*"']`, []],
   ['\n- SUBSYSTEM=="tty"\n- KERNEL=="video*"', []],
 ])("a rule is doubted only where YAML seems to have split it: %j", (rules, causes) => {
-  const doubts = doubtsOver(configFile(""), [{ file: "c.yaml", text: resource(`udev: ${rules}`) }]);
+  const doubts = lintConfig(configFile(""), [{ file: "c.yaml", text: resource(`udev: ${rules}`) }]);
   expect(doubts.map(({ cause }) => cause)).toEqual(causes);
 });
 

@@ -32,12 +32,12 @@ const DEFAULT_DIRECTORIES = {
 };
 export type Directories = Readonly<typeof DEFAULT_DIRECTORIES>;
 
-/** Each resource has its own, so that agents sharing a node never write the same file. */
+/** Each resource has its own state directory, so that two agents on a node never write the same file. */
 export function stateDirectoryOf({ state }: Directories, resource: string): string {
   return join(state, "resources", resource);
 }
 
-/** Where things are on this node. */
+/** The paths on this node: kubelet's and the agent's own. */
 export interface Settings {
   readonly kubelet: KubeletSettings;
   readonly directories: Directories;
@@ -55,7 +55,7 @@ export interface Config extends Settings {
   readonly log: { readonly level: LogLevel; readonly format: LogFormat };
 }
 
-/** By default as kubelet names the node. */
+/** The configured name, else NODE_NAME, else the host name in lower case, which is kubelet's default. */
 export function nodeNameOf({ nodeName }: Config): string {
   return nodeName ?? (process.env.NODE_NAME || hostname().toLowerCase());
 }
@@ -69,7 +69,7 @@ export interface ConfigText {
   readonly text: string;
 }
 
-/** Resources add up across the files; for any other key the last file wins. */
+/** Merges the files. Their resources are concatenated; for any other key the last file wins. */
 export function parseConfig(texts: readonly ConfigText[]): Config {
   const documents = texts.flatMap(({ file, text }) => readYaml(file, text, FileSchema));
   const files = documents.map(({ value }) => value);
@@ -127,7 +127,7 @@ function collectResources(documents: readonly Located<ConfigFile>[], route: Rout
 function withDefaults(written: WrittenResource, route: Route): ResourceSpec {
   const replicaIds = replicaIdsOf(written);
   return {
-    // A preference would override the pairing of sibling threads in StarlingX's kubelet.
+    // A preferred allocation would override the pairing of sibling threads in StarlingX's kubelet.
     placement: written.isolatedCpus ? "none" : "spread",
     replicaIds,
     vanished: replicaIds === "sha1" ? "remove" : "unhealthy-while-held",

@@ -1,8 +1,8 @@
 import { type Document, isAlias, isMap, isScalar, isSeq, type Node } from "yaml";
 import { describe, inputErrors, type KeyPath, nameOf } from "./places.ts";
-import { adviceOn, type Shape } from "./shape.ts";
+import { hintForUnknownKey, type Shape } from "./shape.ts";
 
-/** Aliases can multiply a small file. */
+/** Limits alias expansion, which can turn a small file into a huge document. */
 const MAX_VALUES = 200_000;
 const BOOLEANS: Record<string, boolean> = { true: true, yes: true, on: true, false: false, no: false, off: false };
 
@@ -13,7 +13,7 @@ export interface IgnoredKey {
   readonly advice?: string;
 }
 
-/** Turns one parsed document into plain values of the types that a shape asks for, and notes where each stood. */
+/** Converts one parsed YAML document to values of the types that the schema asks for, and records their positions. */
 export class DocumentReader {
   readonly errors: string[] = [];
   private readonly offsets = new Map<string, number>();
@@ -25,6 +25,7 @@ export class DocumentReader {
     private readonly document: Document,
     private readonly root: Shape,
     private readonly at: (offset: number) => string,
+    /** If set, keys are read as Go's decoders do, and unknown keys are reported here. See `ReadOptions`. */
     private readonly likeGo?: (ignored: IgnoredKey) => void,
   ) {}
 
@@ -92,7 +93,7 @@ export class DocumentReader {
         entries.push([key, this.read(value, entry, [...path, key])]);
     }
     const result = Object.fromEntries(entries);
-    // After a misspelt key, that the right one is missing is no news.
+    // Missing keys are reported only if the map had no other error: a misspelt key would be reported twice.
     if (shape.type === "strict_object" && this.errors.length === errorsBefore) {
       for (const [key, { type }] of Object.entries(shape.entries)) {
         if (type !== "optional" && !(key in result)) this.reject(path, `"${key}" is missing`);
@@ -139,7 +140,7 @@ export class DocumentReader {
   }
 
   private unknownKey(key: string, valid: readonly string[], path: KeyPath, offset: number): void {
-    const [where, advice] = [this.at(offset), adviceOn(key, valid, this.root)];
+    const [where, advice] = [this.at(offset), hintForUnknownKey(key, valid, this.root)];
     if (this.likeGo) this.likeGo({ where, name: nameOf([...path, key]), advice });
     else {
       const message = `unknown key ${JSON.stringify(key)}; ${advice ?? `the keys here are ${valid.join(", ")}`}`;

@@ -8,7 +8,7 @@ export const UdevRule = v.pipe(
   unless((rule) => void parseUdevRule(rule)),
 );
 
-/** Read from the text as typed, so `0403`, `2838` and `1e10` are all hexadecimal. */
+/** Parses the text as written, not YAML's number, so `0403`, `2838` and `1e10` are all hexadecimal. */
 export function hexadecimal(digits: number, example: string): v.GenericSchema<string> {
   return v.pipe(
     v.string(),

@@ -14,11 +14,11 @@ export function loadConfig(path: string | undefined): Config {
   return parseConfig(readConfigTexts(path));
 }
 
-/** For commands that need only to know where things are, and must work while the rest of the config is broken. */
+/** Reads only `kubelet` and `directories`, for commands that must work while the rest of the config is broken. */
 export function loadSettings(path: string | undefined): Settings {
   const schema = v.pick(FileSchema, ["kubelet", "directories"]);
-  const documents = unlessBroken(() => configFiles(path, noticeNothing)).flatMap((file) =>
-    unlessBroken(() => readYaml(file, readSettingsFile(file), schema, { salvage: true })),
+  const documents = emptyOnInputError(() => configFiles(path, noticeNothing)).flatMap((file) =>
+    emptyOnInputError(() => readYaml(file, readSettingsFile(file), schema, { salvage: true })),
   );
   return settingsOf(documents.map(({ value }) => value));
 }
@@ -32,7 +32,7 @@ export function readConfigTexts(path: string | undefined, notice: Notice = notic
 
 /** The main file, then `conf.d` beside it in name order. Only the default main file may be absent. */
 function configFiles(path: string | undefined, notice: Notice): string[] {
-  const [main, dropIns] = [path ?? DEFAULT_CONFIG_PATH, dropInsBeside(path)];
+  const [main, dropIns] = [path ?? DEFAULT_CONFIG_PATH, dropInDirectoryOf(path)];
   notice.content(resolve(main));
   notice.entries(resolve(dropIns), isConfigName);
   try {
@@ -43,16 +43,16 @@ function configFiles(path: string | undefined, notice: Notice): string[] {
   }
 }
 
-export function dropInsBeside(path = DEFAULT_CONFIG_PATH): string {
+export function dropInDirectoryOf(path = DEFAULT_CONFIG_PATH): string {
   return join(dirname(path), "conf.d");
 }
 
-/** Editors' swap and lock files start with a dot. */
+/** Skips dot files, such as editors' swap and lock files. */
 function isConfigName(name: string): boolean {
   return /^[^.].*\.(ya?ml|json)$/i.test(name);
 }
 
-function unlessBroken<T>(read: () => T[]): T[] {
+function emptyOnInputError<T>(read: () => T[]): T[] {
   try {
     return read();
   } catch (error) {

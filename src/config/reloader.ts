@@ -4,15 +4,15 @@ import { type FileWatcher, type Notice, noticeNothing, type Watch } from "../run
 import type { Problems } from "../runtime/problems.ts";
 import { type Config, type ConfigText, parseConfig } from "./config.ts";
 
-/** A file that is being written reads as a shorter config, so it has to be left alone this long. */
-const QUIET_MS = 250;
+/** A half-written file can parse as a shorter config, so a reload waits until no write has come for this long. */
+const DEBOUNCE_MS = 250;
 
 /** Where a config comes from: our own files, or a vendor's settings. */
 export interface ConfigOrigin {
   read(notice: Notice): ConfigText[];
-  /** Given where changes are to be followed. Otherwise the config is read again only on request. */
+  /** If set, the files are watched. Otherwise the config is read again only on request. */
   readonly mainFile?: string;
-  /** Of the last read. */
+  /** The warnings of the last read. */
   readonly warnings?: readonly string[];
 }
 
@@ -24,10 +24,10 @@ export interface ReloaderOptions {
   readonly onConfig: (config: Config) => void;
 }
 
-/** Follows the config's files. A broken edit is reported, and changes nothing. */
+/** Watches the config files and applies changes. A broken edit is reported, and the last good config stays in use. */
 export class Reloader {
   private readonly watch?: Watch;
-  private cancelWait?: Cancel;
+  private cancelReload?: Cancel;
 
   constructor(
     private applied: readonly ConfigText[],
@@ -35,17 +35,17 @@ export class Reloader {
   ) {
     options.problems.set("translation", undefined, options.origin.warnings ?? []);
     if (!options.origin.mainFile) return;
-    this.watch = options.files.watch((_, polled) => (polled && this.isUnchanged() ? undefined : this.waitForQuiet()));
-    if (!this.isUnchanged()) this.waitForQuiet();
+    this.watch = options.files.watch((_, polled) => (polled && this.isUnchanged() ? undefined : this.scheduleReload()));
+    if (!this.isUnchanged()) this.scheduleReload();
   }
 
-  /** Applies the files as they are now, or gives what is wrong with them. */
+  /** Applies the files as they are now, or returns what is wrong with them. */
   reload(cause: "asked" | "changed"): InputError | undefined {
     const { problems, onConfig, origin } = this.options;
     try {
       const texts = this.read();
       if (!Bun.deepEquals(texts, this.applied)) {
-        if (cause === "changed") this.refuseIfCutShort(texts);
+        if (cause === "changed") this.refuseIfTruncated(texts);
         onConfig(parseConfig(texts));
         this.applied = texts;
       }
@@ -53,18 +53,18 @@ export class Reloader {
       problems.set("translation", undefined, origin.warnings ?? []);
       return undefined;
     } catch (error) {
-      const faults = messageOf(error).split("\n");
+      const errors = messageOf(error).split("\n");
       problems.set(
         "config",
         undefined,
-        faults.map((fault) => `the last good config stays in use: ${fault}`),
+        errors.map((line) => `the last good config stays in use: ${line}`),
       );
       return new InputError(messageOf(error));
     }
   }
 
   close(): void {
-    this.cancelWait?.();
+    this.cancelReload?.();
     this.watch?.close();
   }
 
@@ -81,13 +81,16 @@ export class Reloader {
     }
   }
 
-  private waitForQuiet(): void {
-    this.cancelWait?.();
-    this.cancelWait = this.options.clock.after(QUIET_MS, () => this.reload("changed"));
+  private scheduleReload(): void {
+    this.cancelReload?.();
+    this.cancelReload = this.options.clock.after(DEBOUNCE_MS, () => this.reload("changed"));
   }
 
-  /** `command > config.yaml` empties the file long before it fills it, and for good if the command fails. */
-  private refuseIfCutShort(texts: readonly ConfigText[]): void {
+  /**
+   * Refuses a file that became empty: `command > config.yaml` truncates it first, and leaves it so if the command
+   * fails.
+   */
+  private refuseIfTruncated(texts: readonly ConfigText[]): void {
     const main = this.options.origin.mainFile;
     for (const { file, text: before } of this.applied) {
       const now = texts.find((text) => text.file === file)?.text ?? (file === main ? "" : undefined);

@@ -15,7 +15,7 @@ const ListenAddress = v.pipe(
   unless((address) => void parseListenAddress(address)),
 );
 
-/** One file. Defaults are applied once all files are merged, so that a later file overrides only what it says. */
+/** The schema of one file. Defaults are applied after merging, so that a later file overrides only the keys it sets. */
 export const FileSchema = v.strictObject({
   version: about(
     "The config format.",

@@ -16,26 +16,26 @@ export function shapeOf(schema: GenericSchema): Shape {
   return schema as unknown as Shape;
 }
 
-/** What was probably meant by a key that is none of the `valid` ones at its place in `root`. */
-export function adviceOn(key: string, valid: readonly string[], root: Shape): string | undefined {
-  const [homes, guess] = [homesOf(key, root), nearest(key, valid)];
-  if (guess && (homes.length === 0 || distance(key, guess) === 1)) return `did you mean "${guess}"?`;
-  return homes.length > 0 ? `it belongs in ${homes.join(" or ")}` : undefined;
+/** Suggests the nearest of the `valid` keys, or says where in the schema `root` the key belongs. */
+export function hintForUnknownKey(key: string, valid: readonly string[], root: Shape): string | undefined {
+  const [places, guess] = [validPlacesOf(key, root), nearest(key, valid)];
+  if (guess && (places.length === 0 || distance(key, guess) === 1)) return `did you mean "${guess}"?`;
+  return places.length > 0 ? `it belongs in ${places.join(" or ")}` : undefined;
 }
 
 /** Every place in the schema where `key` is valid, such as `resources[]`. */
-function homesOf(key: string, shape: Shape, place = ""): string[] {
+function validPlacesOf(key: string, shape: Shape, place = ""): string[] {
   switch (shape.type) {
     case "optional":
-      return homesOf(key, shape.wrapped, place);
+      return validPlacesOf(key, shape.wrapped, place);
     case "array":
-      return homesOf(key, shape.item, `${place}[]`);
+      return validPlacesOf(key, shape.item, `${place}[]`);
     case "union":
-      return shape.options.flatMap((option) => homesOf(key, option, place));
+      return shape.options.flatMap((option) => validPlacesOf(key, option, place));
     case "strict_object":
       return Object.entries(shape.entries).flatMap(([name, entry]) => [
         ...(name === key ? [place || "the top level"] : []),
-        ...homesOf(key, entry, place ? `${place}.${name}` : name),
+        ...validPlacesOf(key, entry, place ? `${place}.${name}` : name),
       ]);
     default:
       return [];

@@ -3,7 +3,7 @@ import { cannot, InputError } from "../runtime/errors.ts";
 
 const MAX_FILE_BYTES = 1024 * 1024;
 
-/** A settings file as text, in whichever encoding an editor saved it. */
+/** Reads a config file as text, in UTF-8, UTF-16 or Latin-1. */
 export function readSettingsFile(path: string): string {
   try {
     const stats = statSync(path);
@@ -16,7 +16,7 @@ export function readSettingsFile(path: string): string {
 }
 
 function decode(bytes: Buffer): string {
-  // Settings start with ASCII, so without a byte order mark the place of the zero byte tells.
+  // A config starts with ASCII, so without a byte order mark the position of the zero byte gives the byte order.
   const [first, second] = bytes;
   const littleEndian = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
   const bigEndian = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);
@@ -33,8 +33,8 @@ const LINE_STARTS = {
   toml: /^[ \u00a0]*(?:\w[\w-]*[ \u00a0]*=[ \u00a0]*)?/gm,
 };
 
-/** Undoes what editors and web pages add: other line ends, a code fence, and no-break spaces around a line's key. */
-export function unpasted(text: string, format: keyof typeof LINE_STARTS = "yaml"): string {
+/** Removes what copy and paste adds: CR line ends, a code fence, and no-break spaces around a line's key. */
+export function stripPasteArtifacts(text: string, format: keyof typeof LINE_STARTS = "yaml"): string {
   return text
     .replace(/\r\n?/g, "\n")
     .replace(/^```\w*[ \t]*$/gm, "")
@@ -43,7 +43,7 @@ export function unpasted(text: string, format: keyof typeof LINE_STARTS = "yaml"
 
 const MAX_NESTING = 100;
 
-/** The YAML parser takes seconds, and hundreds of megabytes, to give up on such a text. */
+/** Checked before parsing: the YAML parser takes seconds and hundreds of megabytes to reject deep nesting. */
 export function refuseDeepNesting(yaml: string): void {
   let depth = 0;
   for (const [mark] of yaml.matchAll(/[[\]{}]|(?:[-?] +){2,}/g)) {

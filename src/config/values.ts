@@ -9,12 +9,12 @@ export function about<Schema extends v.GenericSchema>(
   return v.pipe(schema, v.description(description));
 }
 
-/** Refuses a value for which `faultOf` names, or throws, a fault. */
-export function unless<T>(faultOf: (value: T) => string | undefined): v.RawCheckAction<T> {
+/** Refuses a value for which `errorOf` returns a message or throws. */
+export function unless<T>(errorOf: (value: T) => string | undefined): v.RawCheckAction<T> {
   return v.rawCheck<T>(({ dataset, addIssue }) => {
     if (!dataset.typed) return;
     try {
-      const message = faultOf(dataset.value);
+      const message = errorOf(dataset.value);
       if (message !== undefined) addIssue({ message });
     } catch (error) {
       addIssue({ message: messageOf(error) });
@@ -22,9 +22,9 @@ export function unless<T>(faultOf: (value: T) => string | undefined): v.RawCheck
   });
 }
 
-export function wholeNumber(least: number, most: number): v.GenericSchema<number> {
-  const message = `must be a whole number from ${least} to ${most}`;
-  return v.pipe(v.number(), v.integer(message), v.minValue(least, message), v.maxValue(most, message));
+export function wholeNumber(min: number, max: number): v.GenericSchema<number> {
+  const message = `must be a whole number from ${min} to ${max}`;
+  return v.pipe(v.number(), v.integer(message), v.minValue(min, message), v.maxValue(max, message));
 }
 
 export function listOf<Item extends v.GenericSchema>(

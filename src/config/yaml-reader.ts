@@ -4,9 +4,9 @@ import { messageOf } from "../runtime/errors.ts";
 import { DocumentReader, type IgnoredKey, isEmpty } from "./document-reader.ts";
 import { describe, inputErrors, type KeyPath, nameOf } from "./places.ts";
 import { shapeOf } from "./shape.ts";
-import { refuseDeepNesting, unpasted } from "./text-file.ts";
+import { refuseDeepNesting, stripPasteArtifacts } from "./text-file.ts";
 
-/** The usual causes, by the line or by the parser's words, which name only the effect. */
+/** Hints for common syntax errors, matched against the line or the parser's message, which names no cause. */
 const SYNTAX_HINTS: readonly [RegExp, string][] = [
   [/(^\s*|[,{[] )\/[/*]/, "a comment starts with #, in JSON too"],
   [/^[ -]*\w+:\S/, "put a space after the colon"],
@@ -28,15 +28,16 @@ export interface ReadOptions {
    * repeated key, and an empty value as none. An unknown key is then no error, and is reported here.
    */
   readonly likeGo?: (ignored: IgnoredKey) => void;
-  /** Takes the schema's keys from a text that may be broken elsewhere, and passes over all the rest. */
+  /** Reads only the schema's keys, and ignores syntax errors and all other keys. */
   readonly salvage?: boolean;
-  /** The text was made from a file in another format, so its lines mean nothing to the user. */
+  /** The text was converted from another format, so errors leave out its line numbers. */
   readonly converted?: boolean;
 }
 
 /**
- * Reads each document of a YAML or JSON text by the light of the schema, not by YAML's own guesses: where text is
- * wanted, `0403` and `no` are text, and one value stands for a list of one. Throws every error found, with its place.
+ * Reads each document of a YAML or JSON text. Types come from the schema, not from YAML's rules: where a string is
+ * expected, `0403` and `no` are strings, and a single value counts as a list of one. Throws all errors with their
+ * positions.
  */
 export function readYaml<Schema extends v.GenericSchema>(
   file: string,
@@ -52,9 +53,9 @@ export function readYaml<Schema extends v.GenericSchema>(
   const lines = new LineCounter();
   const at = (offset: number): string =>
     converted ? file : `${file}:${lines.linePos(offset).line}:${lines.linePos(offset).col}`;
-  // The check for repeated keys is made by the reader: the parser's takes quadratic time.
+  // DocumentReader checks for repeated keys, because the parser's check takes quadratic time.
   const options = { lineCounter: lines, prettyErrors: false, schema: "failsafe", uniqueKeys: false };
-  const source = unpasted(text);
+  const source = stripPasteArtifacts(text);
   const documents = [...parseAllDocuments(source, options)];
   for (const { contents } of likeGo ? documents.splice(1) : []) {
     if (contents && !isEmpty(contents)) {
@@ -82,7 +83,7 @@ export function readYaml<Schema extends v.GenericSchema>(
   });
 }
 
-/** Later syntax errors are mostly echoes of the first. */
+/** Throws only the first syntax error, since it usually causes the later ones. */
 function refuseBadSyntax({ errors, warnings }: Document, text: string, at: (offset: number) => string): void {
   const [broken] = [...errors, ...warnings.filter(({ code }) => code === "BAD_ALIAS")];
   if (!broken) return;

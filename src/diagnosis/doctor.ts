@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import { type Config, parseConfig } from "../config/config.ts";
-import { doubtsOver } from "../config/doubts.ts";
+import { lintConfig } from "../config/doubts.ts";
 import { loadSettings, readConfigTexts } from "../config/load.ts";
 import { readCheckpoint, resourcesInCheckpoint } from "../kubelet/checkpoint.ts";
 import { KNOWN_ROOTS, KubeletDirectories } from "../kubelet/directories.ts";
@@ -10,13 +10,13 @@ import { askAgents } from "../status/control.ts";
 import type { AgentReport, ResourceReport } from "../status/report.ts";
 import { agentFindings } from "./agent-problems.ts";
 import { type Finding, note, problem } from "./finding.ts";
-import { checkKubeletSocket, compareWithKubelet, unreadableBooks } from "./kubelet-checks.ts";
-import { checkOtherDomain, onNodeObject } from "./old-domain.ts";
+import { checkKubeletSocket, compareWithKubelet, podResourcesUnreadable } from "./kubelet-checks.ts";
+import { checkOldDomain, resourcesInNodeCapacity } from "./old-domain.ts";
 import { checkContainers, checkNodeModes } from "./pod-checks.ts";
 import { type Preview, preview } from "./preview.ts";
 import { containerProcesses, runningKubeletFlag } from "./processes.ts";
 
-/** Compares the config, the running agents and kubelet, and names what stands between a pod and its device. */
+/** Compares the config, the running agents and kubelet, and reports whatever keeps a pod from getting its device. */
 export async function diagnose(configPath: string | undefined): Promise<Finding[]> {
   const settings = loadSettings(configPath);
   const agents = await askAgents(settings.directories.runtime, "status");
@@ -25,7 +25,7 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
   try {
     const texts = readConfigTexts(configPath);
     config = parseConfig(texts);
-    findings.push(...doubtsOver(configPath, texts).map(({ cause, fix }) => note("doubtful-config", cause, fix)));
+    findings.push(...lintConfig(configPath, texts).map(({ cause, fix }) => note("doubtful-config", cause, fix)));
   } catch (error) {
     findings.push(
       ...messageOf(error)
@@ -52,13 +52,13 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
   }
   const previews = config ? await preview(config) : [];
   for (const agent of agents) {
-    // A broken config has been named above.
-    findings.push(...(await examine(agent, previews)).filter(({ code }) => config || code !== "config"));
+    // Drops the agent's own report of a broken config, which is already listed above.
+    findings.push(...(await checkAgent(agent, previews)).filter(({ code }) => config || code !== "config"));
   }
   return findings;
 }
 
-async function examine(
+async function checkAgent(
   { kubelet, problems, resources }: AgentReport,
   previews: readonly Preview[],
 ): Promise<Finding[]> {
@@ -68,14 +68,14 @@ async function examine(
   const roots = [rootDir, ...(runningRoot ? [runningRoot] : []), ...KNOWN_ROOTS];
   const socketFindings = await checkKubeletSocket(kubelet.socket, kubelet.podResourcesSocket, roots);
   const findings = [...socketFindings, ...agentFindings(problems)];
-  const view = await new PodResources(directories).allocatable().catch((error: unknown) => {
-    if (socketFindings.length === 0) findings.push(unreadableBooks(messageOf(error), runningRoot));
+  const allocatable = await new PodResources(directories).allocatable().catch((error: unknown) => {
+    if (socketFindings.length === 0) findings.push(podResourcesUnreadable(messageOf(error), runningRoot));
   });
   const [checkpoint, processes] = [readCheckpoint(directories.checkpoint), containerProcesses()];
   const known = new Set([
-    ...(view?.keys() ?? []),
+    ...(allocatable?.keys() ?? []),
     ...resourcesInCheckpoint(directories.checkpoint),
-    ...(await onNodeObject(resources)),
+    ...(await resourcesInNodeCapacity(resources)),
   ]);
   for (const { name } of resources) known.delete(name);
 
@@ -90,8 +90,8 @@ async function examine(
         previews.find(({ name }) => name === resource.name),
       ),
       ...(kubelet.connected ? checkRegistered(resource) : []),
-      ...(view && resource.api !== "dra" ? compareWithKubelet(resource, view) : []),
-      ...checkOtherDomain(resource, known),
+      ...(allocatable && resource.api !== "dra" ? compareWithKubelet(resource, allocatable) : []),
+      ...checkOldDomain(resource, known),
       ...checkContainers(resource, checkpoint, processes),
       ...checkNodeModes(resource),
     );

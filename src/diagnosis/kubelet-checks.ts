@@ -7,7 +7,7 @@ import { isServed } from "../runtime/unix-socket.ts";
 import type { ResourceReport } from "../status/report.ts";
 import { type Finding, problem } from "./finding.ts";
 
-/** `roots` are the places where a kubelet might be, were the settings wrong. */
+/** Says why kubelet's socket does not answer. `roots` are other root directories to look for a kubelet in. */
 export async function checkKubeletSocket(
   socket: string,
   podResourcesSocket: string,
@@ -29,22 +29,22 @@ export async function checkKubeletSocket(
   ];
 }
 
-export function unreadableBooks(error: string, kubeletRoot: string | undefined): Finding {
+export function podResourcesUnreadable(error: string, kubeletRoot: string | undefined): Finding {
   const fix = `set kubelet.rootDir to ${kubeletRoot ?? "kubelet's --root-dir"}, and restart the agent`;
   return problem("wrong-directory", `kubelet's own view cannot be checked: ${error}`, fix);
 }
 
-export function compareWithKubelet({ name, devices, state }: ResourceReport, view: KubeletView): Finding[] {
-  const held = view.get(name) ?? new Set<string>();
+export function compareWithKubelet({ name, devices, state }: ResourceReport, allocatable: KubeletView): Finding[] {
+  const listed = allocatable.get(name) ?? new Set<string>();
   const known = new Set(devices.flatMap(({ replicaIds }) => replicaIds));
-  const foreign = [...held.difference(known)].sort();
+  const foreign = [...listed.difference(known)].sort();
   if (foreign.length > 0) {
     const cause = `another plugin has registered this name: kubelet holds ${some(foreign, 3)}, which the agent does not offer`;
     return [problem("name-conflict", cause, "stop the other plugin, or rename one of the two resources", name)];
   }
   const missing = devices
     .flatMap(({ healthy, replicaIds }) => (healthy ? replicaIds : []))
-    .filter((id) => !held.has(id));
+    .filter((id) => !listed.has(id));
   if (missing.length === 0 || state !== "registered") return [];
   const cause = `kubelet does not hold ${count(missing.length, "device")} that the agent offers: ${some(missing, 3)}`;
   return [

@@ -7,17 +7,17 @@ import { runningKubeletFlag } from "./processes.ts";
 
 const API_LIMIT_MS = 2000;
 
-/** Generic-device-plugin changed its default domain, and pods that ask for the old name just stay Pending. */
-export function checkOtherDomain({ name }: ResourceReport, othersOnNode: ReadonlySet<string>): Finding[] {
-  const earlier = name.replace(/^devic\.es\//, "squat.ai/");
-  if (!othersOnNode.has(earlier)) return [];
-  const cause = `the node also lists ${earlier}, which this agent does not serve; pods that ask for it will not start`;
+/** Warns if the node also lists generic-device-plugin's former default name: pods that request it stay Pending. */
+export function checkOldDomain({ name }: ResourceReport, othersOnNode: ReadonlySet<string>): Finding[] {
+  const oldName = name.replace(/^devic\.es\//, "squat.ai/");
+  if (!othersOnNode.has(oldName)) return [];
+  const cause = `the node also lists ${oldName}, which this agent does not serve; pods that ask for it will not start`;
   return [note("old-domain", cause, `change those pods to ${name}, or keep the old name with --domain squat.ai`, name)];
 }
 
-/** The Node goes on listing a resource that kubelet has forgotten. It is read as kubelet, where that can be done. */
-export async function onNodeObject(served: readonly ResourceReport[]): Promise<string[]> {
-  const kubeconfig = served.some(({ name }) => name.startsWith("devic.es/")) && runningKubeletFlag("kubeconfig");
+/** Reads the Node's capacity with kubelet's kubeconfig, if any. It still lists resources that kubelet has dropped. */
+export async function resourcesInNodeCapacity(resources: readonly ResourceReport[]): Promise<string[]> {
+  const kubeconfig = resources.some(({ name }) => name.startsWith("devic.es/")) && runningKubeletFlag("kubeconfig");
   if (!kubeconfig) return [];
   const { KubeClient } = await import("../kube/client.ts");
   const { credentialsFrom } = await import("../kube/credentials.ts");

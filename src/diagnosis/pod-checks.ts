@@ -8,7 +8,7 @@ import type { ContainerProcess } from "./processes.ts";
 
 const RUNTIME_SETTING = "turn on device_ownership_from_security_context in the container runtime";
 
-/** Looks at the nodes inside each running container that holds one of the resource's devices. */
+/** Checks the device nodes inside each running container that holds one of the resource's devices. */
 export function checkContainers(
   { name, devices }: ResourceReport,
   checkpoint: readonly CheckpointEntry[],
@@ -40,7 +40,7 @@ function checkNode(node: DeviceSpec, running: ContainerProcess, pod: string, res
   return [problem("permissions", cause, permissionFix(inside), resource)];
 }
 
-/** Before any pod has failed: the runtime copies a node's owner and mode into the container. */
+/** Warns of device nodes that a non-root pod could not open: the runtime copies their owner and mode from the host. */
 export function checkNodeModes({ name, devices }: ResourceReport): Finding[] {
   for (const { hostPath } of devices.flatMap(({ nodes }) => nodes)) {
     const stats = stat(hostPath);

@@ -29,20 +29,20 @@ interface Outcome {
   readonly derived?: Scan["derived"];
 }
 
-/** What a config would offer, by the agent's own sources. It registers nothing and writes nothing. */
+/** Scans with the agent's own sources to show what a config would offer. It registers and writes nothing. */
 export async function preview({ resources: specs, directories }: Config): Promise<Preview[]> {
   const files = new FileWatcher(systemClock, new Problems(() => {}));
   const sources = new Sources({ directories, clock: systemClock, log() {}, files, dryRun: true });
-  // All stay open to the end, as in the agent: which GPUs one resource gets depends on the others.
+  // All sources stay open until the end, as in the agent: which GPUs one resource gets depends on the others.
   const opened: Source[] = [];
 
-  async function tryOut(spec: ResourceSpec): Promise<Outcome> {
+  async function scanOnce(spec: ResourceSpec): Promise<Outcome> {
     const { name } = spec;
-    const news = new Latest(0);
+    const changes = new Latest(0);
     try {
-      const source = sources.open(spec, () => news.set(news.get() + 1));
+      const source = sources.open(spec, () => changes.set(changes.get() + 1));
       opened.push(source);
-      const { devices, warnings, derived } = await firstScan(spec, source, news);
+      const { devices, warnings, derived } = await firstScan(spec, source, changes);
       const notes = [...warnings, ...((await source.explain?.(devices)) ?? [])];
       return { name, resource: createResource(spec, devices, new Links(directories.state)), notes, derived };
     } catch (error) {
@@ -50,9 +50,9 @@ export async function preview({ resources: specs, directories }: Config): Promis
     }
   }
 
-  const outcomes = await Promise.all(specs.map(tryOut));
+  const outcomes = await Promise.all(specs.map(scanOnce));
   for (const spec of outcomes.flatMap(({ derived = [] }) => derived)) {
-    if (!outcomes.some(({ name }) => name === spec.name)) outcomes.push(await tryOut(spec));
+    if (!outcomes.some(({ name }) => name === spec.name)) outcomes.push(await scanOnce(spec));
   }
   for (const source of opened) source.close?.();
 
@@ -64,17 +64,17 @@ export async function preview({ resources: specs, directories }: Config): Promis
   }));
 }
 
-function firstScan(spec: ResourceSpec, source: Source, news: Latest<number>): Promise<Scan> {
-  const giveUp = new AbortController();
-  const untilKnown = async (): Promise<Scan> => {
-    for await (const _ of news.values(giveUp.signal)) {
+function firstScan(spec: ResourceSpec, source: Source, changes: Latest<number>): Promise<Scan> {
+  const timeout = new AbortController();
+  const firstResult = async (): Promise<Scan> => {
+    for await (const _ of changes.values(timeout.signal)) {
       const scan = await scanWithExtras(spec, source, noticeNothing);
       if (scan) return scan;
     }
-    throw giveUp.signal.reason;
+    throw timeout.signal.reason;
   };
-  return within(systemClock, SCAN_LIMIT_MS, untilKnown(), () => {
-    giveUp.abort(new Error(`the scan did not finish in ${SCAN_LIMIT_MS / 1000} s`));
-    throw giveUp.signal.reason;
+  return within(systemClock, SCAN_LIMIT_MS, firstResult(), () => {
+    timeout.abort(new Error(`the scan did not finish in ${SCAN_LIMIT_MS / 1000} s`));
+    throw timeout.signal.reason;
   });
 }

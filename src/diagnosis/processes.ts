@@ -7,14 +7,17 @@ const CAP_DAC_OVERRIDE = 2n;
 export interface ContainerProcess {
   readonly podUid: string;
   readonly container: string;
-  /** The container's file system, as seen from here. */
+  /** The container's root file system, as a path under /proc. */
   readonly root: string;
   readonly uid: number;
   readonly gids: readonly number[];
   readonly ignoresPermissions: boolean;
 }
 
-/** The oldest process of each container. Kubelet mounts a file of its own into each, whose path names the pod. */
+/**
+ * Finds the process with the lowest PID in each container. Kubelet mounts the termination log into every container, and
+ * that mount's source path names the pod and the container.
+ */
 export function containerProcesses(): ContainerProcess[] {
   const found = new Map<string, ContainerProcess>();
   for (const directory of processDirectories()) {
@@ -59,6 +62,6 @@ function read(path: string): string {
   try {
     return readFileSync(path, "utf8");
   } catch {
-    return ""; // The process has ended, or is not ours to look into.
+    return ""; // The process has exited, or access is denied.
   }
 }

@@ -11,18 +11,18 @@ import { findSelected } from "../sources/hardware/selected.ts";
 import { udevRule } from "../sources/hardware/udev.ts";
 import { isolatedCpus } from "../sources/isolated-cpus.ts";
 
-type Written = v.InferInput<typeof ResourceSchema>;
+type ResourceInput = v.InferInput<typeof ResourceSchema>;
 
 export interface Suggestion {
   /** A line for each piece of hardware that the resource would select. */
   readonly about: readonly string[];
-  readonly resource: Written;
+  readonly resource: ResourceInput;
 }
 
 interface Kind {
   readonly name: string;
   readonly rule: string;
-  readonly settings?: Partial<Written>;
+  readonly settings?: Partial<ResourceInput>;
 }
 
 const SHARED = { replicas: 10 };
@@ -44,24 +44,24 @@ const KINDS: readonly Kind[] = [
 
 const VIRTUAL = { fuse: "fuse", tun: "net/tun", kvm: "kvm", "vhost-net": "vhost-net", uinput: "uinput" };
 
-/** This machine's useful devices, each with a resource that would offer it. */
+/** Lists this machine's commonly used devices, each with a resource that would offer it. */
 export async function suggest(directories: Directories): Promise<Suggestion[]> {
   const tree = new DeviceTree(directories);
   const suggestions: Suggestion[] = [];
   const covered = new Set<string | undefined>();
   for (const kind of KINDS) {
     const { found } = await findSelected(tree, [udevRule(kind.rule)]);
-    // The raw node is worth offering only where no driver has made a better one.
+    // A raw /dev/bus/usb node is suggested only if the device has no more specific one, such as a tty.
     const matches = found.filter(({ attributes }) => kind.name !== "usb" || !covered.has(attributes.port));
     for (const { attributes } of matches) covered.add(attributes.port);
     const models = Map.groupBy(matches, ({ attributes }) =>
       [attributes.vendor, attributes.product].filter(Boolean).join("-"),
     );
-    for (const [model, alike] of models) {
+    for (const [model, sameModel] of models) {
       const name = `example.com/${kind.name}${models.size > 1 && model ? `-${model}` : ""}`;
       suggestions.push({
-        about: describeAll(alike),
-        resource: { name, ...selectorFor(kind, alike[0]), ...kind.settings },
+        about: describeAll(sameModel),
+        resource: { name, ...selectorFor(kind, sameModel[0]), ...kind.settings },
       });
     }
   }
@@ -88,7 +88,7 @@ export async function suggest(directories: Directories): Promise<Suggestion[]> {
 }
 
 /** Only IDs that the kernel has formatted go into a selector; names and serials stay in comments. */
-function selectorFor({ name, rule }: Kind, example: MatchedNode | undefined): Partial<Written> {
+function selectorFor({ name, rule }: Kind, example: MatchedNode | undefined): Partial<ResourceInput> {
   const { vendor, product, port, subsystem } = example?.attributes ?? {};
   if (!vendor || !product) return { udev: [rule] };
   if (port && name === "usb") return { usb: [{ vendor, product }] };
@@ -100,8 +100,8 @@ function selectorFor({ name, rule }: Kind, example: MatchedNode | undefined): Pa
 }
 
 function describeAll(found: readonly MatchedNode[]): string[] {
-  const pieces = Map.groupBy(found, ({ whereabouts, name }) => whereabouts?.port ?? name);
-  return Array.from(pieces.values(), (parts) => {
+  const devices = Map.groupBy(found, ({ whereabouts, name }) => whereabouts?.port ?? name);
+  return Array.from(devices.values(), (parts) => {
     const { manufacturer, model, serial, port, pciAddress, driver } = parts[0]?.attributes ?? {};
     const facts = [
       [manufacturer, model].filter(Boolean).join(" "),

@@ -6,14 +6,16 @@ import { enable, isEnabled, ownUnits, removeUnits } from "./files.ts";
 import { CONTROLLER_UNIT, DEFAULT_PREFIX, executableIn, type Layout, pathsUnder, UNIT } from "./layout.ts";
 import { takeoverDropIns } from "./takeover.ts";
 
-/** A package's first script leaves this if there is an executable where its own will go. Nothing later can tell. */
+/**
+ * The package's pre-install script creates this if /usr/bin/devplugd already exists; after unpacking nothing can tell.
+ */
 export const OVERWRITTEN_MARK = "/run/devplugd.overwritten";
-/** The links that adoption made, one on each line. */
+/** Lists the symlinks that `adoptEarlierInstall` made, one per line. */
 const LINK_LIST = "/usr/share/devplugd/links";
 
 /**
- * Hands an earlier install over to the package, whose files it would hide. What was enabled stays so.
- * Says what changed, and whether there was such an install.
+ * Replaces an earlier `devplugd install`, whose files would override the package's. Enabled units stay enabled. Returns
+ * what changed, and whether there was such an install.
  */
 export function adoptEarlierInstall(layout: Layout): { changes: string[]; found: boolean } {
   const { root } = layout;
@@ -28,18 +30,18 @@ export function adoptEarlierInstall(layout: Layout): { changes: string[]; found:
   );
   const found = remove(join(root, OVERWRITTEN_MARK)).length > 0 || others.some((path) => lstat(join(root, path)));
 
-  // A link in its place keeps drop-ins, links with a vendor's name and hand-written units working.
+  // Each old executable becomes a symlink, so that drop-ins, vendor-named links and hand-written units keep working.
   if (others.length > 0) put(join(root, LINK_LIST), `${others.join("\n")}\n`);
   const changes = others.flatMap((executable) => link(join(root, executable), packaged));
-  const unitRuns = executableIn(unitText(UNIT));
-  if (unitRuns === undefined || unitRuns === packaged) return { changes, found };
+  const unitExecutable = executableIn(unitText(UNIT));
+  if (unitExecutable === undefined || unitExecutable === packaged) return { changes, found };
 
-  const earlier = { root, prefix: dirname(dirname(unitRuns)) };
+  const earlier = { root, prefix: dirname(dirname(unitExecutable)) };
   const enabled = ownUnits(earlier).filter((unit) => isEnabled(earlier, unit));
   return { changes: [...changes, ...removeUnits(earlier), ...enabled.flatMap((unit) => enable(layout, unit))], found };
 }
 
-/** They would otherwise dangle once the package is gone. */
+/** Removes the symlinks that `adoptEarlierInstall` made, which would dangle once the package is gone. */
 export function removeAdoptionLinks({ root, prefix }: Layout): string[] {
   const list = join(root, LINK_LIST);
   const changes = (readText(list)?.match(/.+/g) ?? [])

@@ -3,7 +3,7 @@ import { dirname } from "node:path";
 import { cannot } from "../runtime/errors.ts";
 import { listDirectory, lstat, removeFile, replaceFile, unlessMissing, writeAtomically } from "../runtime/files.ts";
 
-// Each of these can be repeated, and gives a line for the user if it changed anything.
+// Each function is idempotent, and returns a line for the user if it changed anything.
 
 export function put(path: string, content: string | Buffer, mode = 0o644): string[] {
   return change("write", "Wrote", path, () => {

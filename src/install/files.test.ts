@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { loadConfig } from "../config/load.ts";
 import { cli, plug, scratchDirectory, write } from "../testing/fixtures.ts";
 import { adoptEarlierInstall, OVERWRITTEN_MARK, removeAdoptionLinks } from "./adopt.ts";
-import { layOut, putExecutable, putUnits, removeFiles } from "./files.ts";
+import { installFiles, putExecutable, putUnits, removeFiles } from "./files.ts";
 import { findLayout, PACKAGE_MARK } from "./layout.ts";
 
 function image(prefix) {
@@ -16,7 +16,7 @@ function image(prefix) {
       .map((entry) => join(entry.parentPath, entry.name).slice(root.length))
       .sort();
   const layout = { root, prefix };
-  const install = (early) => [...putExecutable(layout, executable), ...layOut(layout, early)];
+  const install = (early) => [...putExecutable(layout, executable), ...installFiles(layout, early)];
   return { root, files, layout, install };
 }
 

@@ -8,9 +8,9 @@ export const CONTROLLER_UNIT = "devplugd-akri-controller.service";
 
 export const DEFAULT_PREFIX = "/usr/local";
 export const PACKAGE_PREFIX = "/usr";
-/** As the files in systemd/ name it. */
+/** The path in the files under systemd/. Installing replaces it with the real one. */
 export const SHIPPED_EXECUTABLE = `${DEFAULT_PREFIX}/bin/devplugd`;
-/** A package brings this file, which holds its format. */
+/** The .deb and the .rpm contain this file, which holds "deb" or "rpm". */
 export const PACKAGE_MARK = "/usr/share/devplugd/package";
 
 const LOCAL_UNITS = "/etc/systemd/system";
@@ -23,9 +23,9 @@ export interface Layout {
   readonly packaged?: string;
 }
 
-/** As the installed system sees them. */
+/** The install paths for a prefix, without `--root`. */
 export function pathsUnder(prefix: string): Record<"executable" | "units" | "preset", string> {
-  // Any other prefix may be on a file system that is mounted only after systemd has read its units.
+  // Units never go under another prefix, which may be mounted only after systemd has read its units.
   const units = prefix === PACKAGE_PREFIX ? SYSTEM_UNITS : LOCAL_UNITS;
   return { executable: join(prefix, "bin/devplugd"), units, preset: `${units}-preset/80-devplugd.preset` };
 }
@@ -34,23 +34,25 @@ export function enablingLink(unit: string): string {
   return `${LOCAL_UNITS}/multi-user.target.wants/${unit}`;
 }
 
-/** Where our drop-ins may be, a new one going in the first. A package inherits those of any earlier install. */
+/** Where devplugd's drop-ins may be; new ones go in the first. A package also manages those of an earlier install. */
 export function dropInDirectories({ prefix, packaged }: Layout): [string, ...string[]] {
   return packaged ? [LOCAL_UNITS, SYSTEM_UNITS] : [pathsUnder(prefix).units];
 }
 
-/** A link in an image that names an absolute path would lead to this machine's own files. */
-export function inside(root: string, path: string): string {
-  const whole = join(root, path);
-  let existing = dirname(whole);
+/** Joins `root` and `path`. Throws if a symlink leads out of `root`, as an absolute one in an OS image would. */
+export function pathInRoot(root: string, path: string): string {
+  const joined = join(root, path);
+  let existing = dirname(joined);
   while (!stat(existing)) existing = dirname(existing);
   if (stat(root) && relative(realpathSync(root), realpathSync(existing)).split("/")[0] === "..") {
     throw new InputError(`${existing} leads out of ${root}, through a link; make that link relative`);
   }
-  return whole;
+  return joined;
 }
 
-/** Two layouts at once would leave the wrong executable running, or half of one behind, so another is refused. */
+/**
+ * Finds where devplugd is or will be installed. A second prefix is refused: the wrong executable would keep running.
+ */
 export function findLayout(root: string, givenPrefix: string | undefined): Layout {
   const packaged = readText(join(root, PACKAGE_MARK))?.trim();
   if (packaged) {
@@ -69,7 +71,7 @@ export function findLayout(root: string, givenPrefix: string | undefined): Layou
   return { root, prefix };
 }
 
-/** The executable that a unit or a drop-in starts with arguments that match; by default, those that `install` writes. */
+/** The devplugd path in an ExecStart= whose arguments match; by default, those that `install` writes. */
 export function executableIn(unitText = "", argsPattern = "run$"): string | undefined {
   return new RegExp(`^ExecStart=(?=/)(\\S*/bin/devplugd) ${argsPattern}`, "m").exec(unitText)?.[1];
 }

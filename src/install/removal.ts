@@ -1,17 +1,17 @@
 import { ownUnits, removeFiles } from "./files.ts";
 import type { Layout } from "./layout.ts";
-import { isMeantToRun, systemctl, unitProperty } from "./systemctl.ts";
-import { giveBack } from "./takeover.ts";
+import { isActiveOrEnabled, systemctl, unitProperty } from "./systemctl.ts";
+import { removeTakeover } from "./takeover.ts";
 
-// Each of these says what it changed, and leaves systemd alone unless `live`.
+// Each function returns what it changed, and calls systemctl only if `live`.
 
-export async function returnToVendors(units: readonly string[], layout: Layout, live: boolean): Promise<string[]> {
+export async function restoreVendorUnits(units: readonly string[], layout: Layout, live: boolean): Promise<string[]> {
   const changes: string[] = [];
   for (const unit of units) {
-    const wanted = live && (await isMeantToRun(unit));
-    // Stopped under our own settings, so that its sockets are gone before the vendor's plugin looks.
+    const wanted = live && (await isActiveOrEnabled(unit));
+    // Stops the unit while the drop-in still applies, so that its sockets are gone before the vendor's plugin starts.
     if (wanted) await systemctl("stop", unit);
-    changes.push(...giveBack(layout, unit));
+    changes.push(...removeTakeover(layout, unit));
     if (live) await systemctl("daemon-reload");
     // The vendor's unit may have been deleted or masked since.
     if (wanted && (await unitProperty(unit, "LoadState")) === "loaded") await systemctl("start", "--no-block", unit);

@@ -5,19 +5,19 @@ export function hasSystemd(): boolean {
   return stat("/run/systemd/system") !== undefined;
 }
 
-/** Gives what it printed, or throws with its complaint. */
+/** Returns stdout, or throws with stderr. */
 export async function systemctl(...args: string[]): Promise<string> {
   const child = Bun.spawn(["systemctl", ...args], { stdout: "pipe", stderr: "pipe" });
-  const [status, output, complaint] = await Promise.all([child.exited, child.stdout.text(), child.stderr.text()]);
-  if (status !== 0) throw new Error(`systemctl ${args.join(" ")} failed:\n${complaint.trim()}`);
-  return output.trim();
+  const [status, stdout, stderr] = await Promise.all([child.exited, child.stdout.text(), child.stderr.text()]);
+  if (status !== 0) throw new Error(`systemctl ${args.join(" ")} failed:\n${stderr.trim()}`);
+  return stdout.trim();
 }
 
 export function unitProperty(unit: string, property: string): Promise<string> {
   return systemctl("show", "--value", "-p", property, unit);
 }
 
-export async function isMeantToRun(unit: string): Promise<boolean> {
+export async function isActiveOrEnabled(unit: string): Promise<boolean> {
   return (
     (await unitProperty(unit, "ActiveState")) !== "inactive" ||
     (await unitProperty(unit, "UnitFileState")) === "enabled"
@@ -25,10 +25,11 @@ export async function isMeantToRun(unit: string): Promise<boolean> {
 }
 
 /**
- * The last process to use a replaced executable waits, as it exits, while the kernel frees that file. Holding the file
- * open moves that wait out of the time in which the node has no devices.
+ * Starts or restarts a unit, holding its running executable open meanwhile. Otherwise, after an upgrade, the old
+ * process would wait at exit while the kernel frees the replaced file, and the node would be without devices for
+ * longer.
  */
-export async function launch(verb: "start" | "restart" | "try-restart", unit: string): Promise<void> {
+export async function startUnit(verb: "start" | "restart" | "try-restart", unit: string): Promise<void> {
   const running = await open(`/proc/${await unitProperty(unit, "MainPID")}/exe`).catch(() => undefined);
   await systemctl(verb, unit).finally(() => running?.close());
 }

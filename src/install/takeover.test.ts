@@ -2,7 +2,7 @@ import { expect, test } from "bun:test";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { scratchDirectory, write } from "../testing/fixtures.ts";
-import { findVendorUnit, giveBack, takenOver, takeOver } from "./takeover.ts";
+import { findVendorUnit, removeTakeover, takenOverUnits, takeOver } from "./takeover.ts";
 
 const NVIDIA = "nvidia-device-plugin";
 const UNIT = "nvidia-k8s-device-plugin.service";
@@ -28,12 +28,12 @@ test("the drop-in keeps the arguments that are in force, as they were written", 
     "ExecStart=/usr/local/bin/devplugd as nvidia-device-plugin    --a '%H $&' $MORE",
   ]);
   expect(install()).toEqual([]);
-  expect([takenOver(layout), takenOver(layout, NVIDIA), takenOver(layout, "isolcpu_plugin")]).toEqual([
+  expect([takenOverUnits(layout), takenOverUnits(layout, NVIDIA), takenOverUnits(layout, "isolcpu_plugin")]).toEqual([
     [UNIT],
     [UNIT],
     [],
   ]);
-  giveBack(layout, UNIT);
+  removeTakeover(layout, UNIT);
   expect(readdirSync(dropIns)).toEqual(["exec.conf"]);
 });
 

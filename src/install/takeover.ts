@@ -4,12 +4,12 @@ import { InputError } from "../runtime/errors.ts";
 import { listDirectory, readText } from "../runtime/files.ts";
 import type { VendorName } from "../vendors/names.ts";
 import { put, removeDropIn } from "./changes.ts";
-import { dropInDirectories, inside, type Layout, pathsUnder, SHIPPED_EXECUTABLE } from "./layout.ts";
+import { dropInDirectories, type Layout, pathInRoot, pathsUnder, SHIPPED_EXECUTABLE } from "./layout.ts";
 
 /** Drop-ins apply in name order, and this one has to come after any that sets the vendor's command. */
 const DROP_IN = "zz-devplugd.conf";
 
-/** Where systemd looks, the first taking precedence. */
+/** systemd's unit search path, highest precedence first. */
 const UNIT_DIRECTORIES = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"].map((top) => `${top}/systemd/system`);
 
 const USUAL_UNITS: Record<VendorName, readonly string[]> = {
@@ -23,7 +23,7 @@ export interface VendorUnit {
   readonly vendor: VendorName;
   /** The arguments as the unit has them, so that systemd's quoting, variables and specifiers keep their meaning. */
   readonly args: string;
-  /** A stop of kubelet stops the unit too, and no drop-in can undo that. */
+  /** The unit has Requires= or BindsTo= on kubelet, so it stops with kubelet. No drop-in can remove that. */
   readonly boundToKubelet: boolean;
 }
 
@@ -35,7 +35,7 @@ export function findVendorUnit(root: string, vendor: VendorName, given: string |
     if (text === undefined) continue;
     const command = [...text.matchAll(/^[ \t]*ExecStart[ \t]*=(.*)$/gm)].at(-1)?.[1]?.trim() ?? "";
     const [, program = "", args = ""] = /^[-+!]*"?([^\s"@:]+)"?(\s.*)?$/.exec(command) ?? [];
-    // A wrapper may hold settings, which would be lost with it.
+    // Refuses a wrapper script: replacing it would lose any settings in it.
     if (![vendor, ...USUAL_UNITS[vendor].map((unit) => basename(unit, ".service"))].includes(basename(program))) {
       throw new InputError(
         `${name} does not start the plugin itself, but runs: ${command}\nPut "devplugd as ${vendor}" in the plugin's place by hand.`,
@@ -50,17 +50,17 @@ export function takeOver(layout: Layout, { name, vendor, args }: VendorUnit): st
   const text = takeoverText
     .replaceAll(SHIPPED_EXECUTABLE, pathsUnder(layout.prefix).executable)
     .replace("as VENDOR", () => `as ${vendor}${args}`);
-  return put(inside(layout.root, join(dropInDirectories(layout)[0], `${name}.d`, DROP_IN)), text);
+  return put(pathInRoot(layout.root, join(dropInDirectories(layout)[0], `${name}.d`, DROP_IN)), text);
 }
 
-export function giveBack(layout: Layout, unit: string): string[] {
+export function removeTakeover(layout: Layout, unit: string): string[] {
   return dropInDirectories(layout).flatMap((directory) =>
-    removeDropIn(inside(layout.root, join(directory, `${unit}.d`, DROP_IN))),
+    removeDropIn(pathInRoot(layout.root, join(directory, `${unit}.d`, DROP_IN))),
   );
 }
 
 /** The units that run devplugd in place of this vendor, or of any. */
-export function takenOver(layout: Layout, vendor?: VendorName): string[] {
+export function takenOverUnits(layout: Layout, vendor?: VendorName): string[] {
   const dropIns = takeoverDropIns(layout).filter(({ text }) => text.includes(`devplugd as ${vendor ?? ""}`));
   return [...new Set(dropIns.map(({ unit }) => unit))];
 }
@@ -76,7 +76,7 @@ export function takeoverDropIns(layout: Layout): { unit: string; text: string }[
   );
 }
 
-/** The unit and then its drop-ins but ours, without comments and with continued lines joined. */
+/** Joins the unit and its drop-ins, except devplugd's. Removes comments and joins continued lines. */
 function readUnit(root: string, name: string): string | undefined {
   const directories = UNIT_DIRECTORIES.map((directory) => join(root, directory));
   const first = (path: string): string | undefined =>

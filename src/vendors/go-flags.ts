@@ -13,11 +13,11 @@ export interface GoFlag {
 export interface GoArguments {
   /** Every value given for each flag, in order. */
   readonly values: ReadonlyMap<string, readonly string[]>;
-  /** From the first argument that is no flag: Go stops parsing there. */
+  /** The arguments from the first one that is not a flag, where Go stops parsing. */
   readonly rest: readonly string[];
 }
 
-/** Go's spellings: one dash or two, and the value after `=` or in the next argument. */
+/** Parses flags as Go does: one dash or two, and the value after `=` or in the next argument. */
 export function parseGoFlags(args: readonly string[], flags: readonly GoFlag[]): GoArguments {
   const values = new Map<string, string[]>();
   const rest = [...args];

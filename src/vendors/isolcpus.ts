@@ -3,7 +3,7 @@ import { VERSION } from "../version.ts";
 import { type GoFlag, parseGoBoolean, parseGoFlags } from "./go-flags.ts";
 import type { Translate } from "./vendor.ts";
 
-/** Klog's flags. The log always goes to standard error, as it does by default, and has one form. */
+/** klog's flags. They are accepted without effect: the log always goes to standard error, in devplugd's format. */
 const KLOG_BOOLEANS = [
   "add_dir_header",
   "alsologtostderr",
@@ -14,7 +14,7 @@ const KLOG_BOOLEANS = [
 ];
 const KLOG_VALUES = ["log_backtrace_at", "log_dir", "log_file", "log_file_max_size", "stderrthreshold", "vmodule"];
 
-/** StarlingX's unit passes -v=4 on every node, so that cannot mean a chatty log. */
+/** StarlingX's unit passes -v=4 on every node, so debug logging starts above that. */
 const DEBUG_VERBOSITY = 5;
 
 const FLAGS: readonly GoFlag[] = [
@@ -41,7 +41,7 @@ export const translate: Translate = (args) => {
   if (!isOn("logtostderr", true))
     throw new InputError("-logtostderr=false is not supported: the log goes to standard error");
 
-  const idle = [...KLOG_BOOLEANS, ...KLOG_VALUES].filter((name) => name !== "logtostderr" && values.has(name));
+  const ignored = [...KLOG_BOOLEANS, ...KLOG_VALUES].filter((name) => name !== "logtostderr" && values.has(name));
   const debug = isOn("debug") || Number(last("v")) >= DEBUG_VERBOSITY;
   return {
     config: {
@@ -50,7 +50,7 @@ export const translate: Translate = (args) => {
       ...(debug && { log: { level: "debug" } }),
     },
     warnings: [
-      ...idle.map((name) => `-${name} has no effect: the log goes to standard error, in devplugd's format`),
+      ...ignored.map((name) => `-${name} has no effect: the log goes to standard error, in devplugd's format`),
       ...(rest.length > 0 ? [`these arguments are ignored, as by the vendor: ${rest.join(" ")}`] : []),
     ],
   };

@@ -9,22 +9,22 @@ export type Environment = Readonly<Record<string, string | undefined>>;
 type Translation =
   | {
       readonly config: NativeConfig;
-      /** What the vendor would have ignored in silence. */
+      /** Settings that the vendor's plugin would silently ignore. */
       readonly warnings: readonly string[];
     }
   /** For --help and --version. */
   | { readonly print: string };
 
-/** Reads a vendor's flags, variables and files. It throws an InputError on what is wrong or cannot be honoured. */
+/** Reads a vendor's flags, variables and files. Throws an InputError for a wrong or unsupported setting. */
 export type Translate = (args: readonly string[], env: Environment) => Translation;
 
-/** An empty source still says which source it is. */
-const TELLING_KEYS = ["", "nvidia", "generic"];
+/** Kept even when empty: the root, and the keys that select a source. */
+const KEPT_KEYS = ["", "nvidia", "generic"];
 
-/** Leaves out what says nothing, so that `import` prints a config as a person would write it. */
-export function withoutBlanks(config: NativeConfig): NativeConfig {
+/** Drops empty objects and lists, so that `import` prints a config as a person would write it. */
+export function omitEmpty(config: NativeConfig): NativeConfig {
   return JSON.parse(JSON.stringify(config), function (this: unknown, key, value: unknown) {
-    const blank = typeof value === "object" && value && Object.keys(value).length === 0;
-    return blank && !TELLING_KEYS.includes(key) && !Array.isArray(this) ? undefined : value;
+    const empty = typeof value === "object" && value && Object.keys(value).length === 0;
+    return empty && !KEPT_KEYS.includes(key) && !Array.isArray(this) ? undefined : value;
   });
 }

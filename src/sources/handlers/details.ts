@@ -1,6 +1,6 @@
 import * as v from "valibot";
 import { parse } from "yaml";
-import { refuseDeepNesting, unpasted } from "../../config/text-file.ts";
+import { refuseDeepNesting, stripPasteArtifacts } from "../../config/text-file.ts";
 import { nearest } from "../../model/nearest.ts";
 import { messageOf } from "../../runtime/errors.ts";
 
@@ -63,7 +63,7 @@ export function parseDetails<Entries extends v.ObjectEntries>(text: string, entr
       return read(text, entries);
     } catch {
       // Only now, since cleaning up a text that Akri accepts could change its devices.
-      return read(unpasted(text), entries);
+      return read(stripPasteArtifacts(text), entries);
     }
   } catch (error) {
     // The lines after the first quote the text.

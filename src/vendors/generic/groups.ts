@@ -8,7 +8,7 @@ import type { DeviceSpec } from "./settings.ts";
 type Group = v.InferInput<typeof GenericGroup>;
 type WrittenPath = DeviceSpec["value"]["groups"][number]["paths"][number];
 
-/** One device spec's groups in the native form, without what is the default anyway. */
+/** Translates one device spec's groups to the native config, leaving out default values. */
 export class Groups {
   constructor(
     private readonly spec: DeviceSpec,
@@ -70,7 +70,7 @@ export class Groups {
       this.warn(here, `with no ${here.at(-1)} only the ID 0000 matches`);
       return "0000";
     }
-    // In a file the vendor takes a bare number for decimal, which is seldom what was meant.
+    // In a file, generic-device-plugin reads an unquoted number as decimal, which is seldom what was meant.
     if (this.spec.inFile && this.spec.isPlain(here) && /^[1-9]\d+$/.test(text) && Number(text) <= 0xffff) {
       const decimal = Number(text).toString(16).padStart(4, "0");
       if (text.length > 4) return decimal;

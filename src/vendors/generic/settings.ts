@@ -3,7 +3,7 @@ import * as v from "valibot";
 import type { IgnoredKey } from "../../config/document-reader.ts";
 import { MAX_COUNT } from "../../config/generic-schema.ts";
 import type { KeyPath } from "../../config/places.ts";
-import { readSettingsFile, unpasted } from "../../config/text-file.ts";
+import { readSettingsFile, stripPasteArtifacts } from "../../config/text-file.ts";
 import { wholeNumber } from "../../config/values.ts";
 import { type Located, type ReadOptions, readYaml } from "../../config/yaml-reader.ts";
 import { InputError, messageOf } from "../../runtime/errors.ts";
@@ -25,7 +25,7 @@ const FLAGS: readonly GoFlag[] = [
 ];
 
 const Text = v.optional(v.string());
-const Switch = v.optional(v.boolean());
+const Bool = v.optional(v.boolean());
 const Count = v.optional(wholeNumber(0, MAX_COUNT));
 
 const Path = v.strictObject({
@@ -33,9 +33,9 @@ const Path = v.strictObject({
   mountPath: Text,
   type: Text,
   permissions: Text,
-  readOnly: Switch,
+  readOnly: Bool,
   limit: Count,
-  optional: Switch,
+  optional: Bool,
 });
 const Usb = v.strictObject({ vendor: Text, product: Text, serial: Text });
 const Group = v.strictObject({ count: Count, paths: v.optional(v.array(Path), []), usb: v.optional(v.array(Usb), []) });
@@ -60,7 +60,7 @@ export interface Settings {
   text(name: TextSetting): string | undefined;
 }
 
-/** A flag beats a variable, which beats the file. */
+/** Flags override environment variables, which override the file. */
 export function readSettings(args: readonly string[], env: Environment, warn: (message: string) => void): Settings {
   const flags = readFlags(args, warn);
   const flag = (name: string): string | undefined => flags.get(name)?.at(-1);
@@ -80,7 +80,7 @@ export function readSettings(args: readonly string[], env: Environment, warn: (m
   const fromFile = file ? specsIn(file) : [];
   if (fromFlags.length > 0 && fromFile.length > 0) warn(`the devices in ${path} are ignored, since there is --device`);
 
-  // VERSION often holds a release number, which Go takes for false.
+  // The variable VERSION often holds a release number, which the vendor reads as false.
   const versionAsked = /^(1|t|true)$/i.test(flag("version") ?? env.VERSION ?? "");
   return {
     asked: versionAsked ? "version" : undefined,
@@ -89,7 +89,7 @@ export function readSettings(args: readonly string[], env: Environment, warn: (m
   };
 }
 
-/** The vendor's parser goes on past a word that is no flag. */
+/** Keeps parsing after a positional argument, as generic-device-plugin does. */
 function readFlags(args: readonly string[], warn: (message: string) => void): Map<string, string[]> {
   const flags = new Map<string, string[]>();
   for (let remaining = args; remaining.length > 0; ) {
@@ -118,7 +118,7 @@ function readFile(path: string, likeGo: ReadOptions["likeGo"]): Located<v.InferO
 
 function tomlAsJson(path: string, text: string): string {
   try {
-    return JSON.stringify(Bun.TOML.parse(unpasted(text, "toml")));
+    return JSON.stringify(Bun.TOML.parse(stripPasteArtifacts(text, "toml")));
   } catch (error) {
     throw new InputError(`${path}: ${messageOf(error)}`);
   }

@@ -6,7 +6,7 @@ import { resourceNameError } from "../../model/names.ts";
 import { InputError, messageOf } from "../../runtime/errors.ts";
 import type { LogLevel } from "../../runtime/log.ts";
 import { VERSION } from "../../version.ts";
-import { type NativeConfig, type Translate, withoutBlanks } from "../vendor.ts";
+import { type NativeConfig, omitEmpty, type Translate } from "../vendor.ts";
 import { Groups } from "./groups.ts";
 import { readSettings, type Settings } from "./settings.ts";
 
@@ -35,7 +35,7 @@ export const translate: Translate = (args, env) => {
   const warn = (message: string): void => void warnings.push(message);
   const settings = readSettings(args, env, warn);
   if (settings.asked) return { print: settings.asked === "help" ? USAGE : BANNER };
-  // What was ignored, such as a misspelt `devices`, is the likeliest cause.
+  // The warnings go into the error, since an ignored key, such as a misspelt `devices`, is the likeliest cause.
   if (settings.specs.length === 0) {
     throw inputErrors(["no device is configured; give --device, or devices in a config file", ...warnings]);
   }
@@ -45,7 +45,7 @@ export const translate: Translate = (args, env) => {
     throw new InputError(`log-level: expected one of ${[...LEVELS.keys()].join(", ")}; found ${JSON.stringify(level)}`);
   }
   const directory = resolve(settings.text("plugin-directory") ?? DEFAULT_DEVICE_PLUGINS_DIRECTORY);
-  const config = withoutBlanks({
+  const config = omitEmpty({
     resources: resourcesOf(settings, warn),
     kubelet: { devicePluginsDir: directory === DEFAULT_DEVICE_PLUGINS_DIRECTORY ? undefined : directory },
     listen: addressOf(settings.text("listen") ?? ":8080", warn),
@@ -56,16 +56,16 @@ export const translate: Translate = (args, env) => {
 
 function resourcesOf({ specs, text }: Settings, warn: (message: string) => void): NativeConfig["resources"] {
   const domain = text("domain") ?? "devic.es";
-  const domainFault = resourceNameError(`${domain}/any`);
-  if (domainFault) throw new InputError(`domain ${JSON.stringify(domain)}: a resource's name ${domainFault}`);
-  const places = new Map<string, string>();
+  const domainError = resourceNameError(`${domain}/any`);
+  if (domainError) throw new InputError(`domain ${JSON.stringify(domain)}: a resource's name ${domainError}`);
+  const definedAt = new Map<string, string>();
   return specs.map((spec) => {
     const [name, here] = [spec.value.name.trim(), spec.where(["name"])];
     if (!/^[a-z0-9][-a-z0-9]{0,61}[a-z0-9]$/.test(name)) {
       throw new InputError(`${here}: a name is 2 to 63 lower-case letters, digits or inner dashes`);
     }
-    if (places.has(name)) throw new InputError(`${here}: ${name} is already defined at ${places.get(name)}`);
-    places.set(name, here);
+    if (definedAt.has(name)) throw new InputError(`${here}: ${name} is already defined at ${definedAt.get(name)}`);
+    definedAt.set(name, here);
     return { name: `${domain}/${name}`, generic: new Groups(spec, warn).translate(), placement: "none" };
   });
 }

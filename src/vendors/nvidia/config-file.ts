@@ -5,11 +5,11 @@ import { listOf, wholeNumber } from "../../config/values.ts";
 import { readYaml } from "../../config/yaml-reader.ts";
 
 const Text = v.optional(v.string());
-const Switch = v.optional(v.boolean());
+const Bool = v.optional(v.boolean());
 
 const Sharing = v.strictObject({
-  renameByDefault: Switch,
-  failRequestsGreaterThanOne: Switch,
+  renameByDefault: Bool,
+  failRequestsGreaterThanOne: Bool,
   resources: listOf(v.strictObject({ name: v.string(), replicas: wholeNumber(2, 1_000_000) })),
 });
 
@@ -19,17 +19,17 @@ const VendorFileSchema = v.strictObject({
   flags: v.optional(
     v.strictObject({
       migStrategy: Text,
-      failOnInitError: Switch,
+      failOnInitError: Bool,
       nvidiaDriverRoot: Text,
       nvidiaDevRoot: Text,
-      gdsEnabled: Switch,
-      mofedEnabled: Switch,
-      gdrcopyEnabled: Switch,
+      gdsEnabled: Bool,
+      mofedEnabled: Bool,
+      gdrcopyEnabled: Bool,
       mpsRoot: Text,
       deviceDiscoveryStrategy: Text,
       plugin: v.optional(
         v.strictObject({
-          passDeviceSpecs: Switch,
+          passDeviceSpecs: Bool,
           deviceListStrategy: v.optional(v.array(v.string())),
           deviceIDStrategy: Text,
           cdiAnnotationPrefix: Text,
@@ -40,13 +40,13 @@ const VendorFileSchema = v.strictObject({
       ),
     }),
   ),
-  imex: v.optional(v.strictObject({ channelIDs: v.optional(v.array(v.string())), required: Switch })),
+  imex: v.optional(v.strictObject({ channelIDs: v.optional(v.array(v.string())), required: Bool })),
   sharing: v.optional(v.strictObject({ timeSlicing: v.optional(Sharing), mps: v.optional(Sharing) })),
 });
 
 export type VendorFile = v.InferOutput<typeof VendorFileSchema>;
 
-/** Keys that the vendor does not act on, and that people have all the same. */
+/** Keys that are common in real files although NVIDIA's plugin ignores them, each with a hint. */
 const UNUSED: readonly [RegExp, string][] = [
   [/^flags\.(gfd|useNodeFeatureAPI)$/, "it is for GPU Feature Discovery"],
   [/^resources$|\]\.(rename|devices)$/, "the native config can name and select GPUs"],

@@ -60,13 +60,13 @@ export const FLAGS: readonly GoFlag[] = Object.entries<Setting>(SETTINGS).map(([
   boolean,
 }));
 
-interface Given {
+interface SettingValue {
   readonly values: readonly string[];
   /** Where it was given, for errors. */
   readonly origin: string;
 }
 
-/** The vendor's settings. For each, a flag beats a variable, which beats the config file. */
+/** The settings of NVIDIA's plugin. Flags override environment variables, which override the config file. */
 export class VendorSettings {
   readonly warnings: string[] = [];
   private readonly flags: ReadonlyMap<string, readonly string[]>;
@@ -90,7 +90,7 @@ export class VendorSettings {
     return this.loaded;
   }
 
-  /** As given, where even an empty value means something. */
+  /** Unlike `text`, keeps an empty value. */
   raw(name: Name): string | undefined {
     return this.find(name)?.values.at(-1);
   }
@@ -134,7 +134,7 @@ export class VendorSettings {
     );
   }
 
-  private find(name: Name): Given | undefined {
+  private find(name: Name): SettingValue | undefined {
     const { env = [name.toUpperCase().replaceAll("-", "_")], inFile }: Setting = SETTINGS[name];
     const values = this.flags.get(name);
     if (values) return { values, origin: `--${name}` };

@@ -12,11 +12,11 @@ import { resourceNameError } from "../../model/names.ts";
 import { InputError } from "../../runtime/errors.ts";
 import { stat } from "../../runtime/files.ts";
 import { VERSION } from "../../version.ts";
-import { type Environment, type NativeConfig, type Translate, withoutBlanks } from "../vendor.ts";
+import { type Environment, type NativeConfig, omitEmpty, type Translate } from "../vendor.ts";
 import { FLAGS, VendorSettings } from "./settings.ts";
 
 const DOMAIN = "nvidia.com/";
-const MOST_MPS_REPLICAS = 48;
+const MAX_MPS_REPLICAS = 48;
 const BANNER = `devplugd ${VERSION}, standing in for NVIDIA's device plugin 0.20`;
 
 type Nvidia = v.InferInput<typeof NvidiaSchema>;
@@ -25,19 +25,19 @@ type Resource = NonNullable<NativeConfig["resources"]>[number];
 export const translate: Translate = (args, env) => {
   const settings = new VendorSettings(args, env);
   if (settings.isOn("help")) return { print: help() };
-  // To the vendor a bare -v asks for the version. With a number, it is the verbosity that Go programs take.
+  // In NVIDIA's plugin a bare -v prints the version. With a number, it is taken as klog's verbosity.
   const verbosity = Number(settings.text("v") ?? 0);
   if (settings.isOn("version") || (Number.isNaN(verbosity) && settings.isOn("v"))) return { print: BANNER };
 
   refuseOtherPlatforms(settings);
-  // Only checked: whatever it says, the agent waits for a driver that is late.
+  // Validated but unused: the agent always waits for a driver that loads late.
   settings.isOn("fail-on-init-error");
   const config: NativeConfig = {
     resources: resourcesOf(settings, commonSettings(settings, env)),
     kubelet: kubeletOf(settings),
     log: verbosity >= 4 ? { level: "debug" } : undefined,
   };
-  return { config: withoutBlanks(config), warnings: settings.warnings };
+  return { config: omitEmpty(config), warnings: settings.warnings };
 };
 
 function help(): string {
@@ -80,12 +80,13 @@ function commonSettings(settings: VendorSettings, env: Environment): Nvidia {
   };
 }
 
-/** The agent runs on the host, so the driver "as the plugin sees it" matters only where the host has that path. */
+/** The agent runs on the host, so the driver's path in the plugin's container is used only if the host has it too. */
 function rootsOf(settings: VendorSettings): Pick<Nvidia, "driverRoot" | "devRoot"> {
   const [driverRoot, devRoot] = [settings.path("driver-root"), settings.path("dev-root")];
-  const seenAt = settings.path("driver-root-ctr-path");
-  if (seenAt && stat(seenAt)) return { driverRoot: seenAt, devRoot: devRoot ?? driverRoot ?? "/" };
-  if (seenAt) settings.warnings.push(`there is no ${seenAt}, so the driver is looked for in ${driverRoot ?? "/"}`);
+  const containerRoot = settings.path("driver-root-ctr-path");
+  if (containerRoot && stat(containerRoot)) return { driverRoot: containerRoot, devRoot: devRoot ?? driverRoot ?? "/" };
+  if (containerRoot)
+    settings.warnings.push(`there is no ${containerRoot}, so the driver is looked for in ${driverRoot ?? "/"}`);
   return { driverRoot, devRoot };
 }
 
@@ -122,7 +123,7 @@ function resourcesOf(settings: VendorSettings, common: Nvidia): Resource[] {
   for (const { name: written, replicas } of sharing?.resources ?? []) {
     const name = written.startsWith(DOMAIN) ? written.slice(DOMAIN.length) : written;
     if ((DOMAIN + name).length > 63) throw new InputError(`${key}: the name ${DOMAIN + name} is over 63 characters`);
-    if (mps && replicas > MOST_MPS_REPLICAS) throw new InputError(`${key}: at most ${MOST_MPS_REPLICAS} replicas`);
+    if (mps && replicas > MAX_MPS_REPLICAS) throw new InputError(`${key}: at most ${MAX_MPS_REPLICAS} replicas`);
     if (resources.get(name)?.replicas) throw new InputError(`${key}: ${DOMAIN + name} is listed twice`);
     const migProfile = mig === "mixed" ? /^mig-(\d+g\.\d+gb.*)$/.exec(name)?.[1] : undefined;
     if (resourceNameError(DOMAIN + name) || (name !== "gpu" && !migProfile)) {
