@@ -1,5 +1,5 @@
 import { parseConfig } from "../config/config.ts";
-import { lintConfig } from "../config/doubts.ts";
+import { lintConfig } from "../config/lint.ts";
 import { DEFAULT_CONFIG_PATH, readConfigTexts } from "../config/load.ts";
 import { InputError } from "../runtime/errors.ts";
 import { count } from "../runtime/text.ts";

@@ -5,7 +5,7 @@ import * as fc from "fast-check";
 import { InputError } from "../runtime/errors.ts";
 import { configFile, write } from "../testing/fixtures.ts";
 import { parseConfig } from "./config.ts";
-import { lintConfig } from "./doubts.ts";
+import { lintConfig } from "./lint.ts";
 import { loadConfig, loadSettings } from "./load.ts";
 
 const CLEAN = `resources:

@@ -1,5 +1,5 @@
 import { type Document, isAlias, isMap, isScalar, isSeq, type Node } from "yaml";
-import { describe, inputErrors, type KeyPath, nameOf } from "./places.ts";
+import { describe, inputErrors, type KeyPath, nameOf } from "./errors.ts";
 import { hintForUnknownKey, type Shape } from "./shape.ts";
 
 /** Limits alias expansion, which can turn a small file into a huge document. */

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { type Document, LineCounter, parseAllDocuments } from "yaml";
 import { messageOf } from "../runtime/errors.ts";
 import { DocumentReader, type IgnoredKey, isEmpty } from "./document-reader.ts";
-import { describe, inputErrors, type KeyPath, nameOf } from "./places.ts";
+import { describe, inputErrors, type KeyPath, nameOf } from "./errors.ts";
 import { shapeOf } from "./shape.ts";
 import { refuseDeepNesting, stripPasteArtifacts } from "./text-file.ts";
 

@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import { type Config, parseConfig } from "../config/config.ts";
-import { lintConfig } from "../config/doubts.ts";
+import { lintConfig } from "../config/lint.ts";
 import { loadSettings, readConfigTexts } from "../config/load.ts";
 import { readCheckpoint, resourcesInCheckpoint } from "../kubelet/checkpoint.ts";
 import { KNOWN_ROOTS, KubeletDirectories } from "../kubelet/directories.ts";

@@ -1,6 +1,6 @@
 import type * as v from "valibot";
+import type { KeyPath } from "../../config/errors.ts";
 import type { GenericGroup } from "../../config/generic-schema.ts";
-import type { KeyPath } from "../../config/places.ts";
 import { isGoGlob } from "../../model/go-glob.ts";
 import { InputError } from "../../runtime/errors.ts";
 import type { DeviceSpec } from "./settings.ts";

@@ -1,8 +1,8 @@
 import { extname, join } from "node:path";
 import * as v from "valibot";
 import type { IgnoredKey } from "../../config/document-reader.ts";
+import type { KeyPath } from "../../config/errors.ts";
 import { MAX_COUNT } from "../../config/generic-schema.ts";
-import type { KeyPath } from "../../config/places.ts";
 import { readSettingsFile, stripPasteArtifacts } from "../../config/text-file.ts";
 import { wholeNumber } from "../../config/values.ts";
 import { type Located, type ReadOptions, readYaml } from "../../config/yaml-reader.ts";

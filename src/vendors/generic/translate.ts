@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { inputErrors } from "../../config/places.ts";
+import { inputErrors } from "../../config/errors.ts";
 import { DEFAULT_DEVICE_PLUGINS_DIRECTORY } from "../../kubelet/directories.ts";
 import { parseListenAddress } from "../../model/listen-address.ts";
 import { resourceNameError } from "../../model/names.ts";
