@@ -17,6 +17,7 @@ export interface Host {
 /** A connection lasts as long as the kubelet behind it, so it also tells one kubelet from the next. */
 export interface KubeletConnection {
   register(resource: Resource, socket: string, signal: AbortSignal): Promise<void>;
+  /** Resolves as soon as kubelet announces that it is closing the connection, or has closed it. */
   readonly closed: Promise<void>;
   close(): void;
 }

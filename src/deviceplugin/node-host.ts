@@ -1,4 +1,5 @@
 import { basename, join } from "node:path";
+import { ConnectError, createClient } from "@connectrpc/connect";
 import type { KubeletDirectories } from "../kubelet/directories.ts";
 import type { KubeletView, PodResources } from "../kubelet/pod-resources.ts";
 import type { Resource } from "../model/resource.ts";
@@ -6,14 +7,14 @@ import { openChannel } from "../rpc/client.ts";
 import { Registration } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { GrpcServer } from "../rpc/server.ts";
 import type { Cancel, Clock } from "../runtime/clock.ts";
-import { cannot, messageOf } from "../runtime/errors.ts";
+import { cannot } from "../runtime/errors.ts";
 import type { FileWatcher } from "../runtime/file-watcher.ts";
 import { listDirectory } from "../runtime/files.ts";
 import type { Latest } from "../runtime/latest.ts";
 import { isOneOff, type Listener, listen, removeIfDead } from "../runtime/unix-socket.ts";
 import type { Endpoint, EndpointEvents, Host, KubeletConnection } from "./host.ts";
 import type { Locks } from "./locks.ts";
-import { API_VERSION, optionsOf, pluginRoutes } from "./service.ts";
+import { API_VERSION, addPluginRoutes, optionsOf } from "./service.ts";
 import { socketPath } from "./socket-path.ts";
 
 export interface NodeHostOptions {
@@ -44,15 +45,16 @@ export class NodeHost implements Host {
   }
 
   async dialKubelet(): Promise<KubeletConnection> {
-    const { call, closed, close } = await openChannel(this.options.directories.socket);
+    const { transport, closing, close } = await openChannel(this.options.directories.socket);
+    const client = createClient(Registration, transport);
     return {
-      closed,
+      closed: closing,
       close,
       async register(resource, endpoint, signal) {
         const request = { version: API_VERSION, endpoint, resourceName: resource.name, options: optionsOf(resource) };
-        await call(Registration.method.register, request, { signal }).catch((error: unknown) => {
+        await client.register(request, { signal }).catch((error: unknown) => {
           // Without the one-off name, so that the same refusal reads the same each time.
-          throw cannot("register", messageOf(error).replaceAll(endpoint, resource.socket));
+          throw cannot("register", ConnectError.from(error).rawMessage.replaceAll(endpoint, resource.socket));
         });
       },
     };
@@ -66,8 +68,8 @@ export class NodeHost implements Host {
     const { locks, directories, clock, onAllocate } = this.options;
     const { name, route } = resource.get();
     const release = await locks.take(name, socketPath(directories, resource.get(), "stable"));
-    const server = new GrpcServer(
-      pluginRoutes({ resource, events, clock, onAllocate: (ids, error) => onAllocate(name, ids, error) }),
+    const server = new GrpcServer((router) =>
+      addPluginRoutes(router, { resource, events, clock, onAllocate: (ids, error) => onAllocate(name, ids, error) }),
     );
     let listener: (Listener & { readonly name: string }) | undefined;
     const unlisten = (): void => {

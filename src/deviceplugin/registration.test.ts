@@ -1,5 +1,6 @@
 import { describe, expect, test } from "bun:test";
 import { existsSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { createServer } from "node:http2";
 import { join } from "node:path";
 import { DevicePlugin } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { isServed, listen } from "../runtime/unix-socket.ts";
@@ -25,6 +26,22 @@ async function deadSocket(path) {
   await Bun.spawn([process.execPath, "-e", script, path]).exited;
   expect(existsSync(path)).toBe(true);
 }
+
+test("kubelet's GOAWAY counts as its leaving at once, although a Register call is still open", async () => {
+  const node = new TestNode();
+  const registering = Promise.withResolvers();
+  const server = createServer().on("stream", (stream) => registering.resolve(stream.on("error", () => {})));
+  mkdirSync(node.path("kubelet/device-plugins"), { recursive: true });
+  const listener = await listen(node.path("kubelet/device-plugins/kubelet.sock"), (socket) =>
+    server.emit("connection", socket),
+  );
+  const agent = await node.startAgent(ONE);
+  const { session } = await registering.promise;
+  listener.close();
+  session.goaway();
+  await agent.logs("waiting for kubelet");
+  await eventually(() => expect(session.destroyed).toBe(true));
+});
 
 describe("start-up", () => {
   test("an agent that starts before kubelet's directory exists waits, says so once, and registers", async () => {

@@ -12,7 +12,7 @@ import { eventually } from "../testing/eventually.ts";
 import { FakeClock } from "../testing/fake-clock.ts";
 import { afterTest, device, scratchDirectory } from "../testing/fixtures.ts";
 import { TestNode } from "../testing/node.ts";
-import { pluginRoutes } from "./service.ts";
+import { addPluginRoutes } from "./service.ts";
 
 const NAME = "example.com/null";
 const { allocate, listAndWatch } = DevicePlugin.method;
@@ -49,7 +49,9 @@ async function rawCall(socketPath, method, body, headers = {}) {
 async function bareService(resource) {
   const clock = new FakeClock();
   const latest = new Latest({ name: NAME, route: "direct", ...resource });
-  const server = new GrpcServer(pluginRoutes({ resource: latest, clock, events: {}, onAllocate() {} }));
+  const server = new GrpcServer((router) =>
+    addPluginRoutes(router, { resource: latest, clock, events: {}, onAllocate() {} }),
+  );
   const listener = await listen(join(scratchDirectory(), "plugin.sock"), (socket) => server.accept(socket));
   const client = openClient(listener.path);
   afterTest(() => {

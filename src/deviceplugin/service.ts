@@ -1,4 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { Code, ConnectError, type ConnectRouter, type HandlerContext } from "@connectrpc/connect";
 import type { ContainerEdits, Device } from "../model/device.ts";
 import type { Resource } from "../model/resource.ts";
 import {
@@ -8,10 +9,8 @@ import {
   type ListAndWatchResponseSchema,
 } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { Registration } from "../rpc/gen/pluginregistration/v1_pb.ts";
-import { type Peer, type Routes, routesOf } from "../rpc/routes.ts";
-import { RpcError } from "../rpc/status.ts";
+import { connectionSignal, streamSignal } from "../rpc/server.ts";
 import { type Clock, within } from "../runtime/clock.ts";
-import { messageOf } from "../runtime/errors.ts";
 import type { Latest } from "../runtime/latest.ts";
 import type { EndpointEvents } from "./host.ts";
 
@@ -32,12 +31,13 @@ export interface ServiceOptions {
 }
 
 /** The device plugin API for one resource, answered from its latest snapshot. */
-export function pluginRoutes({ resource, events, clock, onAllocate }: ServiceOptions): Routes {
+export function addPluginRoutes(router: ConnectRouter, { resource, events, clock, onAllocate }: ServiceOptions): void {
   // Kubelet asks for the options and then lists, on one connection. A debugging client that only lists is no kubelet.
-  const aboutToList = new WeakSet<Peer>();
+  const aboutToList = new WeakSet<AbortSignal>();
 
-  async function* listAndWatch(peer: Peer, ended: AbortSignal): AsyncGenerator<DeviceList> {
-    const stream = aboutToList.delete(peer) ? events.streamOpened() : undefined;
+  async function* listAndWatch(context: HandlerContext): AsyncGenerator<DeviceList> {
+    const ended = streamSignal(context);
+    const stream = aboutToList.delete(connectionSignal(context)) ? events.streamOpened() : undefined;
     if (ended.aborted) return stream?.ended();
     // Not in a `finally`: the generator stays suspended while a write to a dead client is pending.
     ended.addEventListener("abort", () => stream?.ended());
@@ -59,20 +59,21 @@ export function pluginRoutes({ resource, events, clock, onAllocate }: ServiceOpt
       onAllocate(ids);
       return toContainerResponse(edits);
     } catch (error) {
-      onAllocate(ids, messageOf(error));
+      onAllocate(ids, ConnectError.from(error).rawMessage);
       throw error;
     }
   }
 
-  const routes = routesOf(DevicePlugin, {
-    getDevicePluginOptions(_, peer) {
-      if (!aboutToList.has(peer)) {
-        aboutToList.add(peer);
-        peer.dismissed.addEventListener("abort", () => aboutToList.delete(peer) && events.leftEarly());
+  router.service(DevicePlugin, {
+    getDevicePluginOptions(_, context) {
+      const connection = connectionSignal(context);
+      if (!aboutToList.has(connection)) {
+        aboutToList.add(connection);
+        connection.addEventListener("abort", () => aboutToList.delete(connection) && events.leftEarly());
       }
       return optionsOf(resource.get());
     },
-    listAndWatch: (_, peer, ended) => listAndWatch(peer, ended),
+    listAndWatch: (_, context) => listAndWatch(context),
     getPreferredAllocation: ({ containerRequests }) => ({
       containerResponses: containerRequests.map((request) => ({
         deviceIDs: resource.get().prefer?.({
@@ -86,22 +87,23 @@ export function pluginRoutes({ resource, events, clock, onAllocate }: ServiceOpt
       containerResponses: await Promise.all(containerRequests.map(({ devicesIds }) => allocate(devicesIds))),
     }),
     preStartContainer({ devicesIds }) {
-      const faulty = lookUp(resource.get(), devicesIds).find(({ unhealthyReason }) => unhealthyReason !== undefined);
-      if (faulty)
-        throw new RpcError("FailedPrecondition", `device ${faulty.id} is unhealthy: ${faulty.unhealthyReason}`);
-      return {};
+      const unhealthy = lookUp(resource.get(), devicesIds).find(({ unhealthyReason }) => unhealthyReason !== undefined);
+      if (!unhealthy) return {};
+      throw new ConnectError(
+        `device ${unhealthy.id} is unhealthy: ${unhealthy.unhealthyReason}`,
+        Code.FailedPrecondition,
+      );
     },
   });
 
-  if (resource.get().route !== "plugin-watcher") return routes;
-  const registration = routesOf(Registration, {
+  if (resource.get().route !== "plugin-watcher") return;
+  router.service(Registration, {
     getInfo: () => ({ type: "DevicePlugin", name: resource.get().name, supportedVersions: [API_VERSION] }),
     notifyRegistrationStatus({ pluginRegistered, error }) {
       if (!pluginRegistered) events.refused(error);
       return {};
     },
   });
-  return { ...routes, ...registration };
 }
 
 export function optionsOf(resource: Resource): MessageInitShape<typeof DevicePluginOptionsSchema> {
@@ -135,12 +137,12 @@ function lookUp({ name, slots }: Resource, ids: readonly string[]): Device[] {
     const device = slots.get(id);
     if (device) return device;
     const quoted = JSON.stringify(id.slice(0, MAX_QUOTED_ID_LENGTH));
-    throw new RpcError("InvalidArgument", `${name} has no device ${quoted}`);
+    throw new ConnectError(`${name} has no device ${quoted}`, Code.InvalidArgument);
   });
 }
 
 function timeOut(): never {
-  throw new RpcError("DeadlineExceeded", `the allocation took longer than ${ALLOCATE_LIMIT_MS / 1000} s`);
+  throw new ConnectError(`the allocation took longer than ${ALLOCATE_LIMIT_MS / 1000} s`, Code.DeadlineExceeded);
 }
 
 function toContainerResponse(edits: ContainerEdits): MessageInitShape<typeof ContainerAllocateResponseSchema> {

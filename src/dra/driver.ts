@@ -18,7 +18,7 @@ import { HealthReports } from "./health.ts";
 import { CLAIM } from "./objects.ts";
 import { type ClaimRef, type PreparedDevice, Preparer } from "./preparer.ts";
 import { Publisher } from "./publisher.ts";
-import { driverRoutes } from "./service.ts";
+import { addDriverRoutes } from "./service.ts";
 import type { ClaimStore } from "./store.ts";
 
 const UNPUBLISH_LIMIT_MS = 2000;
@@ -75,8 +75,8 @@ export class DraDriver {
       resource: () => this.offer.resource,
       obstacle: () => this.offer.obstacle,
     });
-    this.server = new GrpcServer(
-      driverRoutes({
+    this.server = new GrpcServer((router) =>
+      addDriverRoutes(router, {
         ...{ driver, node, health: this.health.latest },
         notified: (refusal) => this.registrar.notified(refusal),
         prepare: (claim) => this.prepare(claim),

@@ -1,5 +1,6 @@
 import { realpathSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
+import { createClient } from "@connectrpc/connect";
 import * as v from "valibot";
 import { openChannel } from "../rpc/client.ts";
 import { RuntimeService } from "../rpc/gen/cri/v1_pb.ts";
@@ -34,8 +35,8 @@ export async function cdiFault(sockets: readonly string[], directory: string): P
   for (const socket of sockets) {
     const channel = await openChannel(socket).catch(() => undefined);
     if (!channel) continue;
-    const { info } = await channel
-      .call(RuntimeService.method.status, { verbose: true }, { timeoutMs: TIMEOUT_MS })
+    const { info } = await createClient(RuntimeService, channel.transport)
+      .status({ verbose: true }, { timeoutMs: TIMEOUT_MS })
       .finally(channel.close);
     return judge(info.config, directory);
   }

@@ -1,9 +1,10 @@
+import type { ConnectRouter, HandlerContext } from "@connectrpc/connect";
 import { DRAPlugin as DraV1 } from "../rpc/gen/dra/v1_pb.ts";
 import { DRAPlugin as DraV1beta1 } from "../rpc/gen/dra/v1beta1_pb.ts";
 import { DRAResourceHealth as HealthV1 } from "../rpc/gen/drahealth/v1_pb.ts";
 import { HealthStatus, DRAResourceHealth as HealthV1alpha1 } from "../rpc/gen/drahealth/v1alpha1_pb.ts";
 import { Registration } from "../rpc/gen/pluginregistration/v1_pb.ts";
-import { type Peer, type Routes, routesOf } from "../rpc/routes.ts";
+import { streamSignal } from "../rpc/server.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Latest } from "../runtime/latest.ts";
 import type { Health } from "./health.ts";
@@ -21,8 +22,8 @@ export interface DriverService {
 }
 
 /** All that kubelet calls on a driver. A claim that fails takes no other with it. */
-export function driverRoutes(service: DriverService): Routes {
-  const registration = routesOf(Registration, {
+export function addDriverRoutes(router: ConnectRouter, service: DriverService): void {
+  router.service(Registration, {
     getInfo: () => ({ type: "DRAPlugin", name: service.driver, supportedVersions: SERVICES }),
     notifyRegistrationStatus({ pluginRegistered, error }) {
       service.notified(pluginRegistered ? undefined : error);
@@ -36,10 +37,11 @@ export function driverRoutes(service: DriverService): Routes {
     nodeUnprepareResources: ({ claims }: { claims: ClaimRef[] }) =>
       answerEach(claims, (claim) => service.unprepare(claim).then(() => ({}))),
   };
+  router.service(DraV1, plugin).service(DraV1beta1, plugin);
 
   const health = {
-    async *nodeWatchResources(_: unknown, _peer: Peer, ended: AbortSignal) {
-      for await (const faults of service.health.values(ended)) {
+    async *nodeWatchResources(_: unknown, context: HandlerContext) {
+      for await (const faults of service.health.values(streamSignal(context))) {
         const lastUpdatedTime = BigInt(Math.floor(Date.now() / 1000));
         yield {
           devices: Array.from(faults, ([deviceName, fault]) => ({
@@ -52,13 +54,7 @@ export function driverRoutes(service: DriverService): Routes {
       }
     },
   };
-  return {
-    ...registration,
-    ...routesOf(DraV1, plugin),
-    ...routesOf(DraV1beta1, plugin),
-    ...routesOf(HealthV1, health),
-    ...routesOf(HealthV1alpha1, health),
-  };
+  router.service(HealthV1, health).service(HealthV1alpha1, health);
 }
 
 async function answerEach<Reply>(

@@ -1,10 +1,10 @@
-import { type Channel, openChannel } from "../rpc/client.ts";
+import { type Client, ConnectError, createClient } from "@connectrpc/connect";
+import { openChannel } from "../rpc/client.ts";
 import { PodResourcesLister } from "../rpc/gen/podresources/v1_pb.ts";
 import { cannot } from "../runtime/errors.ts";
 import type { KubeletDirectories } from "./directories.ts";
 
 const OPTIONS = { timeoutMs: 2000 };
-const { getAllocatableResources, list } = PodResourcesLister.method;
 
 /** The healthy device IDs that kubelet holds, by resource. */
 export type KubeletView = ReadonlyMap<string, ReadonlySet<string>>;
@@ -24,9 +24,9 @@ export class PodResources {
   constructor(private readonly directories: KubeletDirectories) {}
 
   readonly allocatable: () => Promise<KubeletView> = shared(() =>
-    this.ask(async (channel) => {
+    this.ask(async (lister) => {
       const view = new Map<string, Set<string>>();
-      const { devices } = await channel.call(getAllocatableResources, {}, OPTIONS);
+      const { devices } = await lister.getAllocatableResources({}, OPTIONS);
       for (const { resourceName, deviceIds } of devices) {
         const ids = view.get(resourceName) ?? new Set();
         view.set(resourceName, ids);
@@ -37,8 +37,8 @@ export class PodResources {
   );
 
   readonly holdings: () => Promise<Holding[]> = shared(() =>
-    this.ask(async (channel) => {
-      const { podResources } = await channel.call(list, {}, OPTIONS);
+    this.ask(async (lister) => {
+      const { podResources } = await lister.list({}, OPTIONS);
       return podResources.flatMap(({ namespace, name: pod, containers }) =>
         containers.flatMap(({ name: container, devices, dynamicResources }) =>
           [
@@ -52,12 +52,12 @@ export class PodResources {
     }),
   );
 
-  private async ask<T>(call: (channel: Channel) => Promise<T>): Promise<T> {
+  private async ask<T>(call: (lister: Client<typeof PodResourcesLister>) => Promise<T>): Promise<T> {
     const channel = await openChannel(this.directories.podResourcesSocket);
     try {
-      return await call(channel);
+      return await call(createClient(PodResourcesLister, channel.transport));
     } catch (error) {
-      throw cannot("read kubelet's pod-resources API", error);
+      throw cannot("read kubelet's pod-resources API", ConnectError.from(error).rawMessage);
     } finally {
       channel.close();
     }

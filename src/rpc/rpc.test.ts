@@ -4,49 +4,28 @@ import { describe, expect, test } from "bun:test";
 import { once } from "node:events";
 import { connect, createServer } from "node:http2";
 import { join } from "node:path";
-import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
+import { create, toBinary } from "@bufbuild/protobuf";
+import { Code, ConnectError, createClient } from "@connectrpc/connect";
+import { encodeEnvelope } from "@connectrpc/connect/protocol";
 import { status } from "@grpc/grpc-js";
-import * as fc from "fast-check";
 import { dial, listen } from "../runtime/unix-socket.ts";
-import { call, handle, openClient, openStream, serve } from "../standin/grpc.ts";
+import { call, handle, openClient, openStream, pathOf, serve } from "../standin/grpc.ts";
 import { eventually } from "../testing/eventually.ts";
 import { afterTest, scratchDirectory } from "../testing/fixtures.ts";
 import { openChannel } from "./client.ts";
 import { DevicePlugin } from "./gen/deviceplugin/v1beta1_pb.ts";
-import { routesOf } from "./routes.ts";
-import { GrpcServer } from "./server.ts";
-import { RpcError } from "./status.ts";
-import { Deframer, encode, MessageTooLarge, pathOf } from "./wire.ts";
+import { connectionSignal, GrpcServer, streamSignal } from "./server.ts";
 
 const { allocate, listAndWatch, preStartContainer } = DevicePlugin.method;
 const AWKWARD = " 100% fünf\n💥 ";
 const listOf = (ID) => ({ devices: [{ ID }] });
+const encode = (schema, message) => encodeEnvelope(0, toBinary(schema, create(schema, message)));
+const OK_HEADERS = { ":status": 200, "content-type": "application/grpc" };
 const socketPath = () => join(scratchDirectory(), "rpc.sock");
-
-describe("framing", () => {
-  test("messages come out whole, wherever the bytes are cut", () => {
-    const ids = fc.array(fc.string({ maxLength: 40 }), { maxLength: 6 });
-    const property = fc.property(ids, fc.array(fc.nat(300)), (ids, cuts) => {
-      const frames = ids.map((id) => encode(listAndWatch.output, id ? listOf(id) : {}));
-      const bytes = Buffer.concat(frames);
-      const edges = [0, ...cuts.toSorted((one, other) => one - other), Infinity];
-      const deframer = new Deframer(100);
-      const messages = edges.slice(1).flatMap((end, index) => deframer.push(bytes.subarray(edges[index], end)));
-      expect(messages).toEqual(frames.map((frame) => frame.subarray(5)));
-      expect(deframer.isMidMessage).toBe(false);
-    });
-    fc.assert(property, { seed: 1, numRuns: 500 });
-  });
-
-  test("the limit is judged by the prefix alone", () => {
-    expect(new Deframer(100).push(Buffer.of(0, 0, 0, 0, 100))).toEqual([]);
-    expect(() => new Deframer(100).push(Buffer.of(0, 0, 0, 0, 101))).toThrow(MessageTooLarge);
-  });
-});
 
 describe("the server", () => {
   async function serving(handlers) {
-    const server = new GrpcServer(routesOf(DevicePlugin, handlers));
+    const server = new GrpcServer((router) => router.service(DevicePlugin, handlers));
     const sockets = [];
     const listener = await listen(socketPath(), (socket) => {
       sockets.push(socket);
@@ -70,7 +49,8 @@ describe("the server", () => {
   });
 
   test.each([
-    [new RpcError("NotFound", AWKWARD), status.NOT_FOUND, AWKWARD],
+    [new ConnectError(AWKWARD, Code.NotFound), status.NOT_FOUND, AWKWARD],
+    [new Error("half \ud83d"), status.UNKNOWN, "half \ufffd"],
     [new Error("plain"), status.UNKNOWN, "plain"],
     [new Error("€".repeat(100_000)), status.UNKNOWN, "€".repeat(800)],
   ])("passes on an error's status and words: %#", async (error, code, details) => {
@@ -83,7 +63,7 @@ describe("the server", () => {
     const { client } = await serving({
       async *listAndWatch() {
         yield listOf("a");
-        throw new RpcError("Aborted", "enough");
+        throw new ConnectError("enough", Code.Aborted);
       },
     });
     const ids = [];
@@ -95,10 +75,10 @@ describe("the server", () => {
   test.each(["the client cancels", "the server hangs up"])("a stream is told when %s", async (cause) => {
     let ended: AbortSignal;
     const { client, server } = await serving({
-      async *listAndWatch(_, _peer, signal) {
-        ended = signal;
+      async *listAndWatch(_, context) {
+        ended = streamSignal(context);
         yield listOf("a");
-        await once(signal, "abort");
+        await once(ended, "abort");
       },
     });
     const stream = openStream(client, listAndWatch, {}).on("error", () => {});
@@ -111,18 +91,20 @@ describe("the server", () => {
   test.each([{}, new Error("late")])("an answer for a client that has gone is dropped: %#", async (outcome) => {
     const [asked, answer] = [Promise.withResolvers(), Promise.withResolvers()];
     const { client, path } = await serving({
-      allocate(_, peer) {
-        asked.resolve(peer);
+      allocate(_, context) {
+        asked.resolve(connectionSignal(context));
         return answer.promise;
       },
       preStartContainer: () => ({}),
     });
     const channel = await openChannel(path);
-    const lost = channel.call(allocate, {}).catch(({ message }) => message);
-    const { dismissed } = await asked.promise;
+    const lost = createClient(DevicePlugin, channel.transport)
+      .allocate({})
+      .catch(({ rawMessage }) => rawMessage);
+    const connection = await asked.promise;
     channel.close();
     expect(await lost).toBe("the connection was lost");
-    await eventually(() => expect(dismissed.aborted).toBe(true));
+    await eventually(() => expect(connection.aborted).toBe(true));
     (outcome instanceof Error ? answer.reject : answer.resolve)(outcome);
     expect(await call(client, preStartContainer, {})).toBeObject();
   });
@@ -182,7 +164,7 @@ describe("the client", () => {
   async function channelTo(path) {
     const channel = await openChannel(path);
     afterTest(channel.close);
-    return channel;
+    return { ...channel, client: createClient(DevicePlugin, channel.transport) };
   }
 
   async function toGrpcJs(addHandlers) {
@@ -198,8 +180,11 @@ describe("the client", () => {
   }
 
   async function toBareHttp2(onStream) {
-    const server = createServer().on("stream", (stream) => onStream(stream.on("error", () => {}).resume()));
-    const listener = await listen(socketPath(), (socket) => server.emit("connection", socket));
+    const listener = await listen(socketPath(), (socket) =>
+      createServer()
+        .on("stream", (stream) => onStream(stream.on("error", () => {}).resume(), socket))
+        .emit("connection", socket),
+    );
     afterTest(() => listener.close());
     return channelTo(listener.path);
   }
@@ -211,11 +196,12 @@ describe("the client", () => {
         return { containerResponses: [{ envs: { A: "x".repeat(1_000_000) } }] };
       }),
     );
-    const reply = await channel.call(allocate, { containerRequests: [{}] });
+    const reply = await channel.client.allocate({ containerRequests: [{}] });
     expect(reply.containerResponses[0].envs.A.length).toBe(1_000_000);
-    const failureOf = (method) => channel.call(method, {}).catch(({ status, message }) => ({ status, message }));
-    expect(await failureOf(allocate)).toEqual({ status: "AlreadyExists", message: AWKWARD });
-    expect((await failureOf(preStartContainer)).status).toBe("Unimplemented");
+    const failureOf = (method) =>
+      channel.client[method.localName]({}).catch(({ code, rawMessage }) => ({ code, rawMessage }));
+    expect(await failureOf(allocate)).toEqual({ code: Code.AlreadyExists, rawMessage: AWKWARD });
+    expect((await failureOf(preStartContainer)).code).toBe(Code.Unimplemented);
   });
 
   test("a slow reader gets every reply that came before the stream's error", async () => {
@@ -225,47 +211,70 @@ describe("the client", () => {
     });
     const ids = [];
     const reading = async () => {
-      for await (const reply of channel.stream(listAndWatch, {})) {
-        const { devices } = fromBinary(listAndWatch.output, reply);
-        ids.push(devices[0].ID);
+      for await (const reply of channel.client.listAndWatch({})) {
+        ids.push(reply.devices[0].ID);
         for (let round = 0; round < 5; round++) await channel.ping();
       }
     };
-    expect(await reading().catch(({ status }) => status)).toBe("Aborted");
+    expect(await reading().catch(({ code }) => code)).toBe(Code.Aborted);
     expect(ids).toEqual(["a", "b", "c"]);
   });
 
-  test("a slow reader gets every reply of a call that ended before the server went away", async () => {
-    const channel = await toBareHttp2(async (stream) => {
+  test.each([
+    ["closed the connection", (session) => session.close()],
+    ["died", (_, socket) => socket.destroy()],
+  ])("a slow reader gets every reply of a call that ended before the server %s", async (_, leave) => {
+    const channel = await toBareHttp2(async (stream, socket) => {
       const { session } = stream;
-      stream.respond({ ":status": 200 }, { waitForTrailers: true });
+      stream.respond(OK_HEADERS, { waitForTrailers: true });
       for (const id of ["a", "b", "c"]) {
         await new Promise((resolve) => stream.write(encode(listAndWatch.output, listOf(id)), resolve));
       }
       stream.on("wantTrailers", () => stream.sendTrailers({ "grpc-status": "0" }));
-      stream.on("close", () => session.close()).end();
+      stream.on("close", () => setImmediate(leave, session, socket)).end();
     });
     const ids = [];
-    for await (const reply of channel.stream(listAndWatch, {})) {
-      ids.push(fromBinary(listAndWatch.output, reply).devices[0].ID);
-      await channel.closed;
+    for await (const reply of channel.client.listAndWatch({})) {
+      ids.push(reply.devices[0].ID);
+      await channel.closing;
     }
     expect(ids).toEqual(["a", "b", "c"]);
+  });
+
+  test("after a graceful GOAWAY an open call finishes, no new one starts, and the connection then closes", async () => {
+    const calls = [];
+    const channel = await toBareHttp2((stream, socket) => {
+      calls.push({ stream, socket });
+      stream.respond(OK_HEADERS, { waitForTrailers: true });
+      stream.on("wantTrailers", () => stream.sendTrailers({ "grpc-status": "0" }));
+      stream.write(encode(listAndWatch.output, listOf("a")));
+      stream.session.goaway();
+    });
+    const ids = [];
+    for await (const { devices } of channel.client.listAndWatch({})) {
+      if (ids.push(devices[0].ID) > 1) continue;
+      await channel.closing;
+      expect((await channel.client.allocate({}).catch((error) => error)).code).toBe(Code.Unavailable);
+      await channel.ping();
+      calls[0].stream.end(encode(listAndWatch.output, listOf("b")));
+    }
+    expect([ids, calls.length, channel.gotGoaway()]).toEqual([["a", "b"], 1, true]);
+    await eventually(() => expect(calls[0].socket.destroyed).toBe(true));
   });
 
   test("leaving a stream cancels it, and the channel goes on", async () => {
     let cancelled = 0;
     const channel = await streaming((stream) => stream.on("cancelled", () => cancelled++).write(listOf("a")));
     for (const expected of [1, 2]) {
-      for await (const _ of channel.stream(listAndWatch, {})) break;
+      for await (const _ of channel.client.listAndWatch({})) break;
       await eventually(() => expect(cancelled).toBe(expected));
     }
   });
 
   test("a call that gets no answer ends by its limit, its signal or its channel", async () => {
     const channel = await toBareHttp2(() => {});
-    const failureOf = (options) => channel.call(allocate, {}, options).catch(({ message }) => message);
-    expect(await failureOf({ timeoutMs: 1 })).toBe("there is no answer within 1 ms");
+    const failureOf = (options) => channel.client.allocate({}, options).catch(({ rawMessage }) => rawMessage);
+    expect(await failureOf({ timeoutMs: 1 })).toBe("the operation timed out");
     const stopping = new AbortController();
     const stopped = failureOf({ signal: stopping.signal });
     stopping.abort(new Error("stopped"));
@@ -277,7 +286,7 @@ describe("the client", () => {
   const replying =
     (body, trailers = { "grpc-status": "0" }) =>
     (stream) => {
-      stream.respond({ ":status": 200 }, { waitForTrailers: true });
+      stream.respond(OK_HEADERS, { waitForTrailers: true });
       stream.on("wantTrailers", () => stream.sendTrailers(trailers)).end(Buffer.from(body));
     };
   const page = (code) => (stream) => {
@@ -286,19 +295,24 @@ describe("the client", () => {
   };
 
   test.each([
-    ["a page that is not found", page(404), "Unimplemented", "HTTP status 404"],
-    ["a proxy's error", page(502), "Unknown", "HTTP status 502"],
-    ["a reset", (stream) => stream.close(7), "Unavailable", "REFUSED_STREAM"],
-    ["no status", replying([0, 0, 0, 0, 0], { other: "x" }), "Unavailable", "cut off"],
-    ["a status that is no number", replying([], { "grpc-status": "x", "grpc-message": "5%" }), "Unknown", "5%"],
-    ["no reply", replying([]), "Unimplemented", "no reply"],
-    ["two replies", replying(Array(10).fill(0)), "Unimplemented", "more than one"],
-    ["half a reply", replying([0, 0, 0, 0, 9, 1]), "Internal", "cut short"],
-    ["a reply that is no protobuf", replying([0, 0, 0, 0, 2, 255, 255]), "Internal", "is no AllocateResponse"],
+    ["a page that is not found", page(404), "Unimplemented", "HTTP 404"],
+    ["a proxy's error", page(502), "Unavailable", "HTTP 502"],
+    ["a reset", (stream) => stream.close(7), "Internal", "REFUSED_STREAM"],
+    ["no status", replying([0, 0, 0, 0, 0], { other: "x" }), "Internal", "missing status"],
+    [
+      "a status that is no number",
+      replying([], { "grpc-status": "x", "grpc-message": "5%" }),
+      "Internal",
+      "invalid grpc-status",
+    ],
+    ["no reply", replying([]), "Unimplemented", "missing output"],
+    ["two replies", replying(Array(10).fill(0)), "Unimplemented", "extra output"],
+    ["half a reply", replying([0, 0, 0, 0, 9, 1]), "Internal", "incomplete envelope"],
+    ["a reply that is no protobuf", replying([0, 0, 0, 0, 2, 255, 255]), "Internal", "parse binary"],
     ["a reply that claims 2 GiB", replying([0, 127, 255, 255, 255]), "ResourceExhausted", "larger than"],
   ])("%s is an error", async (_, onStream, status, words) => {
     const channel = await toBareHttp2(onStream);
-    const error = await channel.call(allocate, {}).catch((error) => error);
-    expect([error.status, error.message]).toEqual([status, expect.stringContaining(words)]);
+    const error = await channel.client.allocate({}).catch((error) => error);
+    expect([Code[error.code], error.rawMessage]).toEqual([status, expect.stringContaining(words)]);
   });
 });

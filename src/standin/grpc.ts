@@ -8,9 +8,8 @@ import {
   toBinary,
 } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
-import { pathOf } from "../rpc/wire.ts";
 
-// The stand-in speaks through grpc-js and the agent through src/rpc, so the two ends cannot share a transport bug.
+// The stand-in speaks through grpc-js and the agent through Connect, so the two ends cannot share a transport bug.
 
 type Method<Input extends DescMessage, Output extends DescMessage> = DescMethod & { input: Input; output: Output };
 
@@ -71,6 +70,10 @@ export function serve(socketPath: string, addHandlers: (server: grpc.Server) => 
       error ? reject(error) : resolve(server),
     );
   });
+}
+
+export function pathOf(method: DescMethod): string {
+  return `/${method.parent.typeName}/${method.name}`;
 }
 
 function encoder<Desc extends DescMessage>(schema: Desc): (message: MessageInitShape<Desc>) => Buffer {

@@ -1,4 +1,5 @@
 import type { DiscoveredDevice } from "../../../model/discovered.ts";
+import type { Cancel } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../../../runtime/work-queue.ts";
 import { type DiscoverCall, NotAHandler } from "./discover.ts";
@@ -9,7 +10,7 @@ const MIN_CALL_SPACING_MS = 1000;
 const RECOVERY_MS = 30_000;
 
 export interface DiscoverStreamOptions extends Pick<DiscoverCall, "endpoint" | "request" | "clock"> {
-  readonly discover: (call: DiscoverCall) => Promise<never>;
+  readonly discover: (call: DiscoverCall) => Promise<void>;
   readonly onList: (devices: readonly DiscoveredDevice[]) => void;
   /** The call has failed, and nobody vouches for these devices any more. */
   readonly onLoss: (devices: readonly DiscoveredDevice[]) => void;
@@ -17,13 +18,14 @@ export interface DiscoverStreamOptions extends Pick<DiscoverCall, "endpoint" | "
 
 /** Keeps a Discover call open to one endpoint. */
 export class DiscoverStream {
-  /** The last list of the call that is open now. */
+  /** The last list of the open call, or of a drained call that it replaces. */
   devices?: readonly DiscoveredDevice[];
   /** Why the last call failed, until one succeeds. */
   fault?: string;
   /** Absent while the last attempt reached a handler, whatever that then said. */
   unreachableSince?: number;
   private connectedAt = Number.NEGATIVE_INFINITY;
+  private cancelExpiry?: Cancel;
   private readonly queue: WorkQueue<void>;
   private readonly closing = new AbortController();
 
@@ -46,6 +48,7 @@ export class DiscoverStream {
   close(): void {
     void this.queue.stop();
     this.closing.abort();
+    this.stopExpiry();
   }
 
   private async call(): Promise<Outcome> {
@@ -54,7 +57,7 @@ export class DiscoverStream {
     let cancelRecovery = (): void => {};
     this.unreachableSince ??= clock.now();
     try {
-      return await discover({
+      await discover({
         ...{ endpoint, request, clock, signal },
         onConnected: () => {
           [this.connectedAt, this.unreachableSince] = [clock.now(), undefined];
@@ -64,18 +67,33 @@ export class DiscoverStream {
         },
         onList: (devices) => {
           [this.devices, this.fault] = [devices, undefined];
+          this.stopExpiry();
           onList(devices);
         },
       });
     } finally {
       cancelRecovery();
     }
+    // The handler drained the call, which is no failure. Its last list stays, unless the next calls bring none.
+    if (!signal.aborted) this.cancelExpiry ??= clock.after(RECOVERY_MS, () => this.loseDevices());
+    return { againInMs: Math.max(0, this.connectedAt + MIN_CALL_SPACING_MS - clock.now()) };
   }
 
   private fail(error: unknown): void {
-    const lost = this.devices ?? [];
-    [this.devices, this.fault] = [undefined, messageOf(error)];
+    this.fault = messageOf(error);
     if (error instanceof NotAHandler) this.unreachableSince = Number.NEGATIVE_INFINITY;
+    this.loseDevices();
+  }
+
+  private loseDevices(): void {
+    const lost = this.devices ?? [];
+    this.devices = undefined;
+    this.stopExpiry();
     this.options.onLoss(lost);
+  }
+
+  private stopExpiry(): void {
+    this.cancelExpiry?.();
+    this.cancelExpiry = undefined;
   }
 }

@@ -1,5 +1,9 @@
 import { expect, test } from "bun:test";
+import { createServer } from "node:http2";
 import { join } from "node:path";
+import { create, toBinary } from "@bufbuild/protobuf";
+import { encodeEnvelope } from "@connectrpc/connect/protocol";
+import { DiscoverResponseSchema } from "../../../rpc/gen/discovery/v0_pb.ts";
 import { dial, listen } from "../../../runtime/unix-socket.ts";
 import { eventually } from "../../../testing/eventually.ts";
 import { TestHandler } from "../../../testing/external-handler.ts";
@@ -73,6 +77,48 @@ test("a quiet handler is kept while it answers pings, and given up on once it ha
   await fire(ANSWER_LIMIT);
   expect(await failure).toBe("it does not answer within 10 s");
   expect(timers.size).toBe(0);
+});
+
+/** A handler that sends the list "a", a GOAWAY and the list "b", and then leaves the call to `finish`. */
+function drainingHandler(finish) {
+  const encode = (id) =>
+    encodeEnvelope(0, toBinary(DiscoverResponseSchema, create(DiscoverResponseSchema, { devices: [{ id }] })));
+  return serve((socket) => {
+    const server = createServer().on("stream", (stream) => {
+      stream.on("error", () => {}).resume();
+      stream.respond({ ":status": 200, "content-type": "application/grpc" }, { waitForTrailers: true });
+      stream.write(encode("a"));
+      stream.session.goaway();
+      stream.write(encode("b"), () => finish(stream, socket));
+    });
+    server.emit("connection", socket);
+  });
+}
+
+const endWith = (code) => (stream) =>
+  stream.on("wantTrailers", () => stream.sendTrailers({ "grpc-status": code })).end();
+
+test.each([
+  ["ends the call", endWith(0), undefined],
+  ["ends the call as unavailable", endWith(14), undefined],
+  ["ends the call with an error", endWith(3), 'Discover failed with InvalidArgument: ""'],
+  ["cuts the connection", (_, socket) => socket.destroy(), undefined],
+])("a handler that sends GOAWAY and later %s loses no list", async (_, finish, expected) => {
+  const sent = Promise.withResolvers();
+  const { lists, failure, fire } = call(await drainingHandler((...both) => sent.resolve(both)));
+  await fire((delayMs) => delayMs < 1000);
+  await eventually(() => expect(lists).toEqual(["a", "b"]));
+  finish(...(await sent.promise));
+  await fire((delayMs) => delayMs < 1000);
+  expect(await failure).toBe(expected);
+});
+
+test("a list of half a million empty devices is refused by its count", async () => {
+  const handler = new TestHandler(scratchDirectory());
+  // The last device is malformed, so decoding the list first would give another error.
+  handler.devices = Buffer.from(`${"0a00".repeat(500_000)}0a01ff`, "hex");
+  await handler.listen();
+  expect(await call(handler.endpoint).failure).toBe("its list has too many devices: the limit is 1000");
 });
 
 test("a flood is read one list at a time, and the rest waits at the handler", async () => {

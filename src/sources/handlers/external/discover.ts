@@ -1,10 +1,9 @@
+import { Code, ConnectError, createClient } from "@connectrpc/connect";
 import type { DiscoveredDevice, DiscoveryRequest } from "../../../model/discovered.ts";
-import { type Channel, openChannel } from "../../../rpc/client.ts";
+import { type Channel, CONNECTION_LOST, openChannel } from "../../../rpc/client.ts";
 import { DiscoveryHandler } from "../../../rpc/gen/discovery/v0_pb.ts";
-import { RpcError } from "../../../rpc/status.ts";
-import { MessageTooLarge } from "../../../rpc/wire.ts";
 import { type Cancel, type Clock, sleep } from "../../../runtime/clock.ts";
-import { parseDeviceList } from "./device-list.ts";
+import { checkEncodedList, InvalidList, parseDeviceList } from "./device-list.ts";
 import { addressOf } from "./registration.ts";
 
 const MAX_LIST_BYTES = 1024 * 1024;
@@ -29,8 +28,11 @@ export interface DiscoverCall {
   readonly onList: (devices: readonly DiscoveredDevice[]) => void;
 }
 
-/** One Discover call, for as long as it lasts. What it throws is safe to show. */
-export async function discover(call: DiscoverCall): Promise<never> {
+/**
+ * Runs one Discover call until it ends. It resolves if the handler drained the connection with a graceful GOAWAY, which
+ * asks for a new call. Any other end is an error, whose message is safe to show.
+ */
+export async function discover(call: DiscoverCall): Promise<void> {
   const { endpoint, request, clock, signal } = call;
   const ending = new AbortController();
   const end = (): void => ending.abort();
@@ -44,18 +46,22 @@ export async function discover(call: DiscoverCall): Promise<never> {
     if (ending.signal.aborted) return;
     cancelTimer = clock.after(PING_INTERVAL_MS, () => {
       cancelTimer = clock.after(ANSWER_LIMIT_MS, giveUp);
-      channel.ping().then(() => keepPinging(channel), end);
+      channel.ping().then(() => keepPinging(channel), channel.close);
     });
   }
 
   try {
-    const channel = await openChannel(addressOf(endpoint), ending.signal);
+    const options = { signal: ending.signal, readMaxBytes: MAX_LIST_BYTES, checkReply: checkEncodedList };
+    const channel = await openChannel(addressOf(endpoint), options);
     await channel.ping();
+    if (channel.gotGoaway()) throw new Error("it takes no new calls");
     keepPinging(channel);
     call.onConnected();
-    void channel.closed.then(() => ending.abort(new Error("the connection was lost")));
-    await readLists(channel, { ...call, signal: ending.signal });
-    throw new Error("it ended the stream");
+    await readLists(channel, { ...call, signal: ending.signal }).catch((error: unknown) => {
+      // A draining server cuts off the calls that outlast its grace period.
+      if (!channel.gotGoaway() || ConnectError.from(error).code !== Code.Unavailable) throw error;
+    });
+    if (!channel.gotGoaway()) throw new Error("it ended the stream");
   } catch (error) {
     throw ending.signal.aborted ? ending.signal.reason : safeToShow(error, request);
   } finally {
@@ -68,8 +74,7 @@ export async function discover(call: DiscoverCall): Promise<never> {
 async function readLists(channel: Channel, { request, clock, signal, onList }: DiscoverCall): Promise<void> {
   const discoveryProperties = Object.fromEntries(Array.from(request.properties, ([name, vec]) => [name, { vec }]));
   const message = { discoveryDetails: request.details, discoveryProperties };
-  const options = { signal, maxReplyBytes: MAX_LIST_BYTES };
-  for await (const list of channel.stream(DiscoveryHandler.method.discover, message, options)) {
+  for await (const list of createClient(DiscoveryHandler, channel.transport).discover(message, { signal })) {
     signal.throwIfAborted();
     const devices = parseDeviceList(list);
     onList(devices);
@@ -77,14 +82,19 @@ async function readLists(channel: Channel, { request, clock, signal, onList }: D
   }
 }
 
-/** A handler can echo a credential in any encoding, so the words of one that was given properties are never repeated. */
+/** Hides the error text of a handler that was given properties: it can echo a credential in any encoding. */
 function safeToShow(error: unknown, { properties }: DiscoveryRequest): unknown {
-  if (!(error instanceof RpcError)) return error;
-  if (error instanceof MessageTooLarge) return new Error(`its list is larger than ${MAX_LIST_BYTES} bytes`);
-  if (error.status === "Unimplemented") return new NotAHandler("what answers there is no discovery handler");
+  if (!(error instanceof ConnectError)) return error;
+  const { code, rawMessage, cause, isWireError } = error;
+  if (cause instanceof InvalidList) return cause;
+  if (code === Code.Unimplemented) return new NotAHandler("what answers there is no discovery handler");
+  if (!isWireError && rawMessage === CONNECTION_LOST) return new Error(CONNECTION_LOST);
+  if (!isWireError && rawMessage.includes("readMaxBytes")) {
+    return new Error(`its list is larger than ${MAX_LIST_BYTES} bytes`);
+  }
   const words =
     properties.size > 0
       ? "its message is left out, since it may quote a property"
-      : JSON.stringify(error.message.slice(0, MAX_QUOTED_LENGTH));
-  return new Error(`Discover failed with ${error.status}: ${words}`);
+      : JSON.stringify(rawMessage.slice(0, MAX_QUOTED_LENGTH));
+  return new Error(`Discover failed with ${Code[code]}: ${words}`);
 }

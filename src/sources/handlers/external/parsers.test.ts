@@ -1,6 +1,6 @@
 import { expect, test } from "bun:test";
 import { join } from "node:path";
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import * as fc from "fast-check";
 import * as v from "valibot";
 import { HandlerDevices } from "../../../model/discovered.ts";
@@ -8,12 +8,17 @@ import { DiscoverResponseSchema } from "../../../rpc/gen/discovery/v0_pb.ts";
 import { StoredFile } from "../../../runtime/stored-file.ts";
 import { discovered } from "../../../testing/akri-node.ts";
 import { scratchDirectory, write } from "../../../testing/fixtures.ts";
-import { parseDeviceList } from "./device-list.ts";
+import { checkEncodedList, parseDeviceList } from "./device-list.ts";
 import { leakDetector } from "./leaks.ts";
 import { addressOf, parseEndpoint, Registration } from "./registration.ts";
 import { registrationsFile } from "./registry.ts";
 
 const check = (property) => fc.assert(property, { seed: 1, numRuns: 300 });
+
+function parseBytes(bytes) {
+  checkEncodedList(bytes);
+  return parseDeviceList(fromBinary(DiscoverResponseSchema, bytes));
+}
 
 function attempt(parse) {
   try {
@@ -90,7 +95,7 @@ test("a list is refused without being quoted, or comes out whole and fit for a c
   await check(
     fc.property(lists, (list) => {
       const devices = attempt(() =>
-        parseDeviceList(toBinary(DiscoverResponseSchema, create(DiscoverResponseSchema, { devices: list }))),
+        parseBytes(toBinary(DiscoverResponseSchema, create(DiscoverResponseSchema, { devices: list }))),
       );
       if (devices instanceof Error)
         return void expect(devices.message).toMatch(/^its list is invalid: device \d [a-z ]+$/);
@@ -144,11 +149,11 @@ test.each([
   ["a device that is cut short", "0a020a7f", "device 1 is malformed"],
   ["a number for a device", "0801", "its list is malformed"],
 ])("a list with %s is refused", (_, hex, cause) => {
-  expect(() => parseDeviceList(Buffer.from(hex, "hex"))).toThrow(cause);
+  expect(() => parseBytes(Buffer.from(hex, "hex"))).toThrow(cause);
 });
 
 test("fields that a later protocol may add are passed over", () => {
-  expect(parseDeviceList(Buffer.from("10010a050a01614801", "hex"))).toEqual([discovered("a", { properties: {} })]);
+  expect(parseBytes(Buffer.from("10010a050a01614801", "hex"))).toEqual([discovered("a", { properties: {} })]);
 });
 
 test("format 1 of the stored registrations opens", () => {

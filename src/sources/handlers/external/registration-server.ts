@@ -1,5 +1,6 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
+import { Code, ConnectError } from "@connectrpc/connect";
 import * as v from "valibot";
 import { type Config, type Directories, usesHandlers } from "../../../config/config.ts";
 import {
@@ -7,9 +8,7 @@ import {
   type RegisterDiscoveryHandlerRequest,
   Registration as RegistrationService,
 } from "../../../rpc/gen/discovery/v0_pb.ts";
-import { routesOf } from "../../../rpc/routes.ts";
 import { GrpcServer } from "../../../rpc/server.ts";
-import { type Code, RpcError } from "../../../rpc/status.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { cannot, messageOf } from "../../../runtime/errors.ts";
 import type { FileWatcher, Watch } from "../../../runtime/file-watcher.ts";
@@ -38,8 +37,8 @@ export class HandlerRegistrationServer {
   private readonly file: ReturnType<typeof registrationsFile>;
   private readonly queue: WorkQueue<void>;
   private readonly watch: Watch;
-  private readonly server = new GrpcServer(
-    routesOf(RegistrationService, { registerDiscoveryHandler: (request) => this.register(request) }),
+  private readonly server = new GrpcServer((router) =>
+    router.service(RegistrationService, { registerDiscoveryHandler: (request) => this.register(request) }),
   );
   private listener?: Listener;
   private wanted = false;
@@ -99,8 +98,8 @@ export class HandlerRegistrationServer {
   }
 
   private register(request: RegisterDiscoveryHandlerRequest): Record<string, never> {
-    const registration = refusingWith("InvalidArgument", () => registrationOf(request));
-    if (refusingWith("ResourceExhausted", () => this.registry.add(registration))) {
+    const registration = refusingWith(Code.InvalidArgument, () => registrationOf(request));
+    if (refusingWith(Code.ResourceExhausted, () => this.registry.add(registration))) {
       const { name, endpoint } = registration;
       this.options.log("info", "a handler has registered", { handler: name, endpoint });
     }
@@ -133,6 +132,6 @@ function refusingWith<T>(code: Code, step: () => T): T {
   try {
     return step();
   } catch (error) {
-    throw new RpcError(code, messageOf(error));
+    throw new ConnectError(messageOf(error), code);
   }
 }

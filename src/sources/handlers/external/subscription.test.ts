@@ -18,11 +18,11 @@ class Bench {
   constructor(previous?) {
     const { clock, registry } = this;
     const discover = ({ endpoint, onConnected, onList }) =>
-      new Promise((_, reject) => {
+      new Promise((resolve, reject) => {
         if (!this.listening.has(endpoint)) throw new Error("nobody listens");
         this.connections++;
         onConnected();
-        this.calls.set(endpoint, { onList, reject });
+        this.calls.set(endpoint, { onList, resolve, reject });
       });
     const found = previous && { shared: true, devices: previous.map((id) => discovered(id)) };
     const request = { name: "h", details: "", properties: new Map(), previous: found };
@@ -44,6 +44,11 @@ class Bench {
 
   fail(endpoint) {
     this.calls.get(endpoint).reject(new Error("it broke"));
+    return this.after(0);
+  }
+
+  drain(endpoint) {
+    this.calls.get(endpoint).resolve();
     return this.after(0);
   }
 
@@ -87,6 +92,20 @@ test("a handler that returns with nothing to say keeps its registration, but not
   const bench = new Bench().start("/a").send("/a", "x").fail("/a").after(GRACE_MS);
   expect(bench.outlook).toMatchObject({ found: { devices: [] }, warnings: [] });
   expect(bench.after(GRACE_MS).send("/a", "y").ids).toEqual(["y"]);
+});
+
+test("a handler that drains is called again, once a second at most, and keeps its devices with no warning", () => {
+  const bench = new Bench().start("/a").send("/a", "x").drain("/a");
+  expect(bench.connections).toBe(1);
+  expect(bench.after(1000).connections).toBe(2);
+  expect(bench.subscription.look()).toMatchObject({ found: { devices: [{ id: "x" }] }, warnings: [], silent: [] });
+  expect(bench.send("/a", "y").after(2 * GRACE_MS).ids).toEqual(["y"]);
+});
+
+test("a handler that lists nothing after draining loses its devices in the end", () => {
+  const bench = new Bench().start("/a").send("/a", "x").drain("/a");
+  expect(bench.after(GRACE_MS).ids).toEqual(["x"]);
+  expect(bench.after(GRACE_MS).outlook).toMatchObject({ found: { devices: [] }, warnings: [] });
 });
 
 test("a handler that has moved takes its devices along", () => {
