@@ -1,9 +1,10 @@
 import { afterEach } from "bun:test";
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { asText } from "../runtime/log.ts";
 import { Problems } from "../runtime/problems.ts";
 import { selfCommand } from "../runtime/self.ts";
+import { write } from "./write.ts";
 
 const cleanUps = [];
 
@@ -23,11 +24,7 @@ export function scratchDirectory() {
   return directory;
 }
 
-export function write(path, content = "") {
-  mkdirSync(dirname(path), { recursive: true });
-  writeFileSync(path, content);
-  return path;
-}
+export { write };
 
 /** A link to a real node, which is as near as a user who is not root can get to making one. */
 export function plug(path, target = "/dev/null") {

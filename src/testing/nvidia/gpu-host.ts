@@ -1,6 +1,6 @@
 import { appendFileSync, chmodSync, readFileSync, renameSync } from "node:fs";
 import { join } from "node:path";
-import { write } from "../fixtures.ts";
+import { write } from "../write.ts";
 
 export const GPU = "nvidia.com/gpu";
 
