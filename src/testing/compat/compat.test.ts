@@ -1,0 +1,47 @@
+import { describe, expect, test } from "bun:test";
+import { join } from "node:path";
+import schema from "../../../docs/config.schema.json";
+import { eventually } from "../eventually.ts";
+import { differences } from "./differences.ts";
+import { configKeysOf } from "./interfaces.ts";
+import { CHECKOUT, releases } from "./releases.ts";
+import { afterReboot, commandLine, firstStart, vendorModes } from "./runs.ts";
+
+/** Below the tests' own limit, so that a failure lists the differences. */
+const LIMIT_MS = 15_000;
+
+/** Wrong results that have been corrected since their release: the start of each difference, as a failure prints it. */
+const CORRECTED = [];
+
+describe.each(releases().map(({ version, folder }) => [version, folder]))("as in release %s", (_, release) => {
+  async function observe(name, look) {
+    const recorded = await Bun.file(join(release, `golden/${name}.json`)).json();
+    await eventually(async () => {
+      const found = differences(recorded, await look()).filter(
+        (one) => !CORRECTED.some((start) => one.startsWith(start)),
+      );
+      if (found.length > 0) throw new Error(`golden/${name}.json no longer holds:\n${found.join("\n")}`);
+    }, LIMIT_MS);
+  }
+  const run = { command: [process.execPath, join(CHECKOUT, "src/main.ts")], release, observe };
+
+  test("the config takes every key, type and value", async () => {
+    const recorded = await Bun.file(join(release, "golden/config-keys.json")).json();
+    expect(differences(recorded, configKeysOf(schema))).toEqual([]);
+  });
+  test("commands take the same flags and print the same data", () => commandLine(run));
+  test("vendor modes offer the same devices", () => vendorModes(run));
+  test("a first start gives the same devices, replies, slices, files and reports", () => firstStart(run));
+  test("the files that it stored open whole, and give the same devices, links and replies", () => afterReboot(run));
+});
+
+test.each([
+  ["a new key", { a: { b: 1 } }, { a: { b: 1, c: 2 }, d: 3 }, []],
+  ["a new key in a list's item", { a: [{ b: 1 }] }, { a: [{ b: 1, c: 2 }] }, []],
+  ["a removed key", { a: { b: true } }, { a: {} }, ["a > b: was true, is absent"]],
+  ["another type", { a: 1, b: [] }, { a: "1", b: {} }, ['a: was 1, is "1"', "b: was [], is {}"]],
+  ["a longer list", { a: [] }, { a: [1] }, ["a: was [], is [1]"]],
+  ["more in an Allocate reply", { replies: {} }, { replies: { envs: 1 } }, ["replies > envs: was absent, is 1"]],
+])("the comparison judges %s", (_, recorded, today, expected) => {
+  expect(differences(recorded, today)).toEqual(expected);
+});
