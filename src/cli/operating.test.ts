@@ -144,7 +144,7 @@ describe("status", () => {
   test("a table keeps a device's text from steering the terminal, with or without colour", () => {
     const lines = table(["A", "B"], [[styled("red", "\x1b[2J"), "x"]]);
     expect(render(lines, false)).toBe("A          B\n\\u001b[2J  x");
-    expect(render(lines, true)).toEndWith("\x1b[31m\\u001b[2J\x1b[0m  x");
+    expect(render(lines, true)).toEndWith("\x1b[31m\\u001b[2J\x1b[39m  x");
   });
 });
 

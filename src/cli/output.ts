@@ -1,15 +1,16 @@
+import { styleText } from "node:util";
 import { printable } from "../runtime/text.ts";
 
 /** A command's exit status. Undefined means 0. */
 export type ExitStatus = number | undefined;
 
-const STYLES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
+type Style = "bold" | "dim" | "red" | "green" | "yellow";
 
 /** Cells are escaped when printed, so a style is kept beside the text and not as escape codes in it. */
-export type Cell = string | { readonly text: string; readonly style: keyof typeof STYLES };
+export type Cell = string | { readonly text: string; readonly style: Style };
 export type Line = Cell | readonly Cell[];
 
-export function styled(style: keyof typeof STYLES, text: string): Cell {
+export function styled(style: Style, text: string): Cell {
   return { text, style };
 }
 
@@ -27,7 +28,7 @@ export function printJson(value: unknown): void {
 
 export function render(lines: readonly Line[], colour = wantsColour()): string {
   const paint = (cell: Cell): string =>
-    colour && typeof cell !== "string" ? `\x1b[${STYLES[cell.style]}m${textOf(cell)}\x1b[0m` : textOf(cell);
+    colour && typeof cell !== "string" ? styleText(cell.style, textOf(cell), { validateStream: false }) : textOf(cell);
   return lines.map((line) => [line].flat().map(paint).join("").trimEnd()).join("\n");
 }
 
