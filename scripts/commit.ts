@@ -12,7 +12,7 @@ export async function currentCommit(): Promise<string> {
   const root = join(import.meta.dir, "..");
   // Without this check, git would answer for any repository that the tree happens to lie in.
   if (existsSync(join(root, ".git"))) {
-    // Git distrusts another user's clone, but this is that clone's own code.
+    // Git refuses a clone that another user owns. Trusting it is safe, since this script comes from that clone.
     const git = ["git", "-c", `safe.directory=${root}`];
     const described = await $`${git} describe --always --dirty --exclude=${"*"} --abbrev=${DIGITS}`
       .cwd(root)

@@ -2,7 +2,9 @@ import { $ } from "bun";
 import { engines } from "../package.json";
 import { currentCommit } from "./commit.ts";
 
-/** Compiles one executable. The releases and the benchmark's baseline are built the same way, so that all compare. */
+/**
+ * Compiles one executable. Releases and the benchmark's baseline use the same flags, so their figures are comparable.
+ */
 export async function compile(entry: string, outfile: string, moreFlags: readonly string[] = []): Promise<void> {
   if (Bun.version !== engines.bun) {
     throw new Error(`This is Bun ${Bun.version}. Build with: npx -y bun@${engines.bun} run build`);
@@ -13,7 +15,7 @@ export async function compile(entry: string, outfile: string, moreFlags: readonl
     "--format=esm",
     // Each lazily imported module gets a chunk of its own, which costs nothing until it is used.
     "--splitting",
-    // The agent runs as root, and must not be steered by files in whatever directory it starts in.
+    // The agent runs as root, so it must not load .env or bunfig.toml from its working directory.
     "--no-compile-autoload-dotenv",
     "--no-compile-autoload-bunfig",
     `--define=BUILD_COMMIT=${JSON.stringify(await currentCommit())}`,

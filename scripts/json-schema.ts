@@ -3,7 +3,7 @@
 import { type JsonSchema, toJsonSchema } from "@valibot/to-json-schema";
 import { FileSchema } from "../src/config/schema.ts";
 
-/** An editor types the YAML before it checks it, so the schema has to allow what the reader does. */
+/** Editors apply YAML's own types before they validate, so the schema must allow what the config reader converts. */
 function asReaderAllows(schema: JsonSchema): JsonSchema {
   const { description, default: fallback, ...rest } = schema;
   const notes = { description, default: fallback };

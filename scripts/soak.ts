@@ -4,7 +4,7 @@ import { Cluster } from "../e2e/rig/cluster.ts";
 import { type Sample, soak } from "../e2e/rig/soak.ts";
 import type { Usage } from "../e2e/rig/usage.ts";
 
-/** A sample can catch a connection in passing; a leak of one per round is far beyond this. */
+/** Allows for connections that are briefly open during a sample. A leak of one per round would far exceed it. */
 const SPARE_DESCRIPTORS = 3;
 const SPARE_MEMORY = 1.1;
 

@@ -7,7 +7,7 @@ import { Informer } from "../../src/kube/informer.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { Problems } from "../../src/runtime/problems.ts";
 import { eventually } from "../../src/testing/eventually.ts";
-import { type Bench, medianMs, repeat, report } from "./figures.ts";
+import { type Bench, medianMs, memory, repeat, report } from "./figures.ts";
 
 const PLUGS = 21;
 const QUIET_MS = 300;
@@ -43,13 +43,13 @@ async function withLoopDevices(
   }
 }
 
-function until(what: string, holds: () => Promise<boolean>): Promise<void> {
+function until(what: string, condition: () => Promise<boolean>): Promise<void> {
   return eventually(async () => {
-    if (!(await holds())) throw new Error(`the Configuration is not ${what}`);
+    if (!(await condition())) throw new Error(`the Configuration is not ${what}`);
   }, 60_000);
 }
 
-/** From asking the kernel for the device to hearing of its Instance on a watch. */
+/** Times from creating a loop device until a watch on the API server reports its Instance. */
 export const akriHotPlug: Bench = (cluster) =>
   withLoopDevices(cluster, PLUGS, async ({ admin }, plugs) => {
     let created = Promise.withResolvers<number>();
@@ -77,16 +77,15 @@ export const akriInstances: Bench = (cluster) =>
     for (const plug of plugs) plug();
     await until("registered", async () => (await cluster.held("akri.sh/bench")).length === INSTANCES);
     await until("written", async () => (await list(INSTANCE)).length === INSTANCES);
-    const memory = async (when: string): Promise<void> => {
-      const { residentMiB, privateMiB } = await usageOf(cluster, "devplugd");
+    const reportMemory = async (when: string): Promise<void> => {
       const what = `Akri: ${INSTANCES} Instances, ${when}, resident / private MiB`;
-      report(what, `${residentMiB.toFixed(1)} / ${privateMiB.toFixed(1)}`);
+      report(what, memory(await usageOf(cluster, "devplugd")));
     };
     await Bun.sleep(SETTLE_SECONDS * 1000);
-    await memory("new");
+    await reportMemory("new");
     const before = cpuSecondsOf(cluster, "devplugd");
     await Bun.sleep(IDLE_SECONDS * 1000);
     const share = (100 * (cpuSecondsOf(cluster, "devplugd") - before)) / IDLE_SECONDS;
-    await memory("idle");
+    await reportMemory("idle");
     report(`Akri: ${INSTANCES} Instances, idle, share of a core`, `${share.toFixed(3)} %`);
   });

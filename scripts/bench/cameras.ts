@@ -8,11 +8,11 @@ const CAMERAS = 200;
 const HANGING = 20;
 const PROBE_SECONDS = 1;
 const LOGIN = { username: "bench", password: "bench" };
-/** Those that hang on the second call have shown that they are cameras. */
+/** Half hang on the first call. The rest hang on the second, so they are known to be cameras and get an Instance. */
 const HANGS_ON = ["GetSystemDateAndTime", "GetNetworkInterfaces"];
 const INSTANCES = CAMERAS - HANGING / 2;
 
-/** From creating a Configuration to the agent having judged every camera, and then to the last Instance. */
+/** Times from creating a Configuration until the agent has queried every camera, and until the last Instance exists. */
 export const cameras: Bench = async (cluster) => {
   const { admin, list } = await setUpAkri(cluster);
   const fleet = Array.from({ length: CAMERAS }, (_, index) => ({
@@ -23,7 +23,7 @@ export const cameras: Bench = async (cluster) => {
     hangsOn: index % (CAMERAS / HANGING) === 0 ? HANGS_ON[Number(index < CAMERAS / 2)] : undefined,
   }));
   await startDevices(cluster, "cameras", { cameras: fleet, multicastOn: "192.0.2.1" });
-  // One search only, so that a second cannot make up for what the first has missed.
+  // Only one discovery round, so that a second cannot hide what the first missed.
   await cluster.install({ kubeconfig: AGENT_KUBECONFIG, akri: { onvif: { intervalSeconds: 3600 } } });
 
   const metadata = { namespace: "default", name: "cameras" };

@@ -13,7 +13,7 @@ const STICKS = 10;
 
 type ScanTimes = Record<"cold" | "plugs" | "allocates", number[]>;
 
-/** A large server: PCI functions, each with a network interface, a disk and two nodeless children, and a few sticks. */
+/** A large server: PCI functions, each with a NIC, a disk and two other children, and a few USB serial adapters. */
 function buildMachine(cluster: Cluster): FakeSysfs {
   const sysfs = new FakeSysfs(cluster.path(SYSFS_ROOT));
   for (let index = 0; index < SYSFS_DEVICES / 5; index++) {
@@ -65,8 +65,8 @@ async function timeScans(cluster: Cluster, subject: Subject, sysfs: FakeSysfs, r
     await Bun.sleep(300);
     return elapsed;
   });
-  // A directory that appears in /dev has everything read again.
-  const rescans = setInterval(() => flipDirectory(cluster), 400);
+  // A new directory in /dev makes the agent reread all of sysfs.
+  const rescans = setInterval(() => recreateDirectory(cluster), 400);
   const allocates = await timeAllocates(cluster, subject, 3000).finally(() => clearInterval(rescans));
   return { cold, plugs, allocates };
 }
@@ -78,7 +78,7 @@ function scanTimeIn(journal: string): number {
   return lastMs(": found ") - lastMs("reloaded the config");
 }
 
-function flipDirectory(cluster: Cluster): void {
+function recreateDirectory(cluster: Cluster): void {
   const directory = cluster.path(`${SYSFS_ROOT}/dev/flip`);
   rmSync(directory, { recursive: true, force: true });
   cluster.write(`${SYSFS_ROOT}/flip/file`, "");

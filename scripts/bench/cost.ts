@@ -31,7 +31,7 @@ export async function timeAllocates(cluster: Cluster, subject: Subject, calls: n
 }
 
 export const allocate: Bench = async (cluster, subjects) => {
-  // The first pass only warms up this process, whose own compiling would be charged to the first subject.
+  // The first pass only warms up this process, whose JIT compilation would slow the first subject.
   const [, results = []] = await repeat(2, () =>
     inTurn(subjects, async (subject) => {
       await subject.start(1);

@@ -29,7 +29,7 @@ export const dra: Bench = async (cluster, subjects) => {
     keep: (slice) => slice,
     onChange: (_, slice) => changes.push({ at: performance.now(), devices: slice?.spec.devices?.length }),
   });
-  /** When the slices came to have that many devices; undefined is no slice. */
+  /** Returns the time at which a slice had that many devices; undefined waits for its deletion. */
   const when = (devices: number | undefined): Promise<number> =>
     eventually(() => {
       const [change] = changes.splice(0, changes.findIndex((one) => one.devices === devices) + 1).slice(-1);

@@ -30,7 +30,7 @@ export const KUBELET_LISTENS = "Starting device plugin registration server";
 export const LIST_HELD = "Processed device updates for resource";
 export const LIST_LOST = "Endpoint became unhealthy";
 
-/** When kubelet, by its own clock, logged each line that has all these words. */
+/** The timestamps of kubelet's log lines that contain all these words. */
 export function timesOf(log: string, ...words: readonly string[]): number[] {
   const year = new Date().getFullYear();
   return log

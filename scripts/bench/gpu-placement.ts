@@ -7,7 +7,7 @@ const REPEATS = 5;
 export interface PlacementTimes {
   readonly requests: number;
   readonly medianMs: number;
-  /** Of the slowest kind of request, itself the median of its repeats. */
+  /** The time of the slowest request, as the median of its repeats. */
   readonly worstMs: number;
 }
 
@@ -37,7 +37,7 @@ function timeGpuPlacement(): PlacementTimes {
   return { requests: times.length, medianMs: median(times), worstMs: Math.max(...times) };
 }
 
-/** Compares each split with the best there is, which is the one that NVIDIA's plugin finds. */
+/** Compares each split with the optimal one, which NVIDIA's plugin finds. */
 function rateGpuPlacement(): { requests: number; optimal: number; worstShare: number } {
   const shares = Array.from(requests(), ({ gpus, size, score }) => {
     const puzzle: Puzzle = { scores: scoresOf(gpus, score), size, pinned: 0 };

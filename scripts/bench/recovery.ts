@@ -34,7 +34,7 @@ export async function timeKubeletRestart(
   return Math.max(...held) - Math.max(...timesOf(text, KUBELET_LISTENS));
 }
 
-/** Adds one device to `present`, and takes it away again. */
+/** Times adding one device to the `present` ones, then removes it. */
 export async function timeHotPlug(cluster: Cluster, subject: Subject, present: number): Promise<number> {
   const plugged = cluster.path(`${subject.directory}/plugged`);
   await cluster.makeNode("/run/bench/spare");
@@ -53,7 +53,7 @@ export const kubeletRestart: Bench = async (cluster, subjects) => {
     [1, 7],
     [100, 3],
   ] as const) {
-    // In three passes, so that a slow minute on the machine does not fall on one subject.
+    // Three passes, so that a spell of load on the machine does not skew one subject.
     const passes = await repeat(3, () =>
       inTurn(subjects, async (subject) => {
         await forgetResources(cluster);
@@ -113,7 +113,7 @@ export const agentRestart: Bench = async (cluster, subjects) => {
 };
 
 export const powerCut: Bench = async (cluster, all) => {
-  // They boot together, and more of them would only measure how they slow each other down.
+  // Only two subjects: they boot together, and more would slow each other down.
   const subjects = all.filter(({ unit }) => unit === "shipped" || unit === "baseline");
   const units = subjects.map(({ unit }) => unit);
   const startPod = (subject: Subject): Promise<Pod> => Pod.start(cluster, subject.unit, { [subject.resource()]: 1 });
@@ -125,7 +125,7 @@ export const powerCut: Bench = async (cluster, all) => {
   }
   for (let cut = 0; cut < POWER_CUTS; cut++) {
     await cluster.powerCut("devplugd", ...units);
-    // The tests rule out kubelet's hasty starts. Here they count.
+    // The cluster tests delay the API server, so that kubelet admits pods late. This benchmark runs without that delay.
     rmSync(cluster.path("/run/distant-apiserver"));
     const log = await cluster.follow("kubelet");
     await cluster.boot("kubelet", ...units);

@@ -6,14 +6,14 @@ import { compile } from "../compile.ts";
 
 const BASELINE_BINARY = resolve("node_modules/.cache/baseline");
 
-/** What is laid over the shipped unit. An empty assignment takes its tuning away. */
+/** Drop-ins for the shipped unit. An empty Environment= clears its JIT and GC settings. */
 const MODES = {
   shipped: "",
   nojit: "Environment=\nEnvironment=BUN_JSC_useJIT=0 BUN_GC_TIMER_DISABLE=1",
   jit: "Environment=",
 };
 
-/** A plugin under measurement. It runs as a unit of its name, with a device for each node in its directory. */
+/** A plugin under measurement. It runs as its own systemd unit, and offers each device node in its directory. */
 export class Subject {
   readonly directory: string;
 
@@ -79,7 +79,7 @@ export class Subject {
     return `${this.directory}.yaml`;
   }
 
-  /** Each look costs kubelet some CPU, so a timed step is given `quietMs` to finish undisturbed first. */
+  /** Polling costs kubelet CPU time, so it starts only after `quietMs`, in which the timed step can finish. */
   async untilHeld(resources: number, devices = 1, quietMs = 0): Promise<void> {
     await Bun.sleep(quietMs);
     await eventually(async () => {
@@ -95,7 +95,9 @@ export class Subject {
   }
 }
 
-/** Kubelet writes out every resource that it has known with each list, so one subject's would slow the next. */
+/**
+ * Deletes kubelet's checkpoint. Kubelet rewrites all known resources at each list, so old ones slow the next subject.
+ */
 export async function forgetResources(cluster: Cluster): Promise<void> {
   await cluster.systemctl("stop", "kubelet");
   await cluster.run("rm", "-f", `${DEVICE_PLUGINS}/kubelet_internal_checkpoint`);

@@ -6,10 +6,10 @@ interface Metafile {
   readonly outputs: Record<string, { readonly inputs: Record<string, { readonly bytesInOutput: number }> }>;
 }
 
-/** Bun's own account of what it links. Its runtime's packages hold no such file. */
+/** Bun's list of the libraries that it links. The runtime's own packages lack such a file. */
 const BUN_NOTICE = "node_modules/bun-types/docs/project/license.mdx";
 
-/** The licences which that account names, or links to, without giving their text. */
+/** The licences that Bun's list names, or links to, without giving their text. */
 export const RUNTIME_LICENCES = [
   "MIT",
   "LGPL-2.0-only",

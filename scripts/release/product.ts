@@ -6,7 +6,7 @@ import { VERSION } from "../../src/version.ts";
 import { compile } from "../compile.ts";
 import { thirdPartyNotices } from "./notices.ts";
 
-/** By Debian's names. Bun has one x86-64 runtime, which needs SSE4.2 and uses AVX2 only where it finds it. */
+/** Keyed by Debian's names. Bun has one x86-64 runtime, which needs SSE4.2 and uses AVX2 only if the CPU has it. */
 export const ARCHITECTURES = {
   amd64: { rpm: "x86_64", target: "bun-linux-x64", runtime: "@oven/bun-linux-x64" },
   arm64: { rpm: "aarch64", target: "bun-linux-arm64", runtime: "@oven/bun-linux-aarch64" },
@@ -31,7 +31,7 @@ export interface Job {
   readonly gzipLevel: 0 | 9;
 }
 
-/** They come from the registry, checked against a lock file, and only a release has to wait for them. */
+/** Installs Bun's runtime for each architecture. They have their own lock file, so only a release downloads them. */
 export async function installRuntimes(): Promise<void> {
   await $`${process.execPath} install --frozen-lockfile --silent --os=linux --cpu=${"*"}`.cwd("packaging");
 }

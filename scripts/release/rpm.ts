@@ -16,7 +16,7 @@ export async function buildRpm(product: Product, { work, out, gzipLevel }: Job):
     tree,
     devplugd_version: PACKAGE_VERSION,
     devplugd_summary: description,
-    // They include this project's own.
+    // The list includes Apache-2.0, this project's own licence.
     devplugd_license: RUNTIME_LICENCES.join(" AND "),
     _topdir: join(work, "rpm"),
     _dbpath: join(work, "rpm-database"),

@@ -39,7 +39,9 @@ export function copy(source: string, path: string, mode?: number): void {
   put(path, readFileSync(source), mode);
 }
 
-/** What both packages hold. The config is not among it: a package manager would ask about it, or set it aside. */
+/**
+ * Writes the files of both packages. The config is left out, since dpkg would prompt about it and rpm would rename it.
+ */
 export function putPackageTree(product: Product, root: string, format: "deb" | "rpm"): void {
   const share = join(root, PACKAGE_PREFIX, "share");
   putProgram(product, join(root, pathsUnder(PACKAGE_PREFIX).executable));

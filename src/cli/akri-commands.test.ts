@@ -3,7 +3,7 @@ import { parseAllDocuments } from "yaml";
 import { akriManifests } from "../akri/manifests.ts";
 import { cli, configFile } from "../testing/fixtures.ts";
 
-test("manifests prints YAML that kubectl reads as it was meant", async () => {
+test("manifests prints YAML that reads back the same as YAML 1.1, which kubectl uses", async () => {
   const { status, stdout } = await cli("manifests", "akri", "--namespace", "no");
   expect(parseAllDocuments(stdout, { version: "1.1" }).map((document) => document.toJS())).toEqual(akriManifests("no"));
   expect(status).toBe(0);
@@ -19,7 +19,7 @@ test.each([
   expect([status, stderr]).toEqual([2, expect.stringContaining(cause)]);
 });
 
-test("the controller ends at once on a bad kubeconfig", async () => {
+test("the controller exits at once on a bad kubeconfig", async () => {
   const path = configFile("current-context: gone\n");
   const stderr = `cannot use ${path}: it has no context named "gone"\n`;
   expect(await cli("akri-controller", "--kubeconfig", path)).toEqual({ status: 2, stdout: "", stderr });

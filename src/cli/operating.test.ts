@@ -23,13 +23,13 @@ async function running(resources, settings, node = new TestNode()) {
 async function withHeldStick(settings) {
   const node = new TestNode();
   const stick = node.sysfs.stick("1-1", "ttyUSB0", "A7K2");
-  const served = await running([{ ...STICK, replicas: 2 }], settings, node);
+  const started = await running([{ ...STICK, replicas: 2 }], settings, node);
   await node.kubelet.admit("zigbee2mqtt", STICK.name);
   const unplug = () => {
     node.sysfs.remove(stick);
     return node.holds(STICK.name, []);
   };
-  return { ...served, unplug };
+  return { ...started, unplug };
 }
 
 describe("reloading", () => {
@@ -41,7 +41,7 @@ describe("reloading", () => {
     expect(kubelet.registrations).toHaveLength(2);
   });
 
-  test("resources come and go with their files, and so do their sockets", async () => {
+  test("adding or removing a drop-in adds or removes its resource and socket", async () => {
     const { node, kubelet } = await running([NULL]);
     const dropIn = write(node.path("etc/conf.d/zero.yaml"), JSON.stringify({ resources: ZERO }));
     await node.holds(ZERO.name, ["zero"]);
@@ -50,7 +50,7 @@ describe("reloading", () => {
     expect(kubelet.registrations).toHaveLength(2);
   });
 
-  test("a new socket name takes a new registration, and leaves one socket", async () => {
+  test("a new socket name causes a new registration, and leaves one socket", async () => {
     const { node, kubelet } = await running([NULL]);
     renameSync(write(`${node.configPath}.tmp`, node.config([{ ...NULL, socket: "other.sock" }])), node.configPath);
     await kubelet.until(() => kubelet.registrations.length === 2);
@@ -72,7 +72,7 @@ describe("reloading", () => {
     await node.holds(NULL.name, ["null", "null::1"]);
   });
 
-  test("a file that has been emptied takes nothing away until that is asked for", async () => {
+  test("an emptied config file removes no resource until a reload is requested", async () => {
     const { node, kubelet, agent, logs } = await running([NULL]);
     write(node.configPath, "");
     await logs("is empty or gone");
@@ -82,7 +82,7 @@ describe("reloading", () => {
     await logs('the change to "kubelet" takes effect at the next restart');
   });
 
-  test("an edit that makes a list too long is refused, and the resource goes on following its devices", async () => {
+  test("an edit that makes a list too long is refused, and the resource still sees new devices", async () => {
     const node = new TestNode();
     const resource = { name: NULL.name, paths: ["/dev/null", node.path("dev/late")] };
     const { logs } = await running([resource], {}, node);
@@ -133,7 +133,7 @@ describe("status", () => {
     await eventually(() => expect(state()).toBe("unregistered"));
   });
 
-  test("sets several agents apart", async () => {
+  test("separates several agents with a blank line", async () => {
     const node = new TestNode();
     await node.startAgent([NULL]);
     await node.startAgent([ZERO]);
@@ -141,7 +141,7 @@ describe("status", () => {
     expect((await node.cli("status")).stdout).toMatch(/^devplugd .*\n\ndevplugd /s);
   });
 
-  test("a table keeps a device's text from steering the terminal, with or without colour", () => {
+  test("a table escapes control characters in a device's text, with or without colour", () => {
     const lines = table(["A", "B"], [[styled("red", "\x1b[2J"), "x"]]);
     expect(render(lines, false)).toBe("A          B\n\\u001b[2J  x");
     expect(render(lines, true)).toEndWith("\x1b[31m\\u001b[2J\x1b[39m  x");
@@ -166,7 +166,7 @@ describe("discover", () => {
     expect(resources.map(({ devices, notes }) => [devices.length, notes])).toEqual(names.map(() => [1, []]));
   });
 
-  test("with no resources suggests NVIDIA's GPUs where their nodes are", async () => {
+  test("with no resources suggests NVIDIA's GPUs if /dev/nvidiaN exists", async () => {
     const node = new TestNode();
     node.sysfs.stick("1-1", "ttyUSB0", "A7K2");
     write(node.path("dev/nvidia0"));
@@ -174,7 +174,7 @@ describe("discover", () => {
     expect((await node.cli("discover")).stdout).toContain("nvidia0\n  - name: nvidia.com/gpu\n    nvidia: {}\n");
   });
 
-  test("offers no other kind of device as the nearest to a USB selector", async () => {
+  test("reports only USB devices as the nearest match of a USB selector", async () => {
     const node = new TestNode();
     node.sysfs.add("/devices/virtual/tty/tty1", "tty");
     node.writeConfig([STICK]);
@@ -214,7 +214,7 @@ describe("doctor", () => {
     });
   });
 
-  test("notes a drop-in that is not read for its name, as check does", async () => {
+  test("notes a drop-in that is skipped because of its file name, as check does", async () => {
     const node = new TestNode();
     node.writeConfig([NULL]);
     for (const name of ["usb.conf", "README", "old.yaml.bak"]) write(node.path("etc/conf.d", name));
@@ -226,7 +226,7 @@ describe("doctor", () => {
     });
   });
 
-  test("names an agent or a kubelet that is down", async () => {
+  test("reports an agent or a kubelet that is down", async () => {
     const { node, kubelet, agent } = await running([NULL]);
     kubelet.stop();
     await eventually(async () => expect((await findings(node)).map(({ code }) => code)).toEqual(["kubelet-down"]));
@@ -239,23 +239,23 @@ describe("doctor", () => {
   test.each([
     ["devicePluginsDir", "but kubelet listens in"],
     ["rootDir", "kubelet's own view cannot be checked"],
-  ])("names a wrong %s", async (setting, cause) => {
+  ])("reports a wrong %s", async (setting, cause) => {
     const node = new TestNode();
     await node.kubelet.start();
     node.spawnAgent([NULL], { kubelet: { ...node.kubelet.settings, [setting]: node.path("wrong") } });
     await eventually(() => finds(node, "wrong-directory", cause));
   });
 
-  test("names another plugin on the same name", async () => {
+  test("reports another plugin that registered the same resource name", async () => {
     const { node } = await running([NULL]);
-    await node.startAgent([{ ...NULL, paths: "/dev/zero", socket: "rival.sock" }], {
-      directories: { runtime: node.path("rival") },
+    await node.startAgent([{ ...NULL, paths: "/dev/zero", socket: "other.sock" }], {
+      directories: { runtime: node.path("other") },
     });
     await node.holds(NULL.name, ["zero"]);
     await finds(node, "name-conflict", "kubelet holds zero");
   });
 
-  test("names a dangling link, a rule that matches nothing, and an unhealthy device", async () => {
+  test("reports a dangling link, a rule that matches nothing, and an unhealthy device", async () => {
     const { node, unplug } = await withHeldStick();
     await unplug();
     const extra = [
@@ -269,7 +269,7 @@ describe("doctor", () => {
     await finds(node, "unhealthy", `${STICK_ID} is unhealthy`);
   });
 
-  test("notes a node that a pod which is not root could not open", async () => {
+  test("notes a device node that a non-root pod could not open", async () => {
     const { node } = await withHeldStick();
     chmodSync(write(node.path("private")), 0o660);
     renameSync(node.plug("next", node.path("private")), node.path("dev/ttyUSB0"));
@@ -281,13 +281,13 @@ describe("doctor", () => {
 describe("HTTP", () => {
   /** A port that the kernel has just found free, held until `release`. */
   function takePort() {
-    const holder = Bun.listen({ hostname: "127.0.0.1", port: 0, socket: { data() {} } });
-    afterTest(() => holder.stop(true));
-    const listen = `127.0.0.1:${holder.port}`;
-    return { listen, release: () => holder.stop(true), get: (path) => fetch(`http://${listen}${path}`) };
+    const listener = Bun.listen({ hostname: "127.0.0.1", port: 0, socket: { data() {} } });
+    afterTest(() => listener.stop(true));
+    const listen = `127.0.0.1:${listener.port}`;
+    return { listen, release: () => listener.stop(true), get: (path) => fetch(`http://${listen}${path}`) };
   }
 
-  test("a port that is taken costs no device, and is used once it is free", async () => {
+  test("devices are served while the port is in use, and the port is bound once it is free", async () => {
     const { listen, release, get } = takePort();
     const { node, logs } = await running([NULL], { listen });
     await logs(`cannot listen on ${listen}`);

@@ -40,7 +40,7 @@ describe("reads like the clean file", () => {
     ["a code fence", `\`\`\`yaml\n${CLEAN}\n\`\`\`\n`],
     ["JSON with tabs", JSON.stringify({ resources: [{ name, paths, replicas, checkBeforeStart, env }] }, null, "\t")],
     ["one value where a list goes", CLEAN.replace("[/dev/fuse]", "/dev/fuse").replace("- name", "  name")],
-    ["a quoted number and a worded boolean", CLEAN.replace("10", '"10"').replace("true", "Yes")],
+    ["a quoted number and Yes as a boolean", CLEAN.replace("10", '"10"').replace("true", "Yes")],
     ["text that YAML would take for a number or a boolean", CLEAN.replaceAll('"', "")],
     ["document markers", `---\n${CLEAN}---\n`],
     ["a merge key", CLEAN.replace("replicas: 10", "<<: { replicas: 10, paths: /dev/overridden }")],
@@ -92,7 +92,7 @@ test.each([
   ["version: 2", "reads version 1 only"],
   ["- name: a.com/b", "expected keys and values, found a list"],
   ["resources: [{name: a.com/b-c, paths: /a}, {name: a.com-b/c, paths: /a}]", "the socket a.com-b-c.sock is already"],
-])("%j is refused with its place and cause", (text, message) => {
+])("%j is refused with its position and cause", (text, message) => {
   expect(() => parse(text)).toThrow(message);
 });
 
@@ -100,7 +100,7 @@ test("conf.d adds resources and overrides settings, in name order", () => {
   const path = configFile(`${CLEAN}log: { level: warn, format: json }`);
   write(join(dirname(path), "conf.d/20-b.yml"), "log: { level: debug }\nregistration: plugin-watcher");
   write(join(dirname(path), "conf.d/10-a.yaml"), `${resource("paths: /a")}log: { level: error }`);
-  for (const litter of [".10-a.yaml", "10-a.yaml~"]) write(join(dirname(path), "conf.d", litter), "broken: [");
+  for (const name of [".10-a.yaml", "10-a.yaml~"]) write(join(dirname(path), "conf.d", name), "broken: [");
   const { resources, log } = loadConfig(path);
   expect(resources.map(({ name, registration }) => [name, registration])).toEqual([
     ["example.com/fuse", "plugin-watcher"],
@@ -109,7 +109,7 @@ test("conf.d adds resources and overrides settings, in name order", () => {
   expect(log).toEqual({ level: "debug", format: "json" });
 });
 
-describe("where things are is still found", () => {
+describe("loadSettings still finds the directories", () => {
   const WHERE = "directories:\n  runtime: /run/mine\n";
   test.each([
     ["in a code fence", `\`\`\`yaml\n${WHERE}\`\`\`\n`],
@@ -117,7 +117,7 @@ describe("where things are is still found", () => {
     ["in a merge", "directories: { <<: { runtime: /run/mine } }"],
     ["before a syntax error", `${WHERE}resources: [{ name`],
     ["beside an unknown and a repeated key", `resourcs: 1\nlog: {}\nlog: {}\n${WHERE}`],
-    ["beside an alias that leads nowhere", `${resource("paths: *tty")}${WHERE}`],
+    ["beside an alias without an anchor", `${resource("paths: *tty")}${WHERE}`],
   ])("%s", (_, text) => {
     expect(loadSettings(configFile(text)).directories.runtime).toBe("/run/mine");
   });
@@ -134,12 +134,12 @@ test.each([
   ['[KERNEL=="ttyACM*", KERNEL=="ttyUSB*"]', []],
   [`['SUBSYSTEM=="tty"', 'KERNEL=="video*"']`, []],
   ['\n- SUBSYSTEM=="tty"\n- KERNEL=="video*"', []],
-])("a rule is doubted only where YAML seems to have split it: %j", (rules, causes) => {
-  const doubts = lintConfig(configFile(""), [{ file: "c.yaml", text: resource(`udev: ${rules}`) }]);
-  expect(doubts.map(({ cause }) => cause)).toEqual(causes);
+])("lint warns of a udev rule only where YAML seems to have split it: %j", (rules, causes) => {
+  const warnings = lintConfig(configFile(""), [{ file: "c.yaml", text: resource(`udev: ${rules}`) }]);
+  expect(warnings.map(({ cause }) => cause)).toEqual(causes);
 });
 
-test("a resource defined twice names both places", () => {
+test("a resource defined twice is reported with both positions", () => {
   const path = configFile(CLEAN);
   const dropIn = write(join(dirname(path), "conf.d/a.yaml"), CLEAN);
   expect(() => loadConfig(path)).toThrow(
@@ -156,7 +156,7 @@ test("a file that is missing, too large or no file at all is refused", () => {
   expect(() => loadConfig("/dev/zero")).toThrow("not a regular file");
 });
 
-test("aliases cannot blow a small file up, or loop", () => {
+test("aliases cannot expand without limit, or loop", () => {
   const paths = Array(600).fill("/a").join(",");
   expect(() => parse(`resources: [&r {name: a.com/b, paths: [${paths}]}${",*r".repeat(600)}]`)).toThrow(
     "more than 200000",
@@ -165,14 +165,14 @@ test("aliases cannot blow a small file up, or loop", () => {
   expect(() => parse(`resources: ${"[".repeat(100_000)}`)).toThrow(InputError);
 });
 
-test("no damage to a file gives anything but a config or a located error", async () => {
+test("random edits give either a config or an error with a position", async () => {
   const edit = fc.tuple(
     fc.nat(CLEAN.length),
     fc.nat(5),
     fc.string({ unit: fc.constantFrom(..."\n\t :-[]{}&*!|>'\"#?,a1") }),
   );
   const property = fc.property(fc.array(edit, { maxLength: 3 }), (edits) => {
-    const text = edits.reduce((so, [at, cut, put]) => so.slice(0, at) + put + so.slice(at + cut), CLEAN);
+    const text = edits.reduce((text, [at, cut, put]) => text.slice(0, at) + put + text.slice(at + cut), CLEAN);
     try {
       expect(parse(text).resources).toBeArray();
     } catch (error) {

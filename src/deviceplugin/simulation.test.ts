@@ -24,13 +24,13 @@ const FAULTS = {
   fileEvents(node, _, pick) {
     node.events = ["prompt", "late", "dropped"][pick % 3];
   },
-  mishap: (node, _, pick) => node.mishaps.push(["refuse", "no-stream", "lose-reply"][pick % 3]),
+  mishap: (node, _, pick) => node.failures.push(["refuse", "no-stream", "lose-reply"][pick % 3]),
   // It comes at a quiet moment and stays for an audit. Otherwise it can leave no trace in kubelet's books.
   rival(node, name) {
-    if (node.rivals.has(name)) return node.toggleRival(name);
+    if (node.otherPlugins.has(name)) return node.toggleOtherPlugin(name);
     node.run(20_000);
     if (node.desired.has(name) && !node.usable(name)) return;
-    node.toggleRival(name);
+    node.toggleOtherPlugin(name);
     node.run(35_000);
   },
   edit: (node, name, pick) => node.offer(name, ["x", "y", "z"].slice(pick % 4), routeOf(pick), pick % 7 === 0),
@@ -63,8 +63,8 @@ const converges = fc.property(
       node.run(thenMs);
     }
 
-    node.mishaps = [];
-    for (const name of [...node.rivals.keys()]) node.toggleRival(name);
+    node.failures = [];
+    for (const name of [...node.otherPlugins.keys()]) node.toggleOtherPlugin(name);
     node.startKubelet();
     node.run(CALM_MS);
     for (const name of NAMES) {

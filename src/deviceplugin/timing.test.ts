@@ -58,7 +58,7 @@ test.each(["direct", "plugin-watcher"])(
   "%s: an accepted registration with no stream is not counted, and is made again",
   (route) => {
     const node = serving(route);
-    node.mishaps.push("no-stream");
+    node.failures.push("no-stream");
     node.kubelet.cut("a");
     node.run(14_000);
     expect(node.agent.reconciler.registrationStatus("a").registered).toBe(false);
@@ -71,7 +71,7 @@ test.each(["direct", "plugin-watcher"])(
 test("a failed Register beside a live stream leaves one stream, which kubelet is using", () => {
   for (const machine of seeds(30)) {
     const node = serving("direct", machine);
-    node.mishaps.push("lose-reply");
+    node.failures.push("lose-reply");
     node.kubelet.cut("a");
     node.run(10_000);
     expect(node.usable("a")).toEqual(["x"]);
@@ -101,13 +101,13 @@ test("moving between routes never has both, and outlasts the watcher's late remo
 
 test("a permanent refusal costs a few tries a minute and one line, and a new kubelet is tried at once", () => {
   const node = serving();
-  node.mishaps = Array(1000).fill("refuse");
+  node.failures = Array(1000).fill("refuse");
   node.kubelet.cut("a");
   node.run(600_000);
   expect(node.kubelet.registrations.length).toBeWithin(60, 100);
   expect(node.lines.filter((line) => line.includes("failed to get"))).toHaveLength(1);
 
-  node.mishaps = [];
+  node.failures = [];
   node.kubelet.crash();
   node.run(100);
   node.startKubelet();
@@ -137,11 +137,11 @@ describe.each([
 ])("another plugin on the same name, kubelet %s", (_, byPath) => {
   test("is reported and not fought, and the name is taken back once it has left", () => {
     const node = serving("direct", { byPath });
-    node.toggleRival("a");
+    node.toggleOtherPlugin("a");
     node.run(30_000);
     expect(node.lines).toContain("a: another plugin has registered this name; kubelet holds its devices (foreign)");
     expect(node.kubelet.registrations).toEqual([]);
-    node.toggleRival("a");
+    node.toggleOtherPlugin("a");
     node.run(byPath ? 65_000 : 2000);
     expect(node.usable("a")).toEqual(["x"]);
   });

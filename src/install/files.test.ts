@@ -16,7 +16,7 @@ function image(prefix) {
       .map((entry) => join(entry.parentPath, entry.name).slice(root.length))
       .sort();
   const layout = { root, prefix };
-  const install = (early) => [...putExecutable(layout, executable), ...installFiles(layout, early)];
+  const install = (beforeKubelet) => [...putExecutable(layout, executable), ...installFiles(layout, beforeKubelet)];
   return { root, files, layout, install };
 }
 
@@ -34,7 +34,7 @@ test("an image gets the executable, an enabled unit that needs no shell, and a v
   expect(loadConfig(join(root, "etc/devplugd/config.yaml")).resources).toEqual([]);
 });
 
-test("installing again keeps the config and the choice of early start; uninstalling keeps only the config", () => {
+test("installing again keeps the config and the before-kubelet drop-in; uninstalling keeps only the config", () => {
   const { root, layout, install, files } = image("/opt/devplugd");
   const config = write(join(root, "etc/devplugd/config.yaml"), "# mine");
   install(true);
@@ -69,7 +69,7 @@ test("another prefix than the installed one is refused", async () => {
   expect((await cli("uninstall", "--root", root, "--prefix", "/usr")).status).toBe(0);
 });
 
-test("the controller's unit comes along, not enabled, and one that was put there by hand is left alone", () => {
+test("the controller's unit is installed but not enabled, and a hand-written one is left alone", () => {
   const { root, layout, install, files } = image("/usr/local");
   const unit = "/etc/systemd/system/devplugd-akri-controller.service";
   install();
@@ -116,7 +116,7 @@ test("a package does not link over its own executable, where /bin is /usr/bin", 
 test.each([
   ["devplugd-akri-controller", "akri-controller --kubeconfig %d/kubeconfig"],
   ["devplugd", "run --config /srv/devices.yaml"],
-])("a %s unit that was put there by hand stays, and runs the package's executable", (name, args) => {
+])("a hand-written %s unit stays, and runs the package's executable", (name, args) => {
   const { root, files } = image("/usr/local");
   const unit = `/etc/systemd/system/${name}.service`;
   write(join(root, unit), `ExecStart=/usr/local/bin/devplugd ${args}\n`);
@@ -126,7 +126,7 @@ test.each([
   expect(files()).toContain(unit);
 });
 
-test("a package's files are not for uninstall, under any prefix", async () => {
+test("uninstall refuses to remove a package's files, under any prefix", async () => {
   const { root, files } = image("/usr");
   expect(adoptEarlierInstall(unpackPackage(root))).toEqual({ changes: [], found: false });
   const before = files();

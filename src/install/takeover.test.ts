@@ -13,7 +13,7 @@ function image(files) {
   return { root, prefix: "/usr/local" };
 }
 
-test("the drop-in keeps the arguments that are in force, as they were written", () => {
+test("the drop-in keeps the unit's effective arguments, as they were written", () => {
   const layout = image({
     [`usr/lib/systemd/system/${UNIT}`]: "[Service]\nExecStart=/usr/bin/nvidia-device-plugin --old\n",
     [`usr/lib/systemd/system/${UNIT}.d/exec.conf`]: "[Service]\nExecStart=/bin/overridden\n",

@@ -9,7 +9,7 @@ export function bytesOf(properties) {
   return new Map(Object.entries(properties).map(([name, text]) => [name, Buffer.from(text)]));
 }
 
-/** They are numbered from 1, and stop when the test ends. */
+/** Starts cameras, numbered from 1. They stop when the test ends. */
 export async function startCameras(...options) {
   const cameras = await Promise.all(options.map((one, index) => Camera.start({ number: index + 1, ...one })));
   for (const camera of cameras) afterTest(() => camera.stop());

@@ -57,7 +57,7 @@ export function probeMatches(dialect, matches, relatesTo = "") {
   return message(header.join(""), discovery("ProbeMatches", ...elements));
 }
 
-/** The local time, which differs, comes first. Without `utc` it is all that there is. */
+/** The local time comes first, eight hours ahead of UTC. With `utc` false, the UTC time is left out. */
 export function dateAndTime(dialect, now, utc = true) {
   const { device, schema, message } = writer(dialect);
   const fields = (date) => [
@@ -88,7 +88,7 @@ export function networkInterfaces(dialect, { ip, mac, source = "FromDHCP" }) {
   return message("", device("GetNetworkInterfacesResponse", first));
 }
 
-export function fault(dialect, reason) {
+export function soapFault(dialect, reason) {
   const { soap, message } = writer(dialect);
   const code = soap("Code", soap("Value", "Sender"), soap("Subcode", soap("Value", "ter:NotAuthorized")));
   return message("", soap("Fault", code, soap("Reason", soap("Text", text(reason)))));

@@ -3,7 +3,7 @@ import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { isIPv6 } from "node:net";
 import { parseXml } from "@rgrove/parse-xml";
-import { DIALECTS, dateAndTime, fault, networkInterfaces, probeMatches } from "./camera-messages.ts";
+import { DIALECTS, dateAndTime, networkInterfaces, probeMatches, soapFault } from "./camera-messages.ts";
 
 const REPLAY_WINDOW_MS = 5000;
 
@@ -13,7 +13,7 @@ export interface CameraOptions {
   readonly address?: string;
   /** More addresses that it serves HTTP on, and announces. */
   readonly alsoAt?: readonly string[];
-  /** In place of the XAddrs that it serves. */
+  /** Changes the XAddrs that it announces. */
   readonly announce?: (served: string[]) => string[];
   readonly port?: number;
   readonly dialect?: keyof typeof DIALECTS;
@@ -25,9 +25,9 @@ export interface CameraOptions {
   readonly hangsOn?: string;
   /** How long it waits to answer a probe. WS-Discovery asks for up to 500 ms. */
   readonly delayMs?: number;
-  /** Changes a datagram, or drops it by answering undefined. */
+  /** Rewrites a probe reply, or drops it by returning undefined. */
   readonly spoil?: (datagram: string) => string | undefined;
-  /** Answers an HTTP request in the camera's place. */
+  /** Overrides the response to an HTTP request. */
   readonly intercept?: (operation: string) => Response | undefined;
 }
 
@@ -59,7 +59,7 @@ export class Camera {
     );
     this.xaddrs = this.servers.map(({ url }) => `${url.origin}/onvif/device_service`);
     this.socket = createSocket(isIPv6(hosts[0]) ? "udp6" : "udp4");
-    this.socket.on("message", (probe, from) => this.hear(probe, from)).on("error", () => {});
+    this.socket.on("message", (probe, from) => this.onProbe(probe, from)).on("error", () => {});
     this.socket.bind(0, hosts[0]);
   }
 
@@ -75,7 +75,7 @@ export class Camera {
     return isIPv6(address) ? `[${address}]:${port}` : `${address}:${port}`;
   }
 
-  async hear(probe: Buffer, from: { address: string; port: number }): Promise<void> {
+  async onProbe(probe: Buffer, from: { address: string; port: number }): Promise<void> {
     const { announce = (served) => served, spoil = (datagram) => datagram, scopes = [], delayMs = 0 } = this.options;
     const id = probeIdOf(probe.toString());
     if (!id || this.probesSeen.has(id)) return;
@@ -115,8 +115,8 @@ export class Camera {
     if (!elements.has(`http://www.onvif.org/ver10/device/wsdl ${operation}`)) return new Response("", { status: 400 });
     if (operation === "GetSystemDateAndTime") return new Response(dateAndTime(this.dialect, now, !withoutUtc));
     if (this.accepts(elements, now)) return new Response(networkInterfaces(this.dialect, this.identity));
-    // It repeats the request, so that a test notices if a reply is ever quoted.
-    return new Response(fault(this.dialect, `not authorized: ${body}`), { status: 400 });
+    // The fault echoes the request, so that a test notices if the agent ever quotes a reply.
+    return new Response(soapFault(this.dialect, `not authorized: ${body}`), { status: 400 });
   }
 
   private accepts(elements, now: number): boolean {
@@ -134,7 +134,7 @@ export class Camera {
   }
 }
 
-/** Each element under "NAMESPACE NAME", with the prefixes in scope there. Throws for malformed XML. */
+/** Maps "NAMESPACE NAME" to each element's text and the prefixes in scope there. Throws for malformed XML. */
 function elementsOf(xml: string) {
   const elements = new Map();
   const visit = (element, outer) => {

@@ -9,18 +9,18 @@ import { afterTest } from "./fixtures.ts";
 
 export const EXAMPLE_HANDLER = join(import.meta.dir, "../../examples/file-handler.ts");
 
-/** With the authority that Akri's own handlers send. */
+/** Registers a handler, with the `:authority` header that Akri's own handlers send. */
 export function register(directory, registration) {
   const client = openClient(join(directory, "agent-registration.sock"), "[::1]:50051");
   return call(client, Registration.method.registerDiscoveryHandler, registration).finally(() => client.close());
 }
 
-/** A handler on grpc-js that tests script. `outside` turns a path of the agent's into one of this process. */
+/** A scriptable discovery handler on grpc-js. `outside` maps a path as the agent sees it to this process's path. */
 export class TestHandler {
-  /** Each as `{ details, properties }`, with text for bytes. */
+  /** The Discover requests received, as `{ details, properties }` with bytes decoded to text. */
   requests = [];
   calls = new Set();
-  /** What a new call is sent; undefined for silence. */
+  /** The devices that a new Discover stream is sent; undefined sends nothing. */
   devices = undefined;
   onCall = (stream) => this.devices && stream.write(this.devices);
 

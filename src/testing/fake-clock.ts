@@ -1,6 +1,6 @@
 import { drainMicrotasks } from "bun:jsc";
 
-/** Time that moves only when told to. Promises settle between timers, as they would on a real event loop. */
+/** A clock that moves only in `advance`. Promises settle between timers, as they would on a real event loop. */
 export class FakeClock {
   private time = 0;
   private timers = [];

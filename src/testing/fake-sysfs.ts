@@ -24,14 +24,16 @@ export class FakeSysfs {
     const { node, number = `240:${this.nextMinor++}`, attributes = {}, driver, links = {} } = device;
     const directory = sys + devpath;
     const [major, minor] = number.split(":");
-    const home = BUSES.includes(subsystem) ? `${sys}/bus/${subsystem}` : `${sys}/class/${subsystem}`;
+    const subsystemDirectory = BUSES.includes(subsystem) ? `${sys}/bus/${subsystem}` : `${sys}/class/${subsystem}`;
     put(`${directory}/uevent`, node ? `MAJOR=${major}\nMINOR=${minor}\nDEVNAME=${node}\n` : "");
     for (const [name, value] of Object.entries(attributes)) put(`${directory}/${name}`, `${value}\n`);
-    link(`${directory}/subsystem`, home);
-    if (driver) link(`${directory}/driver`, `${home}/drivers/${driver}`);
+    link(`${directory}/subsystem`, subsystemDirectory);
+    if (driver) link(`${directory}/driver`, `${subsystemDirectory}/drivers/${driver}`);
     for (const [name, target] of Object.entries(links)) link(`${directory}/${name}`, sys + target);
 
-    const made = [link(join(home, BUSES.includes(subsystem) ? "devices" : "", basename(devpath)), directory)];
+    const made = [
+      link(join(subsystemDirectory, BUSES.includes(subsystem) ? "devices" : "", basename(devpath)), directory),
+    ];
     if (node) {
       made.push(link(`${sys}/dev/${subsystem === "block" ? "block" : "char"}/${number}`, directory));
       mkdirSync(dirname(join(dev, node)), { recursive: true });
@@ -42,7 +44,7 @@ export class FakeSysfs {
     return devpath;
   }
 
-  /** With everything below it. */
+  /** Removes a device and its children. */
   remove(devpath: string): void {
     for (const [path, files] of [...this.devices].reverse()) {
       if (path !== devpath && !path.startsWith(`${devpath}/`)) continue;
@@ -98,7 +100,7 @@ export class FakeSysfs {
     return this.add(`${parent}/tty/${name}`, "tty", { node: name, number });
   }
 
-  /** A Zigbee stick. */
+  /** A USB serial adapter, with the IDs of a common Zigbee stick. */
   stick(port: string, name: string, serial?: string, number?: string): string {
     const usb = this.usb(port, { idVendor: "10c4", idProduct: "ea60", product: "CP2102N", ...(serial && { serial }) });
     this.serialPort(usb, name, { number });

@@ -26,7 +26,7 @@ export function scratchDirectory() {
 
 export { write };
 
-/** A link to a real node, which is as near as a user who is not root can get to making one. */
+/** Stands in for mknod, which needs root, with a symlink to a real device node. */
 export function plug(path, target = "/dev/null") {
   mkdirSync(dirname(path), { recursive: true });
   symlinkSync(target, path);

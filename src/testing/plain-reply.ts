@@ -1,6 +1,6 @@
 import type { ContainerAllocateResponse } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 
-/** An Allocate reply, with only what it says. */
+/** An Allocate reply in a short form for assertions, without its empty fields. */
 export function plainReply({ envs, mounts, devices, annotations, cdiDevices }: ContainerAllocateResponse): object {
   const parts = {
     envs,

@@ -15,7 +15,7 @@ if (cameras) {
   await once(group.bind(3702), "listening");
   group.addMembership("239.255.255.250", multicastOn);
   group.on("message", (probe, from) => {
-    for (const camera of running) void camera.hear(probe, from);
+    for (const camera of running) void camera.onProbe(probe, from);
   });
 }
 

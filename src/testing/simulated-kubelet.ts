@@ -2,9 +2,9 @@ const STEPS = ["down", "booted", "wiped", "bound", "listening"];
 const DIAL_LIMIT_MS = 10_000;
 
 /**
- * Kubelet's device manager on invented time, with the orderings that real ones have been seen to allow: start-up in
- * separate steps, clean-up that trails a stream's end, and plugins tracked by name alone (or, when `byPath`, by name
- * and socket, as from 1.37).
+ * Kubelet's device manager on a fake clock, with the orderings seen in real ones: start-up in separate steps, clean-up
+ * some time after a stream ends, and plugins tracked by name alone (or, with `byPath`, by name and socket, as from
+ * 1.37).
  */
 export class SimulatedKubelet {
   step = "down";
@@ -13,7 +13,7 @@ export class SimulatedKubelet {
   healthy = new Map();
   registrations = [];
 
-  private life = 0;
+  private generation = 0;
   private clients = new Map();
   private connections = new Set();
   private links = new Set();
@@ -25,9 +25,9 @@ export class SimulatedKubelet {
   ) {}
 
   /** Runs `action` after a random delay, unless this kubelet has died by then. */
-  private later(mostMs, action) {
-    const { life } = this;
-    this.world.later(mostMs, () => life === this.life && action());
+  private later(maxMs, action) {
+    const { generation } = this;
+    this.world.later(maxMs, () => generation === this.generation && action());
   }
 
   advance() {
@@ -40,15 +40,15 @@ export class SimulatedKubelet {
   }
 
   crash() {
-    this.life++;
+    this.generation++;
     this.step = "down";
     for (const connection of this.connections) {
       connection.open = false;
       this.world.later(20, () => connection.notifyPlugin());
     }
     for (const link of this.links) this.world.later(20, link.close);
-    for (const books of [this.endpoints, this.healthy, this.clients, this.connections, this.links, this.watched]) {
-      books.clear();
+    for (const state of [this.endpoints, this.healthy, this.clients, this.connections, this.links, this.watched]) {
+      state.clear();
     }
   }
 
@@ -72,7 +72,7 @@ export class SimulatedKubelet {
     return new Map([...this.healthy].filter(([, ids]) => ids.length > 0).map(([name, ids]) => [name, new Set(ids)]));
   }
 
-  /** Cuts a plugin's connection from outside. */
+  /** Drops kubelet's connections to a plugin. */
   cut(name) {
     for (const connection of this.connections) if (connection.name === name) this.close(connection);
   }
@@ -94,10 +94,10 @@ export class SimulatedKubelet {
         this.later(0, () => this.register(name, socket, reply, waitedMs + 1000)),
       );
     }
-    const mishap = this.world.takeMishap();
-    if (mishap === "refuse") return reply.reject(new Error("failed to get device plugin options"));
-    if (mishap !== "no-stream") this.connect(name, socket, server);
-    this.later(10, () => (mishap === "lose-reply" ? reply.reject(new Error("reset")) : reply.resolve()));
+    const failure = this.world.nextFailure();
+    if (failure === "refuse") return reply.reject(new Error("failed to get device plugin options"));
+    if (failure !== "no-stream") this.connect(name, socket, server);
+    this.later(10, () => (failure === "lose-reply" ? reply.reject(new Error("reset")) : reply.resolve()));
   }
 
   private watchRegistry() {
@@ -113,13 +113,13 @@ export class SimulatedKubelet {
       this.later(20, () => {
         if (!server.alive || !registry.has(socket)) return;
         this.registrations.push(server.name);
-        const mishap = this.world.takeMishap();
-        if (mishap === "refuse") server.events.refused("failed to get device plugin options");
-        else if (mishap !== "no-stream") this.connect(server.name, socket, server);
+        const failure = this.world.nextFailure();
+        if (failure === "refuse") server.events.refused("failed to get device plugin options");
+        else if (failure !== "no-stream") this.connect(server.name, socket, server);
       });
     }
-    const { life } = this;
-    this.world.clock.after(1000, () => life === this.life && this.watchRegistry());
+    const { generation } = this;
+    this.world.clock.after(1000, () => generation === this.generation && this.watchRegistry());
   }
 
   private keyOf(name, socket) {
@@ -139,7 +139,7 @@ export class SimulatedKubelet {
         if (connection.stream) connection.stream.ended();
         else if (server.alive) server.events.leftEarly();
       },
-      /** Lists arrive in order, and a later one stands for all before it. */
+      /** Lists arrive in order, and the newest replaces any still in flight. */
       send: (ids) => {
         connection.newest = ids;
         this.later(10, () => connection.open && this.healthy.set(name, connection.newest));
@@ -160,7 +160,9 @@ export class SimulatedKubelet {
     this.later(200, () => this.disconnect(connection.key, 30));
   }
 
-  /** Hits whichever plugin has the key by now. Closing it and marking the resource are two steps. */
+  /**
+   * Disconnects whichever plugin has the key by now. Closing it and marking the resource unhealthy are separate steps.
+   */
   private disconnect(key, gapMs) {
     const client = this.clients.get(key);
     if (!client) return;

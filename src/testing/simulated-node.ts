@@ -6,7 +6,7 @@ import { SimulatedKubelet } from "./simulated-kubelet.ts";
 
 const POLL_MS = 10_000;
 
-/** The real reconciler on an invented machine, where every step takes a seeded random time. */
+/** The real reconciler on a simulated node, where every step takes a seeded random time. */
 export class SimulatedNode {
   clock = new FakeClock();
   files = { direct: new Map(), registry: new Map() };
@@ -14,9 +14,9 @@ export class SimulatedNode {
   /** How file events are delivered: "prompt", "late" or "dropped". */
   events = "prompt";
   /** What will go wrong with kubelet's next registrations. */
-  mishaps = [];
+  failures = [];
   violations = [];
-  rivals = new Map();
+  otherPlugins = new Map();
 
   private operations = new Set();
   private sockets = 0;
@@ -31,24 +31,24 @@ export class SimulatedNode {
     this.startAgent();
   }
 
-  later(mostMs, action) {
-    this.clock.after(this.random() ** 2 * mostMs, action);
+  later(maxMs, action) {
+    this.clock.after(this.random() ** 2 * maxMs, action);
   }
 
-  takeMishap() {
-    return this.mishaps.shift();
+  nextFailure() {
+    return this.failures.shift();
   }
 
   addFile(directory, name, server) {
     this.files[directory].set(name, server);
-    this.announce(name);
+    this.emitFileEvent(name);
   }
 
   removeFile(directory, name) {
-    if (this.files[directory].delete(name)) this.announce(name);
+    if (this.files[directory].delete(name)) this.emitFileEvent(name);
   }
 
-  announce(name) {
+  emitFileEvent(name) {
     if (this.events !== "dropped") this.later(this.events === "late" ? 3000 : 2, () => this.agent.onChange?.(name));
   }
 
@@ -75,20 +75,20 @@ export class SimulatedNode {
   }
 
   /** Another plugin registers the name, or, if it is there already, leaves. */
-  toggleRival(name) {
-    const rival = this.rivals.get(name);
-    if (rival) {
-      this.rivals.delete(name);
-      rival.close();
-      this.announce("rival.sock");
+  toggleOtherPlugin(name) {
+    const other = this.otherPlugins.get(name);
+    if (other) {
+      this.otherPlugins.delete(name);
+      other.close();
+      this.emitFileEvent("other.sock");
     } else if (this.kubelet.step === "listening") {
       const server = { connections: new Set(), openStream: (connection) => connection.send(["foreign"]) };
-      this.rivals.set(name, this.kubelet.connect(name, "rival.sock", server));
-      this.announce("rival.sock");
+      this.otherPlugins.set(name, this.kubelet.connect(name, "other.sock", server));
+      this.emitFileEvent("other.sock");
     }
   }
 
-  /** kill -9, and a new process that sweeps up. */
+  /** Simulates kill -9, and a new agent that removes the stale sockets. */
   restartAgent() {
     this.agent.alive = false;
     for (const server of this.agent.servers) {
@@ -100,7 +100,7 @@ export class SimulatedNode {
     this.startAgent();
   }
 
-  /** Lets time pass, checking after every timer what must hold at all times. */
+  /** Advances the clock, and checks the invariants after every timer. */
   run(ms) {
     this.clock.advance(ms, () => {
       const owners = [...this.files.direct.values(), ...this.files.registry.values()].filter(({ name }) => name);
@@ -109,7 +109,7 @@ export class SimulatedNode {
     });
   }
 
-  /** What kubelet could hand to a pod. */
+  /** The device IDs that kubelet could allocate to a pod. */
   usable(name) {
     const endpoint = this.kubelet.endpoints.get(name);
     return endpoint?.open && !endpoint.stopped ? this.kubelet.healthy.get(name) : undefined;
@@ -121,7 +121,7 @@ export class SimulatedNode {
       now: () => this.clock.now(),
       after: (ms, call) => this.clock.after(ms, () => agent.alive && call()),
     };
-    const pause = (mostMs) => new Promise((resolve) => this.later(mostMs, () => agent.alive && resolve()));
+    const pause = (maxMs) => new Promise((resolve) => this.later(maxMs, () => agent.alive && resolve()));
     const operation = async (name, work) => {
       if (!agent.alive) return new Promise(() => {});
       if (this.operations.has(name)) this.violations.push(`two operations on ${name}`);

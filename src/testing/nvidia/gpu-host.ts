@@ -11,14 +11,14 @@ export const uuids = (...gpus) => gpus.map(uuid);
 export const replicasOf = (ids, amount) =>
   ids.flatMap((id) => Array.from({ length: amount }, (_, replica) => `${id}::${replica}`));
 
-/** What NVIDIA's driver and tools show of some GPUs, as files and scripts under one directory. */
+/** A fake NVIDIA driver: its /proc files, kernel log, nvidia-smi and nvidia-ctk, under one directory. */
 export class GpuHost {
   private sequence = 0;
 
-  /** `seenAs` is the root as the agent names it. */
+  /** `agentRoot` is the path of `root` as the agent sees it. */
   constructor(
     readonly root,
-    readonly seenAs = root,
+    readonly agentRoot = root,
   ) {
     write(this.path("kmsg"));
     this.boot("first");
@@ -30,7 +30,11 @@ export class GpuHost {
 
   /** The `nvidia:` keys that point an agent here. */
   get settings() {
-    return { driverRoot: this.seenAs, procDir: join(this.seenAs, "proc"), kernelLog: join(this.seenAs, "kmsg") };
+    return {
+      driverRoot: this.agentRoot,
+      procDir: join(this.agentRoot, "proc"),
+      kernelLog: join(this.agentRoot, "kmsg"),
+    };
   }
 
   boot(id) {
@@ -83,7 +87,7 @@ export class GpuHost {
       matrix((one, other) => ((one ^ other) === 2 ? "NV12" : pcie(one, other))),
     );
     answer("-L", listing.join(""));
-    this.installTool("nvidia-smi", `exec /bin/cat "${this.seenAs}/smi/$*"`);
+    this.installTool("nvidia-smi", `exec /bin/cat "${this.agentRoot}/smi/$*"`);
   }
 
   /** An nvidia-ctk that knows these devices: `{ CLASS: { NAME: containerEdits } }`. */
@@ -97,12 +101,12 @@ export class GpuHost {
       write(this.path(`ctk/--class=${name}`), JSON.stringify(spec));
     }
     const script = [
-      `cd ${this.seenAs}/ctk && echo "$*" >>calls`,
+      `cd ${this.agentRoot}/ctk && echo "$*" >>calls`,
       'for arg; do [ -f "./$arg" ] && exec /bin/cat "./$arg"; done',
       "echo 'level=error msg=\"empty device edits\"' >&2; exit 1",
     ];
     this.installTool("nvidia-ctk", script.join("\n"));
-    return join(this.seenAs, "usr/bin/nvidia-ctk");
+    return join(this.agentRoot, "usr/bin/nvidia-ctk");
   }
 
   ctkCalls() {

@@ -46,7 +46,7 @@ test.each([
   expect(run(given)).toEqual({ resources: [NATIVE_FUSE], listen: ":8080", log, warnings: [] });
 });
 
-test("a flag beats a variable, which beats the file", () => {
+test("a flag overrides a variable, which overrides the file", () => {
   const file = `devices: [${FUSE}]\ndomain: a.file\nlisten: ":1"\nlog-level: all\nplugin-directory: /file/`;
   const env = { DOMAIN: "an.env", LISTEN: ":2", PLUGIN_DIRECTORY: "", VERSION: "1.2.3" };
   expect(run({ args: ["-domain", "devices"], env, file })).toMatchObject({

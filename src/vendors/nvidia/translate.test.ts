@@ -25,13 +25,13 @@ test.each([undefined, "", "version: v1\nflags:\n"])("with a file of %j it serves
 });
 
 test.each(["kind: ConfigMap\ndata:\n  any: |\n    version: v1", "config:\n  map:\n    default: |\n      version: v1"])(
-  "settings that are still wrapped, as in %j, are pointed out",
+  "settings inside a ConfigMap or Helm values, as in %j, give a warning",
   (file) => {
     expect(run({ file }).warnings.join()).toContain("without the ConfigMap or Helm values around them");
   },
 );
 
-test("a flag beats a variable, which beats the file, key by key", () => {
+test("a flag overrides a variable, which overrides the file, key by key", () => {
   const file = "flags: {migStrategy: bogus, gdsEnabled: yes, mofedEnabled: true, plugin: {deviceIDStrategy: index}}";
   const env = { MIG_STRATEGY: "single", MOFED_ENABLED: "", PASS_DEVICE_SPECS: "t" };
   expect(run({ args: "-mig-strategy mixed", env, file }).nvidia).toEqual({
