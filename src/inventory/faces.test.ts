@@ -1,5 +1,6 @@
 import { describe, expect, spyOn, test } from "bun:test";
 import * as fc from "fast-check";
+import { INSTANCE } from "../akri/objects.ts";
 import { healthySlotIds } from "../model/resource.ts";
 import { createSlots } from "../model/slots.ts";
 import { AkriNode, configuration, discovered } from "../testing/akri-node.ts";
@@ -120,18 +121,17 @@ describe("hardware that an Akri Configuration finds", () => {
     const { faces, plugins, dra, set } = setUp();
     set("claims", "dra", ["/usb1/b"]);
     dra.held.set("claims", ["b"]);
-    // Another node is always quicker to the first device.
-    const reserve = async (instance, [{ slot }]) =>
-      slot.startsWith(first) ? { ...instance, spec: { deviceUsage: { [slot]: "node-b" } } } : instance;
-    const akri = new AkriNode({ api: { reserve } });
+    const akri = new AkriNode();
     const found = ["/usb1/a", "/usb1/b"].map((path) => discovered(path, { properties: { UDEV_DEVPATH: path } }));
     akri.find(found, true).update(configuration("cam"));
-    for (const name of new Set(akri.written)) akri.see({ metadata: { name }, spec: {} });
     for (const [name, resource] of akri.resources) faces.set(name, resource);
 
     const pool = plugins.offers.get("akri.sh/cam");
     const healthy = pool.devices.filter(({ unhealthyReason }) => !unhealthyReason);
     const first = healthy[0].attributes.instance;
+    // Another node is quicker to that device.
+    const taken = { metadata: { namespace: "default", name: first }, spec: { deviceUsage: { [`${first}-0`]: "b" } } };
+    akri.pauseWatches().server.apply(INSTANCE, taken, "b");
     expect(healthy).toHaveLength(1);
     await expect(pool.allocate(healthy)).rejects.toThrow("all are taken");
   });

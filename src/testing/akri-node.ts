@@ -1,12 +1,15 @@
-import { ActiveConfigurations } from "../akri/agent/active-configurations.ts";
-import { ConfigurationProblems } from "../akri/agent/configuration-problems.ts";
-import { Reclaimer } from "../akri/agent/reclaimer.ts";
-import { ResourceNames } from "../akri/agent/resource-names.ts";
-import { ValueSources } from "../akri/agent/value-sources.ts";
+import { mkdirSync } from "node:fs";
+import { create, toBinary } from "@bufbuild/protobuf";
+import { AkriAgent } from "../akri/agent/akri-agent.ts";
+import { CONFIGURATION } from "../akri/objects.ts";
+import { keyOf } from "../kube/objects.ts";
+import { KubeletDirectories } from "../kubelet/directories.ts";
 import { healthySlotIds } from "../model/resource.ts";
+import { ContainerAllocateResponseSchema } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { noticeNothing } from "../runtime/file-watcher.ts";
+import { FakeAkriApi } from "./akri-api.ts";
 import { FakeClock } from "./fake-clock.ts";
-import { recordLog, scratchDirectory } from "./fixtures.ts";
+import { recordLog, scratchDirectory, write } from "./fixtures.ts";
 
 export function discovered(id, more = {}) {
   return { id, properties: { ID: id }, mounts: [], nodes: [], ...more };
@@ -19,34 +22,49 @@ export function configuration(name, spec = {}, metadata = {}) {
   };
 }
 
-/** The part of the Akri agent that faces kubelet, on invented time, with a handler and a kubelet that tests script. */
+/** The real `AkriAgent` on a fake clock and API server, with a handler and a kubelet that the test scripts. */
 export class AkriNode {
   /** What the handler answers, or throws. */
-  findings = { devices: [], shared: false, warnings: [] };
-  settings = { route: "direct", reserved: [] };
+  findings;
+  /** What kubelet's pod list answers, or throws. */
   holdings = [];
-  traces = [];
-  /** By name, as the informer would have them. */
-  instances = new Map();
+  podListCalls = 0;
   resources = new Map();
   /** Each offer and withdrawal. */
   changes = [];
-  events = [];
-  written = [];
   /** What the handler has been opened with. */
   requests = [];
   /** One for each discovery that is open. */
   listeners = new Set();
+  /** The watch events that `pauseWatches` holds back. */
+  #delayed;
 
+  /** With `offline`, the agent's lists get no answer until `connect`. */
   constructor({
     node = "node-a",
-    api = {},
-    client = {},
+    server = new FakeAkriApi(),
     clock = new FakeClock(),
     stateDirectory = scratchDirectory(),
+    offline = false,
   } = {}) {
     const { log, problems } = recordLog();
-    Object.assign(this, { node, clock, stateDirectory, problems });
+    const kubelet = new KubeletDirectories({ rootDir: stateDirectory, devicePluginsDir: stateDirectory });
+    const online = Promise.withResolvers();
+    if (!offline) online.resolve();
+    const inner = server.client();
+    const client = {
+      ...inner,
+      async *list(...request) {
+        await online.promise;
+        yield* inner.list(...request);
+      },
+      watch: (kind, options) => {
+        const onEvent = (event) => this.#delayed?.push(() => options.onEvent(event)) ?? options.onEvent(event);
+        return inner.watch(kind, { ...options, onEvent });
+      },
+    };
+    Object.assign(this, { node, server, client, clock, stateDirectory, kubelet, problems, connect: online.resolve });
+
     const answer = (value) => {
       if (value instanceof Error) throw value;
       return value;
@@ -57,43 +75,73 @@ export class AkriNode {
       this.listeners.add(changed);
       return { scan: () => answer(this.findings), close: () => this.listeners.delete(changed) };
     };
-    const events = { warn: (_kind, _object, reason, message) => this.events.push(`${reason}: ${message}`) };
-    const context = {
-      ...{ node, api, clock, log, stateDirectory },
-      files: { watch: () => ({ track: (read) => read(noticeNothing), close() {} }) },
-      names: new ResourceNames(),
-      configurationProblems: new ConfigurationProblems({ clock, problems, events, configuration: () => ({}) }),
-      settings: () => this.settings,
-      valueSources: new ValueSources(client, clock),
-      handler: () => handler,
-      instance: ({ name }) => this.instances.get(name),
-      untilListed: async () => {},
-      onChange: (name, resource) => {
-        this.changes.push(`${resource ? "+" : "-"}${name}`);
-        if (resource) this.resources.set(name, resource);
-        else this.resources.delete(name);
+    this.agent = new AkriAgent(
+      { route: "direct", reserved: [] },
+      {
+        ...{ node, client, clock, log, problems, stateDirectory, kubelet },
+        handlers: () => () => handler,
+        files: { watch: () => ({ track: (read) => read(noticeNothing), close() {} }) },
+        podResources: {
+          holdings: async () => ++this.podListCalls && answer(this.holdings),
+          allocatable: async () => undefined,
+        },
+        onChange: (name, resource) => {
+          this.changes.push(`${resource ? "+" : "-"}${name}`);
+          if (resource) this.resources.set(name, resource);
+          else this.resources.delete(name);
+        },
+        onDiscovery() {},
       },
-      onInstances: (_, names) => {
-        this.written.push(...names);
-        if (names.length > 0) this.reclaimer.wake();
-      },
-      onFirstScan() {},
-      onDiscovery() {},
-    };
-    this.activeConfigurations = new ActiveConfigurations(context, problems);
-    this.reclaimer = new Reclaimer({
-      ...{ clock, log, problems },
-      holdings: async () => answer(this.holdings),
-      traces: () => this.traces,
-      configurations: () => this.activeConfigurations.all(),
-    });
+    );
   }
 
+  /** The Warning Events on the API server. */
+  get events() {
+    return this.server.all({ kind: "Event" }).map(({ reason, message }) => `${reason}: ${message}`);
+  }
+
+  /** Writes kubelet's checkpoint, for a pod that still has its directory. */
+  set traces(traces) {
+    const PodDeviceEntries = traces.map(({ resource, id, variables }) => {
+      const envs = Object.fromEntries(variables.map((name) => [name, ""]));
+      const reply = toBinary(ContainerAllocateResponseSchema, create(ContainerAllocateResponseSchema, { envs }));
+      const entry = { PodUID: "pod", ContainerName: "main", ResourceName: resource };
+      return { ...entry, DeviceIDs: { "-1": [id] }, AllocResp: reply.toBase64() };
+    });
+    mkdirSync(this.kubelet.podDirectory("pod"), { recursive: true });
+    write(this.kubelet.checkpoint, JSON.stringify({ Data: { PodDeviceEntries } }));
+  }
+
+  /** Creates or replaces a Configuration on the API server. Gives the agent's view of it, if it is served. */
   update(object) {
-    const key = `${object.metadata.namespace}/${object.metadata.name}`;
-    this.activeConfigurations.update(key, object);
+    const { metadata } = this.server.get(CONFIGURATION, object.metadata) ?? this.server.create(CONFIGURATION, object);
+    this.server.update(CONFIGURATION, { ...object, metadata: { ...metadata, ...object.metadata, uid: metadata.uid } });
     this.clock.advance(0);
-    return this.activeConfigurations.get(key);
+    return this.agent.activeConfigurations.get(keyOf(object.metadata));
+  }
+
+  delete({ metadata: { namespace, name } }) {
+    this.server.delete(CONFIGURATION, { namespace, name });
+    this.clock.advance(0);
+    return this;
+  }
+
+  configure(settings) {
+    this.agent.configure({ ...this.agent.settings, ...settings });
+    this.clock.advance(0);
+  }
+
+  /** The agent's cache goes stale from here on. */
+  pauseWatches() {
+    this.#delayed ??= [];
+    return this;
+  }
+
+  resumeWatches() {
+    const delayed = this.#delayed ?? [];
+    this.#delayed = undefined;
+    for (const deliver of delayed) deliver();
+    return this;
   }
 
   find(devices, shared = false) {
@@ -101,11 +149,6 @@ export class AkriNode {
     for (const changed of this.listeners) changed();
     this.clock.advance(0);
     return this;
-  }
-
-  see(instance) {
-    this.instances.set(instance.metadata.name, instance);
-    for (const active of this.activeConfigurations.all()) active.instanceChanged(instance.metadata.name);
   }
 
   healthy(name) {

@@ -107,7 +107,7 @@ export class ActiveConfiguration implements NameRequester {
   /** Works out the Instances afresh. Only those that differ are touched. */
   reconcile(): void {
     if (!this.found || this.closed) return;
-    const { node, names, configurationProblems, settings, onInstances } = this.context;
+    const { node, names, configurationProblems, settings, changes } = this.context;
     const { key, spec, desired: previous } = this;
     const [configuration, { allowDevices = [] }] = [this.identity.name, settings()];
     const result = desiredInstances({ ...this.found, configuration, node, spec, allowDevices, previous });
@@ -128,7 +128,8 @@ export class ActiveConfiguration implements NameRequester {
     this.logChanges(previous);
     this.save();
     const changed = new Set([...previous.keys(), ...this.desired.keys()]);
-    onInstances(
+    changes.emit(
+      "instances",
       this.identity,
       [...changed].filter((name) => !Bun.deepEquals(previous.get(name), this.desired.get(name))),
     );
@@ -164,7 +165,7 @@ export class ActiveConfiguration implements NameRequester {
     if (this.closed) return;
     this.resources.refresh(instances);
     this.save();
-    this.context.onInstances(this.identity, instances);
+    this.context.changes.emit("instances", this.identity, instances);
   }
 
   /** What is on disk stays, for the next start. */
@@ -197,7 +198,7 @@ export class ActiveConfiguration implements NameRequester {
   }
 
   private scanSucceeded({ devices, shared, warnings }: Findings, seconds: number): void {
-    const { configurationProblems, onDiscovery, onFirstScan } = this.context;
+    const { configurationProblems, onDiscovery, changes } = this.context;
     const first = !this.scanned;
     const sorted = devices.toSorted((one, other) => (one.id < other.id ? -1 : Number(one.id > other.id)));
     const found = { shared, devices: sorted };
@@ -210,7 +211,7 @@ export class ActiveConfiguration implements NameRequester {
     configurationProblems.set(this.key, "DiscoveryFailed", []);
     configurationProblems.set(this.key, "DiscoveryWarning", warnings);
     onDiscovery({ configuration: this.identity.name, handler: this.spec.handler.name, seconds });
-    if (first) onFirstScan(this.identity);
+    if (first) changes.emit("firstScan", this.identity);
   }
 
   private scanFailed(message: string): void {

@@ -36,11 +36,11 @@ test("an ignored key in the details gets an Event, and is no problem of the node
 test("the same devices in another order, or twice, change nothing", async () => {
   const devices = ["a", "b", "c", "d"].map((id) => discovered(id));
   const akri = serving(devices);
-  const [changes, written] = [[...akri.changes], [...akri.written]];
+  const [changes, history] = [[...akri.changes], [...akri.server.history]];
   const orders = fc.shuffledSubarray([...devices, ...devices], { minLength: 7 });
   await fc.assert(
     fc.property(orders, (order) => {
-      expect(akri.find(order)).toMatchObject({ changes, written });
+      expect(akri.find(order)).toMatchObject({ changes, server: { history } });
     }),
     { seed: 1 },
   );
@@ -109,15 +109,13 @@ test("/dev/mem is withheld until the node allows it", () => {
   expect(akri.events[0]).toBe(
     `DeviceWithheld: "foo0" is withheld: the node's akri.allowDevices does not list /dev/mem`,
   );
-  akri.settings.allowDevices = ["/dev/mem"];
-  akri.activeConfigurations.reconcile();
+  akri.configure({ allowDevices: ["/dev/mem"] });
   expect(akri.healthy(FOO)).toHaveLength(1);
 });
 
 test("a namespace that is no longer honoured is no longer served", () => {
   const akri = serving();
-  akri.settings.namespaces = ["devices"];
-  akri.activeConfigurations.reconcile();
+  akri.configure({ namespaces: ["devices"] });
   expect(names(akri)).toEqual([]);
   expect(akri.update(configuration("cam"))).toBeUndefined();
   expect(akri.update(configuration("cam", {}, { namespace: "devices" }))).toBeDefined();
@@ -136,7 +134,7 @@ test("of namesakes in two namespaces the older serves, whichever comes first, an
     expect(akri.problemMessages()).toContain(
       "Configuration a/cam: akri.sh/cam belongs to the older Configuration b/cam",
     );
-    akri.activeConfigurations.update("b/cam", undefined);
+    akri.delete(older);
     expect((await akri.allocate("cam", "cam-0")).env.OF).toBe("a");
     expect(akri.problemMessages()).toEqual([]);
   }
@@ -163,11 +161,8 @@ test("the host path that kubelet replays follows a replugged device", async () =
 
 describe("what is remembered", () => {
   const fileOf = (akri) => join(akri.stateDirectory, "akri/default/cam/served.json");
-  function restart({ stateDirectory }, more = {}) {
-    const akri = new AkriNode({ stateDirectory, ...more }).find(undefined);
-    akri.activeConfigurations.restore();
-    return akri;
-  }
+  const restart = ({ stateDirectory }, more = {}) =>
+    new AkriNode({ stateDirectory, offline: true, ...more }).find(undefined);
 
   test("serves the same IDs before any handler or API server has answered", async () => {
     const before = serving([discovered("foo0"), discovered("foo1")], { capacity: 2 });
@@ -218,6 +213,7 @@ describe("what is remembered", () => {
     expect(akri.problemMessages()).toEqual([expect.stringContaining(cause)]);
     expect(readFileSync(fileOf(akri), "utf8")).toBe(text);
     expect(names(akri)).toContain("akri.sh/good");
+    akri.connect();
     akri.find([discovered("foo0")]).update(configuration("cam"));
     expect(names(restart(akri))).toContain("akri.sh/cam");
   });

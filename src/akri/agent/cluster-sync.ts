@@ -1,42 +1,42 @@
-import type { KubeClient } from "../../kube/client.ts";
 import { isConflict } from "../../kube/errors.ts";
 import type { EventRecorder } from "../../kube/events.ts";
-import { Informer } from "../../kube/informer.ts";
-import { keyOf, type Ref, refOf, withoutManagedFields } from "../../kube/objects.ts";
+import { keyOf, type Ref, refOf } from "../../kube/objects.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Problems } from "../../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
-import { CONFIGURATION, type Configuration, INSTANCE, type Instance, withSpec } from "../objects.ts";
+import { CONFIGURATION, type Configuration, type Instance } from "../objects.ts";
 import type { ActiveConfigurations } from "./active-configurations.ts";
 import { type AkriApi, involves } from "./api.ts";
+import type { ConfigurationContext } from "./context.ts";
+import type { Informers } from "./informers.ts";
 import { type DesiredState, InstanceReconciler } from "./instance-reconciler.ts";
 
 export interface ClusterSyncOptions {
   readonly node: string;
-  readonly client: KubeClient;
+  readonly informers: Informers;
   readonly api: AkriApi;
   readonly clock: Clock;
   readonly problems: Problems;
   readonly events: EventRecorder;
   readonly activeConfigurations: ActiveConfigurations;
-  readonly onSynced: () => void;
+  readonly changes: ConfigurationContext["changes"];
 }
 
-/** Follows Configurations and Instances, and keeps this node's mark on them right. It waits until it has seen both. */
+/**
+ * Passes the cluster's Configurations to `ActiveConfigurations`, and keeps this node's Instances and finalizers up to
+ * date. It does nothing until the informers have synced.
+ */
 export class ClusterSync {
-  readonly configurations: Informer<Configuration>;
-  readonly instances: Informer<Instance>;
-  private synced = false;
   private readonly reconciler: InstanceReconciler;
   private readonly finalizers: WorkQueue<string>;
   private stopped = false;
 
   constructor(private readonly options: ClusterSyncOptions) {
-    const { node, clock } = options;
+    const { clock, informers, changes } = options;
     this.reconciler = new InstanceReconciler({
       ...options,
-      actual: (key) => this.instances.get(key),
+      actual: (key) => informers.instances.get(key),
       desiredState: (key) => this.desiredStateOf(key),
     });
     this.finalizers = new WorkQueue({
@@ -44,35 +44,30 @@ export class ClusterSync {
       handle: (key) => this.syncFinalizer(key),
       onError: (key, error) => isConflict(error) || this.stopped || this.report(key, [messageOf(error)]),
     });
-    const common = { ...options, onListed: () => this.listed(), onReconnected: () => this.reconciler.retryFailures() };
-    this.configurations = new Informer({
-      ...common,
-      kind: CONFIGURATION,
-      keep: trimConfiguration,
-      onChange: (key, current, previous) => this.configurationChanged(key, current, previous),
-    });
-    this.instances = new Informer({
-      ...common,
-      kind: INSTANCE,
-      keep: (instance) => trimInstance(node, withSpec(withoutManagedFields(instance))),
-      onChange: (key) => this.instanceChanged(key),
+    informers.on("synced", () => this.updateAll());
+    informers.on("reconnected", () => this.reconciler.retryFailures());
+    informers.on("configuration", (...change) => this.configurationChanged(...change));
+    informers.on("instance", (key) => this.instanceChanged(key));
+    changes.on("firstScan", (configuration) => this.writeInstancesOf(configuration));
+    changes.on("instances", ({ namespace }, names) => {
+      for (const name of names) this.write({ namespace, name });
     });
   }
 
   /** Takes in every Configuration afresh. */
   updateAll(): void {
-    const { activeConfigurations } = this.options;
-    if (!this.synced) return;
-    const listed = Array.from(this.configurations.values(), ({ metadata }) => keyOf(metadata));
+    const { activeConfigurations, informers } = this.options;
+    if (!informers.synced) return;
+    const listed = Array.from(informers.configurations.values(), ({ metadata }) => keyOf(metadata));
     for (const key of new Set([...activeConfigurations.all().map(({ key }) => key), ...listed])) this.update(key);
-    for (const { metadata } of this.instances.values()) this.write(metadata);
+    for (const { metadata } of informers.instances.values()) this.write(metadata);
   }
 
-  write(instance: Ref): void {
-    if (this.synced) this.reconciler.queue.add(keyOf(instance));
+  private write(instance: Ref): void {
+    if (this.options.informers.synced) this.reconciler.queue.add(keyOf(instance));
   }
 
-  writeInstancesOf(configuration: Ref): void {
+  private writeInstancesOf(configuration: Ref): void {
     const desired = this.options.activeConfigurations.get(keyOf(configuration))?.desired.keys() ?? [];
     for (const name of desired) this.write({ namespace: configuration.namespace, name });
     for (const { metadata } of this.joinedInstances(keyOf(configuration))) this.write(metadata);
@@ -80,30 +75,20 @@ export class ClusterSync {
 
   /** True once no object bears this node's mark. */
   hasLeft(): boolean {
-    const { node } = this.options;
+    const { node, informers } = this.options;
     return (
-      this.synced &&
-      !this.instances.values().some((instance) => involves(node, instance)) &&
-      !this.configurations.values().some(({ metadata }) => metadata.finalizers?.includes(node))
+      informers.synced &&
+      !informers.instances.values().some((instance) => involves(node, instance)) &&
+      !informers.configurations.values().some(({ metadata }) => metadata.finalizers?.includes(node))
     );
   }
 
   async stop(): Promise<void> {
     this.stopped = true;
-    await Promise.all(
-      [this.configurations, this.instances, this.reconciler, this.finalizers].map((part) => part.stop()),
-    );
-  }
-
-  private listed(): void {
-    if (this.synced || !this.configurations.synced.get() || !this.instances.synced.get()) return;
-    this.synced = true;
-    this.updateAll();
-    this.options.onSynced();
+    await Promise.all([this.reconciler.stop(), this.finalizers.stop()]);
   }
 
   private configurationChanged(key: string, current?: Configuration, previous?: Configuration): void {
-    if (!this.synced) return;
     const relevantFields = (one?: Configuration): unknown => [
       one?.metadata.uid,
       one?.metadata.deletionTimestamp,
@@ -114,8 +99,8 @@ export class ClusterSync {
   }
 
   private update(key: string): void {
-    const { activeConfigurations, events, node } = this.options;
-    const configuration = this.configurations.get(key);
+    const { activeConfigurations, informers, events, node } = this.options;
+    const configuration = informers.configurations.get(key);
     activeConfigurations.update(key, configuration);
     if (configuration && !activeConfigurations.servesNamespace(configuration.metadata.namespace)) {
       const message = `the config of node ${node} does not let it serve this namespace`;
@@ -126,7 +111,6 @@ export class ClusterSync {
   }
 
   private instanceChanged(key: string): void {
-    if (!this.synced) return;
     const parent = parentOf(refOf(key));
     const active = this.options.activeConfigurations.get(parent);
     active?.instanceChanged(refOf(key).name);
@@ -135,10 +119,10 @@ export class ClusterSync {
   }
 
   private desiredStateOf(key: string): DesiredState {
-    const { activeConfigurations } = this.options;
+    const { activeConfigurations, informers } = this.options;
     const { namespace, name } = refOf(key);
     const parent = parentOf({ namespace, name });
-    const [owner, active] = [this.configurations.get(parent), activeConfigurations.get(parent)];
+    const [owner, active] = [informers.configurations.get(parent), activeConfigurations.get(parent)];
     if (!owner || owner.metadata.deletionTimestamp || !activeConfigurations.servesNamespace(namespace))
       return "unwanted";
     const desired = active?.desired.get(name);
@@ -148,8 +132,8 @@ export class ClusterSync {
 
   /** The finalizer holds a deleted Configuration until this node has left its Instances. */
   private async syncFinalizer(key: string): Promise<Outcome> {
-    const { api, activeConfigurations, node } = this.options;
-    const configuration = this.configurations.get(key);
+    const { api, activeConfigurations, informers, node } = this.options;
+    const configuration = informers.configurations.get(key);
     if (configuration && activeConfigurations.get(key)) await api.setFinalizer(CONFIGURATION, configuration, true);
     else if (configuration?.metadata.finalizers?.includes(node) && this.joinedInstances(key).length === 0) {
       await api.setFinalizer(CONFIGURATION, configuration, false);
@@ -159,7 +143,7 @@ export class ClusterSync {
   }
 
   private joinedInstances(parent: string): Instance[] {
-    return [...this.instances.values()].filter(
+    return [...this.options.informers.instances.values()].filter(
       (one) => parentOf(one.metadata) === parent && involves(this.options.node, one),
     );
   }
@@ -172,19 +156,4 @@ export class ClusterSync {
 /** By the name alone, which is all there is of an Instance that is yet to be made. */
 function parentOf({ namespace, name }: Ref): string {
   return keyOf({ namespace, name: name.slice(0, name.lastIndexOf("-")) });
-}
-
-/** Annotations often hold the whole object again, and the brokers' specs are the controller's business. */
-function trimConfiguration({ metadata, spec }: Configuration): Configuration {
-  const { discoveryHandler, capacity, brokerProperties } = spec ?? {};
-  return {
-    metadata: { ...metadata, managedFields: undefined, annotations: undefined },
-    spec: { discoveryHandler, capacity, brokerProperties },
-  };
-}
-
-/** Most of a cluster's Instances are other nodes' own. */
-function trimInstance(node: string, instance: Instance): Instance {
-  if (instance.spec.shared || involves(node, instance)) return instance;
-  return { ...instance, spec: { ...instance.spec, brokerProperties: undefined } };
 }

@@ -1,3 +1,4 @@
+import type { EventEmitter } from "node:events";
 import type { AkriSettings } from "../../config/akri-schema.ts";
 import type { Ref } from "../../kube/objects.ts";
 import type { Resource, Route } from "../../model/resource.ts";
@@ -42,9 +43,11 @@ export interface ConfigurationContext {
   readonly untilListed: (resource: Resource) => Promise<void>;
   /** Undefined means that the resource is no longer offered. */
   readonly onChange: (name: string, resource: Resource | undefined) => void;
-  /** These Instances of the Configuration may need writing. */
-  readonly onInstances: (configuration: Ref, names: readonly string[]) => void;
-  /** From now on it is known which Instances the Configuration does not have. */
-  readonly onFirstScan: (configuration: Ref) => void;
+  readonly changes: EventEmitter<{
+    /** These Instances of the Configuration may need to be created, updated or left. */
+    instances: [configuration: Ref, names: readonly string[]];
+    /** The handler has answered for the first time, so Instances that it did not find can now be left. */
+    firstScan: [configuration: Ref];
+  }>;
   readonly onDiscovery: (result: DiscoveryResult) => void;
 }

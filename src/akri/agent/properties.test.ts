@@ -1,8 +1,8 @@
 import { expect, test } from "bun:test";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { FakeAkriApi } from "../../testing/akri-api.ts";
 import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
-import { FakeApi } from "../../testing/fake-api.ts";
 import { FakeClock } from "../../testing/fake-clock.ts";
 
 const base64 = (text) => Buffer.from(text).toBase64();
@@ -12,20 +12,20 @@ const fromMap = (name) => ({ name, valueFrom: { configMapKeyRef: { name: "login"
 /** A node on an API server that records what is watched. */
 class Bench {
   clock = new FakeClock();
-  api = new FakeApi(this.clock);
+  api = new FakeAkriApi();
   kinds = { Secret: { kind: "Secret" }, ConfigMap: { kind: "ConfigMap" } };
   watches = new Map();
   refusal = undefined;
 
   constructor() {
-    const inner = this.api.client();
-    const list = ({ kind }, selection, call) => {
+    this.akri = new AkriNode({ clock: this.clock, server: this.api }).find([discovered("foo0")]);
+    const { list, watch } = this.akri.client;
+    this.akri.client.list = (kind, selection, call) => {
       if (this.refusal) throw new Error(this.refusal);
-      this.watches.set(call.signal, `${kind} ${selection.namespace} ${selection.fieldSelector}`);
-      return inner.list(this.kinds[kind], selection, call);
+      this.watches.set(call.signal, `${kind.kind} ${selection.namespace} ${selection.fieldSelector}`);
+      return list(kind, selection, call);
     };
-    const watch = ({ kind }, options) => inner.watch(this.kinds[kind], options);
-    this.akri = new AkriNode({ clock: this.clock, client: { list, watch } }).find([discovered("foo0")]);
+    this.akri.client.watch = (kind, options) => watch(this.kinds[kind.kind] ?? kind, options);
   }
 
   /** Without content, it deletes the object. */
@@ -96,8 +96,7 @@ test("another namespace's Secret is not even watched, unless and while the node'
   const bench = new Bench().put("Secret", { data: { password: base64("x") } });
   const { akri } = bench.serve([fromSecret("password")], "cam", { namespace: "tenant" });
   const allow = (propertyNamespaces) => {
-    akri.settings = { ...akri.settings, propertyNamespaces };
-    akri.activeConfigurations.reconcile();
+    akri.configure({ propertyNamespaces });
     return bench.settle();
   };
   expect(akri.problemMessages().join()).toContain("Secret default/login is in another namespace");

@@ -13,10 +13,10 @@ export interface NameRequester {
  */
 export class ResourceNames {
   private readonly requests = new Map<NameRequester, ReadonlySet<string>>();
-  private reserved: ReadonlySet<string> = new Set();
+  private native: ReadonlySet<string> = new Set();
 
-  reserve(names: ReadonlySet<string>): void {
-    this.reserved = names;
+  setNative(names: readonly string[]): void {
+    this.native = new Set(names);
   }
 
   /** `offer` runs after those who lose a name have withdrawn it, and before those who gain one offer it. */
@@ -31,7 +31,7 @@ export class ResourceNames {
 
   /** Says who has the name, if the contender does not. */
   otherOwnerOf(requester: NameRequester, name: string): string | undefined {
-    if (this.reserved.has(name)) return "the node's own config";
+    if (this.native.has(name)) return "the node's own config";
     const rank = ({ since, key }: NameRequester): string => `${since} ${key}`;
     const [older] =
       this.requests.entries().find(([other, names]) => names.has(name) && rank(other) < rank(requester)) ?? [];

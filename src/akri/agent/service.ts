@@ -3,10 +3,11 @@ import { messageOf } from "../../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import { AkriAgent, type AkriAgentOptions } from "./akri-agent.ts";
 import type { Settings } from "./context.ts";
+import { akriHandlers, type HandlersOptions } from "./handlers.ts";
 
 const LEAVING_POLL_MS = 500;
 
-export interface AkriServiceOptions extends AkriAgentOptions {
+export interface AkriServiceOptions extends Omit<AkriAgentOptions, "handlers">, HandlersOptions {
   /** Throws if another process serves Akri on this node. The two would free each other's slots. */
   readonly lock: () => Promise<() => void>;
 }
@@ -76,8 +77,9 @@ export class AkriService {
 
   private async converge(): Promise<Outcome> {
     if (this.wanted && !this.running) {
+      const handlers: AkriAgentOptions["handlers"] = (settings) => akriHandlers(this.options, settings);
       const unlock = await this.options.lock();
-      if (this.wanted) this.running = { agent: new AkriAgent(this.wanted, this.options), unlock };
+      if (this.wanted) this.running = { agent: new AkriAgent(this.wanted, { ...this.options, handlers }), unlock };
       else unlock();
     } else if (!this.wanted && this.running) {
       if (!this.running.agent.cluster.hasLeft()) return { againInMs: LEAVING_POLL_MS };

@@ -1,64 +1,25 @@
 import { describe, expect, test } from "bun:test";
 import * as fc from "fast-check";
-import { ApiError } from "../../kube/errors.ts";
+import { FakeAkriApi } from "../../testing/akri-api.ts";
 import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
-import { decodeUsage } from "../objects.ts";
-import { AkriApi } from "./api.ts";
+import { CONFIGURATION, decodeUsage, INSTANCE } from "../objects.ts";
 
 const OWN = "cam-fbcb99";
 const SHARED = "cam-8120fe";
 
-/** One Instance's `deviceUsage` under the rules of server-side apply. The cluster tests use the real thing. */
-class UsageServer {
-  entries = new Map();
-  version = 0;
-  /** Runs around each write, to delay it or lose its answer. */
-  network = (write) => write();
+const SHARED_REF = { namespace: "default", name: SHARED };
 
-  constructor(usage = {}, manager = "unknown") {
-    for (const [slot, value] of Object.entries(usage)) this.entries.set(slot, { value, owners: new Set([manager]) });
-  }
-
-  get usage() {
-    return Object.fromEntries(Array.from(this.entries, ([slot, { value }]) => [slot, value]));
-  }
-
-  get instance() {
-    const metadata = { namespace: "default", name: SHARED, uid: "u", resourceVersion: String(this.version) };
-    return { metadata, spec: { deviceUsage: this.usage } };
-  }
-
-  get = async () => this.instance;
-
-  apply = async (_, { spec: { deviceUsage } }, manager) =>
-    this.network(() => {
-      for (const [slot, { value, owners }] of this.entries) {
-        const contested = slot in deviceUsage && deviceUsage[slot] !== value;
-        if (contested && [...owners].some((owner) => owner !== manager)) throw new ApiError("owned", 409, "Conflict");
-      }
-      for (const [slot, { owners }] of this.entries)
-        if (owners.delete(manager) && !owners.size) this.entries.delete(slot);
-      for (const [slot, value] of Object.entries(deviceUsage)) {
-        this.entries.set(slot, { value, owners: new Set([manager, ...(this.entries.get(slot)?.owners ?? [])]) });
-      }
-      this.version++;
-      return this.instance;
-    });
-
-  mergePatch = async (_kind, _ref, { metadata, spec }) =>
-    this.network(() => {
-      if (metadata.resourceVersion !== String(this.version)) throw new ApiError("modified", 409, "Conflict");
-      for (const slot of Object.keys(spec.deviceUsage)) this.entries.delete(slot);
-      this.version++;
-      return this.instance;
-    });
-
-  node(node, capacity = 2) {
-    const akri = new AkriNode({ node, api: new AkriApi(this, node) }).find([discovered("foo0")], true);
+/** Nodes that have all found one shared device. `usage` is what Akri left in its Instance. */
+function cluster(names, { capacity = 2, usage } = {}) {
+  const server = new FakeAkriApi();
+  server.create(CONFIGURATION, configuration("cam", { capacity }));
+  if (usage) server.create(INSTANCE, { metadata: SHARED_REF, spec: { deviceUsage: usage } });
+  const nodes = names.map((node) => {
+    const akri = new AkriNode({ node, server }).find([discovered("foo0")], true);
     akri.active = akri.update(configuration("cam", { capacity }));
-    akri.see(this.instance);
     return akri;
-  }
+  });
+  return { server, nodes };
 }
 
 function unshared(capacity = 1) {
@@ -122,7 +83,9 @@ describe("a slot is freed", () => {
     akri.holdings = [];
     expect(isFreeAfter(akri, 5000)).toBe(false);
     expect(isFreeAfter(akri, 5000)).toBe(true);
-    expect(akri.clock.pending).toBe(0);
+    const { podListCalls } = akri;
+    akri.clock.advance(60_000);
+    expect(akri.podListCalls).toBe(podListCalls);
   });
 
   test("not while kubelet cannot be asked", async () => {
@@ -146,9 +109,10 @@ describe("a slot is freed", () => {
   });
 
   test("not after a boot, while kubelet lists no pod yet", async () => {
-    const akri = new AkriNode({ stateDirectory: (await holding()).stateDirectory }).find([discovered("foo0")]);
-    akri.traces = [{ ...grant, variables: [] }];
-    akri.activeConfigurations.restore();
+    const before = await holding();
+    before.traces = [{ ...grant, variables: [] }];
+    const akri = new AkriNode({ stateDirectory: before.stateDirectory, offline: true }).find([discovered("foo0")]);
+    expect(akri.healthy(OWN)).toEqual([grant.id]);
     expect(isFreeAfter(akri, 600_000)).toBe(false);
   });
 
@@ -159,7 +123,10 @@ describe("a slot is freed", () => {
       akri.update(configuration("cam"));
       const { env } = await akri.allocate("cam", "cam-0");
       akri.traces = [{ resource: "akri.sh/cam", id, variables: Object.keys(env) }];
-      akri.find([discovered("a"), discovered("b")]).update(configuration("cam", {}, { uid: "anew" }));
+      akri
+        .find([discovered("a"), discovered("b")])
+        .delete(configuration("cam"))
+        .update(configuration("cam"));
       akri.clock.advance(60_000);
       const freeIds = akri.healthy("cam").filter((other) => other !== id);
       expect(freeIds).toHaveLength(1);
@@ -180,28 +147,34 @@ describe("a shared slot", () => {
   const [FIRST, SECOND] = [`${SHARED}-0`, `${SHARED}-1`];
 
   test("is not offered until its Instance is known, and follows what other nodes do", () => {
-    const akri = new AkriNode().find([discovered("foo0")], true);
+    const akri = new AkriNode().find(undefined);
+    const setUsage = (deviceUsage) => {
+      akri.server.mergePatch(INSTANCE, SHARED_REF, { spec: { deviceUsage } });
+      akri.clock.advance(0);
+    };
     akri.update(configuration("cam"));
+    akri.pauseWatches().find([discovered("foo0")], true);
     expect(akri.healthy(SHARED)).toEqual([]);
-    akri.see(new UsageServer({ [FIRST]: "node-b" }).instance);
+    akri.resumeWatches();
+    setUsage({ [FIRST]: "node-b" });
     expect(akri.resources.get(`akri.sh/${SHARED}`).devices).toMatchObject([
       { unhealthyReason: "it is held by node node-b" },
     ]);
-    akri.see(new UsageServer().instance);
+    setUsage({ [FIRST]: null });
     expect([akri.healthy(SHARED), akri.healthy("cam")]).toEqual([[FIRST], ["cam-0"]]);
   });
 
   test("that another node has just taken is refused, but the pool moves on to the next", async () => {
-    const server = new UsageServer();
-    const [a, b] = [server.node("a"), server.node("b")];
+    const { server, nodes } = cluster(["a", "b"]);
+    const [a, b] = nodes.map((akri) => akri.pauseWatches());
     await a.allocate(SHARED, FIRST);
     await expect(b.allocate(SHARED, FIRST)).rejects.toThrow("it is held by node a");
     await b.allocate("cam", "cam-0");
-    expect(server.usage).toEqual({ [FIRST]: "a", [SECOND]: "C:cam-0:b" });
+    expect(server.usage(SHARED)).toEqual({ [FIRST]: "a", [SECOND]: "C:cam-0:b" });
   });
 
   test("is preferred by the node that still has it, so that a pod's replacement races nobody", async () => {
-    const akri = new UsageServer().node("a", 4);
+    const [akri] = cluster(["a"], { capacity: 4 }).nodes;
     const available = akri.healthy(SHARED);
     const preferred = () => akri.resources.get(`akri.sh/${SHARED}`).prefer({ available, required: [], size: 1 });
     const other = available.find((slot) => slot !== preferred()[0]);
@@ -210,25 +183,24 @@ describe("a shared slot", () => {
   });
 
   test("left by Akri is taken over, and given up like any other", async () => {
-    const server = new UsageServer({ [FIRST]: "", [SECOND]: "C:0:a" });
-    const akri = server.node("a");
+    const { server, nodes } = cluster(["a"], { usage: { [FIRST]: "", [SECOND]: "C:0:a" } });
+    const [akri] = nodes;
     expect(akri.healthy("cam")).toEqual(["0", "cam-0"]);
     await akri.allocate(SHARED, FIRST);
-    expect(server.usage).toEqual({ [FIRST]: "a", [SECOND]: "C:0:a" });
+    expect(server.usage(SHARED)).toEqual({ [FIRST]: "a", [SECOND]: "C:0:a" });
     akri.clock.advance(10_000);
-    await akri.active.allocator.record(server.instance);
-    expect(server.usage).toEqual({});
+    expect(server.usage(SHARED)).toEqual({});
   });
 
   test("whose claim landed unanswered is not granted, and is cleared", async () => {
-    const server = new UsageServer();
-    const akri = server.node("a");
+    const { server, nodes } = cluster(["a"]);
+    const akri = nodes[0].pauseWatches();
     server.network = (write) => write() && Promise.reject(new Error("no answer"));
     await expect(akri.allocate(SHARED, FIRST)).rejects.toThrow("no answer");
-    expect([server.usage, akri.active.reservations.all()]).toEqual([{ [FIRST]: "a" }, []]);
+    expect([server.usage(SHARED), akri.active.reservations.all()]).toEqual([{ [FIRST]: "a" }, []]);
     server.network = (write) => write();
-    await akri.active.allocator.record(server.instance);
-    expect(server.usage).toEqual({});
+    akri.resumeWatches().clock.advance(0);
+    expect(server.usage(SHARED)).toEqual({});
   });
 
   test("is never any two nodes', however claims, losses and stale copies interleave", async () => {
@@ -236,8 +208,8 @@ describe("a shared slot", () => {
     const rounds = fc.array(fc.array(step, { maxLength: 4 }), { minLength: 3, maxLength: 6 });
     let grants = 0;
     const property = fc.asyncProperty(fc.scheduler(), rounds, fc.nat(6), async (scheduler, rounds, loseEvery) => {
-      const server = new UsageServer({ [FIRST]: "" });
-      const nodes = ["a", "b", "c"].map((name) => server.node(name));
+      const { server, nodes } = cluster(["a", "b", "c"], { usage: { [FIRST]: "" } });
+      for (const akri of nodes) akri.pauseWatches();
       let writes = 0;
       server.network = async (write) => {
         await scheduler.schedule(Promise.resolve());
@@ -250,16 +222,17 @@ describe("a shared slot", () => {
         first: (akri) => akri.allocate(SHARED, FIRST).then(() => grants++),
         second: (akri) => akri.allocate(SHARED, SECOND).then(() => grants++),
         pool: (akri) => akri.allocate("cam", akri.healthy("cam").at(-1) ?? "cam-0").then(() => grants++),
-        see: async (akri) => akri.see(server.instance),
+        see: async (akri) => akri.resumeWatches().pauseWatches(),
         expire(akri) {
           for (const reservation of akri.active.reservations.all()) akri.active.reservations.release(reservation);
-          return akri.active.allocator.record(server.instance);
+          return akri.active.allocator.record(server.get(INSTANCE, SHARED_REF));
         },
       };
       for (const round of rounds) {
         await scheduler.waitFor(Promise.allSettled(round.map(({ node, action }) => actions[action](nodes[node]))));
         for (const { node, active } of nodes) {
-          for (const { slot } of active.reservations.all()) expect(decodeUsage(server.usage[slot])?.node).toBe(node);
+          for (const { slot } of active.reservations.all())
+            expect(decodeUsage(server.usage(SHARED)[slot])?.node).toBe(node);
         }
       }
     });
