@@ -45,5 +45,8 @@ export async function adminClient(cluster: Cluster, through: Fetch = fetch): Pro
   const unix = cluster.path(PROXY_SOCKET);
   await eventually(() => fetch("http://localhost/version", { unix }));
   const credentials = { access: async () => ({ server: "http://localhost" }) };
-  return new KubeClient(credentials, systemClock, (url, init) => through(url, { ...init, unix, tls: undefined }));
+  return new KubeClient(credentials, systemClock, {
+    rate: { perSecond: 10_000, burst: 10_000 },
+    send: (url, init) => through(url, { ...init, unix, tls: undefined }),
+  });
 }

@@ -1,5 +1,5 @@
 import { hostname } from "node:os";
-import { Controller } from "../akri/controller/controller.ts";
+import { CONTROLLER_RATE, Controller } from "../akri/controller/controller.ts";
 import { CONTROLLER_LEASE } from "../akri/manifests.ts";
 import { KubeClient } from "../kube/client.ts";
 import { credentialsFrom } from "../kube/credentials.ts";
@@ -48,7 +48,13 @@ export async function akriController(options: Options): Promise<ExitStatus> {
     problems,
     lease: { namespace: options.namespace, name: CONTROLLER_LEASE },
     identity: `${hostname()}_${crypto.randomUUID()}`,
-    lead: () => new Controller({ client: new KubeClient(credentials, clock), clock, log, nodeGraceMs }),
+    lead: () =>
+      new Controller({
+        client: new KubeClient(credentials, clock, { rate: CONTROLLER_RATE }),
+        clock,
+        log,
+        nodeGraceMs,
+      }),
   });
   systemd.feedWatchdog();
   await systemd.ready();

@@ -61,10 +61,23 @@ test("a watch joins events that arrive a byte at a time, and ends with the serve
   const body = new ReadableStream({
     start: (stream) => bytes.forEach((byte) => void stream.enqueue(Uint8Array.of(byte))),
   });
-  const client = new KubeClient({ access: async () => ({}) }, new FakeClock(), async () => new Response(body));
+  const client = new KubeClient({ access: async () => ({}) }, new FakeClock(), {
+    send: async () => new Response(body),
+  });
   const events = [];
   const error = await failureOf(client.watch(THING, watchOptions({ onEvent: (event) => events.push(event) })));
   expect([events, error.status]).toEqual([[sent[0]], 410]);
+});
+
+test("a watch fails on a line that is not JSON, and drops a last event that is cut short", async () => {
+  const outcomeOf = async (rest) => {
+    const events = [];
+    const client = clientOf(() => new Response(`{"type":"ADDED"}\n${rest}`));
+    const error = await failureOf(client.watch(THING, watchOptions({ onEvent: ({ type }) => events.push(type) })));
+    return [events, error?.message];
+  };
+  expect(await outcomeOf("<html>\n")).toEqual([["ADDED"], expect.stringContaining("cannot watch things")]);
+  expect(await outcomeOf('{"type":"DEL')).toEqual([["ADDED"], undefined]);
 });
 
 test("a watch that the server does not end on time is dead, and its connection is closed", async () => {

@@ -3,10 +3,13 @@ import { Semaphore } from "../runtime/semaphore.ts";
 import type { Credentials } from "./credentials.ts";
 import { ApiError, isNotFound, type Status } from "./errors.ts";
 import { type Draft, type Kind, type KubeObject, keyOf, type Ref } from "./objects.ts";
+import { type Rate, RateLimiter } from "./rate-limiter.ts";
 import { type Call, type Fetch, type Request, Transport } from "./transport.ts";
 
 /** Each request in flight takes a connection of its own. */
 export const MAX_IN_FLIGHT = 8;
+/** Kubelet's own default rate. */
+const NODE_RATE: Rate = { perSecond: 50, burst: 100 };
 const PAGE_SIZE = 250;
 /** How long past its own time limit the server may take to end a watch. */
 const WATCH_GRACE_MS = 10_000;
@@ -32,7 +35,7 @@ export interface WatchEvent<T> {
 
 export interface WatchOptions<T> extends Selection {
   readonly resourceVersion: string;
-  /** When the server is to end the watch. If it does not, the connection is taken for dead. */
+  /** When the server is to end the watch. If it does not, the connection counts as dead. */
   readonly seconds: number;
   readonly signal: AbortSignal;
   readonly onOpen: () => void;
@@ -45,13 +48,18 @@ export interface Preconditions {
   readonly resourceVersion?: string;
 }
 
-/** Nothing is retried here: that is the work queue's job. */
+interface ClientOptions {
+  readonly rate?: Rate;
+  readonly send?: Fetch;
+}
+
+/** A client with its own rate limit. It retries only when the server asks it to; other retries are the caller's job. */
 export class KubeClient {
   private readonly transport: Transport;
   private readonly inFlight = new Semaphore(MAX_IN_FLIGHT);
 
-  constructor(credentials: Credentials, clock: Clock, send: Fetch = fetch) {
-    this.transport = new Transport(credentials, clock, send);
+  constructor(credentials: Credentials, clock: Clock, { rate = NODE_RATE, send = fetch }: ClientOptions = {}) {
+    this.transport = new Transport(credentials, clock, new RateLimiter(clock, rate), send);
   }
 
   async get<T extends KubeObject>(kind: Kind<T>, ref: Ref, call?: Call): Promise<T | undefined> {
@@ -135,12 +143,12 @@ export class KubeClient {
       path: pathOf(kind, namespace),
       query: { ...selectors, watch: true, allowWatchBookmarks: true, resourceVersion, timeoutSeconds: seconds },
       timeoutMs: seconds * 1000 + WATCH_GRACE_MS,
+      unthrottled: true,
       signal,
     };
     return this.transport.exchange(request, async (response) => {
       options.onOpen();
-      for await (const line of linesOf(response)) {
-        const event: WatchEvent<T> | { type: "ERROR"; object: Status } = JSON.parse(line);
+      for await (const event of eventsOf<WatchEvent<T> | { type: "ERROR"; object: Status }>(response)) {
         if (event.type === "ERROR") {
           const { message = "the watch failed", code = 500, reason = "" } = event.object;
           throw new ApiError(message, code, reason);
@@ -152,7 +160,7 @@ export class KubeClient {
 
   private send<T>(request: Request): Promise<T> {
     const exchange = (): Promise<T> => this.transport.exchange(request, (response) => response.json() as Promise<T>);
-    return this.inFlight.run(exchange, request.signal);
+    return request.unthrottled ? exchange() : this.inFlight.run(exchange, request.signal);
   }
 }
 
@@ -176,13 +184,14 @@ function unlessNotFound(error: unknown): undefined {
   if (!isNotFound(error)) throw error;
 }
 
-/** A last line that was cut short is dropped: the next watch starts before it. */
-async function* linesOf({ body }: Response): AsyncGenerator<string> {
-  const decoder = new TextDecoder();
-  let rest = "";
+/** Drops a last event that was cut short. The next watch starts before that event. */
+async function* eventsOf<T>({ body }: Response): AsyncGenerator<T> {
+  let unread: Uint8Array = new Uint8Array();
   for await (const chunk of body ?? []) {
-    const lines = (rest + decoder.decode(chunk, { stream: true })).split("\n");
-    rest = lines.pop() ?? "";
-    yield* lines.filter(Boolean);
+    unread = Buffer.concat([unread, chunk]);
+    const { values, read, error } = Bun.JSONL.parseChunk(unread);
+    yield* values as T[];
+    if (error) throw error;
+    unread = unread.subarray(read);
   }
 }

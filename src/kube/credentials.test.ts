@@ -1,17 +1,8 @@
 import { expect, test } from "bun:test";
 import { join } from "node:path";
 import { scratchDirectory, write } from "../testing/fixtures.ts";
+import { kubeconfig } from "../testing/kubeconfig.ts";
 import { credentialsFrom } from "./credentials.ts";
-
-function kubeconfig(user, cluster = {}, more = {}) {
-  return JSON.stringify({
-    "current-context": "here",
-    contexts: [{ name: "here", context: { cluster: "near", user: "me" } }],
-    clusters: [{ name: "far" }, { name: "near", cluster: { server: "https://api.example/", ...cluster } }],
-    users: [{ name: "me", user }],
-    ...more,
-  });
-}
 
 test("a kubeconfig may appear late, and its files are beside it", async () => {
   const directory = scratchDirectory();
@@ -21,6 +12,26 @@ test("a kubeconfig may appear late, and its files are beside it", async () => {
   write(join(directory, "pki/ca"), "CA");
   write(join(directory, "token"), "secret\n");
   expect(await credentials.access()).toEqual({ server: "https://api.example", ca: "CA", token: "secret" });
+});
+
+test("tokenFile wins over token, which is used while that file is missing or empty", async () => {
+  const directory = scratchDirectory();
+  const path = write(join(directory, "kubeconfig"), kubeconfig({ token: "inline", tokenFile: "token" }));
+  const credentials = credentialsFrom(() => path);
+  const tokens = [(await credentials.access()).token];
+  for (const text of ["\n", "rotated\n"]) {
+    write(join(directory, "token"), text);
+    tokens.push((await credentials.access()).token);
+  }
+  expect(tokens).toEqual(["inline", "inline", "rotated"]);
+});
+
+test("a reload may name another kubeconfig", async () => {
+  const paths = ["old", "new"].map((token) => write(join(scratchDirectory(), "kubeconfig"), kubeconfig({ token })));
+  const credentials = credentialsFrom(() => paths[0]);
+  expect((await credentials.access()).token).toBe("old");
+  paths.shift();
+  expect((await credentials.access()).token).toBe("new");
 });
 
 test.each([
@@ -34,13 +45,16 @@ test.each([
   [kubeconfig({ as: "viewer" }), 'user "me": as: not supported'],
   [kubeconfig({ "client-key-data": btoa("secret") }), "must be given together"],
   [kubeconfig({ tokenFile: "/nowhere" }), "cannot read /nowhere"],
+  [kubeconfig({ tokenFile: "/dev/null" }), "the token file /dev/null is empty"],
+  [kubeconfig({}, { "proxy-url": "socks5://me:secret@proxy.test" }), "SOCKS is not supported"],
+  [kubeconfig({ exec: { apiVersion: "v1", command: "a", args: "secret" } }), "exec.args: expected array"],
   [kubeconfig({ exec: { apiVersion: "v1", command: "/nowhere" } }), "cannot get credentials from /nowhere"],
-])("a bad kubeconfig is named with its fault, and no secret (%#)", async (text, fault) => {
+])("a bad kubeconfig is reported with its path and the cause, and no secret (%#)", async (text, cause) => {
   const path = write(join(scratchDirectory(), "kubeconfig"), text);
   const { message } = await credentialsFrom(() => path)
     .access()
     .catch((error) => error);
   expect(message).toStartWith(`cannot use ${path}: `);
-  expect(message).toContain(fault);
+  expect(message).toContain(cause);
   expect(message).not.toContain("secret");
 });

@@ -1,42 +1,43 @@
 import { readFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
+import { type Clock, systemClock } from "../runtime/clock.ts";
 import { cannot } from "../runtime/errors.ts";
+import { ExecPlugin } from "./exec-plugin.ts";
+import { checkedIdentity, type Identity } from "./identity.ts";
 import { type Kubeconfig, parseKubeconfig } from "./kubeconfig.ts";
+import { isLoopback, proxyFor } from "./proxy.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
-const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;
+/** The cluster extension that holds a credential plugin's settings. */
+const EXEC_EXTENSION = "client.authentication.k8s.io/exec";
 
-interface Identity {
-  readonly token?: string;
-  readonly cert?: string;
-  readonly key?: string;
-}
-
-/** What one request needs to reach the server, trust it and be known to it. */
+/** What one request needs to reach the server, verify it and authenticate to it. */
 export interface Access extends Identity {
   readonly server: string;
+  /** Absent for a direct connection. */
   readonly proxy?: string;
+  /** Absent to trust the host's CAs. */
   readonly ca?: string;
   readonly serverName?: string;
 }
 
-/** Asked before every request, so that a file that appears late or is rotated takes effect at once. */
 export interface Credentials {
-  access(): Promise<Access>;
-  /** The server did not accept them. */
-  rejected?(): void;
+  /** Called before every request, so that a file that appears late or is rotated takes effect at once. */
+  access(signal?: AbortSignal): Promise<Access>;
+  /** Called when the server has answered 401 to this identity. */
+  rejected?(identity: Identity): void;
 }
 
 /** Uses the kubeconfig that is named at the time of each request or, if none is, the pod's service account. */
-export function credentialsFrom(kubeconfig: () => string | undefined): Credentials {
+export function credentialsFrom(kubeconfig: () => string | undefined, clock: Clock = systemClock): Credentials {
   let current: KubeconfigCredentials | undefined;
   return {
-    async access() {
+    async access(signal) {
       const path = kubeconfig();
-      if (path !== current?.path) current = path ? new KubeconfigCredentials(path) : undefined;
-      return current ? current.access() : inClusterAccess();
+      if (path !== current?.path) current = path ? new KubeconfigCredentials(path, clock) : undefined;
+      return current ? current.access(signal) : inClusterAccess();
     },
-    rejected: () => current?.rejected(),
+    rejected: (identity) => current?.rejected(identity),
   };
 }
 
@@ -44,54 +45,64 @@ function inClusterAccess(): Access {
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = "443" } = process.env;
   if (!host) throw new Error("no kubeconfig is given, and this is not a pod (KUBERNETES_SERVICE_HOST is unset)");
   return {
-    server: `https://${host.includes(":") ? `[${host}]` : host}:${port}`,
+    ...routeTo(`https://${host.includes(":") ? `[${host}]` : host}:${port}`, undefined),
     ca: read(`${SERVICE_ACCOUNT}/ca.crt`),
     token: read(`${SERVICE_ACCOUNT}/token`).trim(),
   };
 }
 
 class KubeconfigCredentials implements Credentials {
-  private parsed?: { readonly source: string; readonly config: Kubeconfig };
-  private plugin?: Promise<() => Promise<Identity>>;
+  private parsed?: { readonly source: string; readonly config: Kubeconfig; readonly plugin?: ExecPlugin };
 
-  constructor(readonly path: string) {}
+  constructor(
+    readonly path: string,
+    private readonly clock: Clock,
+  ) {}
 
-  async access(): Promise<Access> {
+  async access(signal?: AbortSignal): Promise<Access> {
     const source = read(this.path);
     try {
       if (this.parsed?.source !== source) {
-        this.parsed = { source, config: parseKubeconfig(source) };
-        this.plugin = undefined;
+        const config = parseKubeconfig(source);
+        const { exec } = config.user;
+        this.parsed = {
+          source,
+          config,
+          plugin: exec ? new ExecPlugin(exec, dirname(this.path), this.clock) : undefined,
+        };
       }
-      const { cluster, user } = this.parsed.config;
-      return {
-        server: checkedServer(cluster.server),
-        proxy: cluster["proxy-url"] || undefined,
-        serverName: cluster["tls-server-name"] || undefined,
-        ca: this.content(cluster["certificate-authority-data"], cluster["certificate-authority"]),
-        ...(await this.identity(user)),
-      };
+      const { config, plugin } = this.parsed;
+      const { cluster, user } = config;
+      const ca = this.content(cluster["certificate-authority-data"], cluster["certificate-authority"]);
+      const route = routeTo(cluster.server, cluster["proxy-url"]);
+      const given = checkedIdentity(
+        this.token(user),
+        this.content(user["client-certificate-data"], user["client-certificate"]),
+        this.content(user["client-key-data"], user["client-key"]),
+      );
+      // As in client-go, the plugin runs only if the kubeconfig gives no token and no certificate.
+      const identity =
+        plugin && !given.token && !given.cert ? await plugin.identity(infoOf(cluster, ca), signal) : given;
+      return { ...route, ...identity, ca, serverName: cluster["tls-server-name"] || undefined };
     } catch (error) {
       throw cannot(`use ${this.path}`, error);
     }
   }
 
-  /** A plugin's answer is kept until it expires, which a revoked one never does. */
-  rejected(): void {
-    this.plugin = undefined;
+  rejected(identity: Identity): void {
+    this.parsed?.plugin?.rejected(identity);
   }
 
-  private async identity(user: Kubeconfig["user"]): Promise<Identity> {
-    if (user.exec) {
-      const { exec } = user;
-      this.plugin ??= import("./exec-plugin.ts").then(({ execPlugin }) => execPlugin(exec, dirname(this.path)));
-      return (await this.plugin)();
+  /** `tokenFile` wins, and `token` is used while that file is empty or cannot be read. */
+  private token({ token, tokenFile }: Kubeconfig["user"]): string | null | undefined {
+    try {
+      const stored = this.content(undefined, tokenFile)?.trim();
+      if (stored === "") throw new Error(`the token file ${tokenFile} is empty`);
+      return stored ?? token;
+    } catch (error) {
+      if (!token) throw error;
+      return token;
     }
-    const cert = this.content(user["client-certificate-data"], user["client-certificate"]);
-    const key = this.content(user["client-key-data"], user["client-key"]);
-    if (!cert !== !key) throw new Error("a client certificate and its key must be given together");
-    const token = this.content(undefined, user.tokenFile) ?? user.token;
-    return { cert, key, token: token?.trim() || undefined };
   }
 
   private content(base64: string | null | undefined, file: string | null | undefined): string | undefined {
@@ -100,12 +111,23 @@ class KubeconfigCredentials implements Credentials {
   }
 }
 
-function checkedServer(server: string): string {
+function routeTo(server: string, proxyUrl: string | null | undefined): Pick<Access, "server" | "proxy"> {
   const url = URL.parse(server);
-  if (url?.protocol === "https:" || (url?.protocol === "http:" && LOOPBACK.test(url.hostname))) {
-    return server.replace(/\/+$/, "");
+  if (url?.protocol === "https:" || (url?.protocol === "http:" && isLoopback(url))) {
+    return { server: server.replace(/\/+$/, ""), proxy: proxyFor(url, proxyUrl) };
   }
   throw new Error(`the server must be an https:// URL, not "${server}"`);
+}
+
+/** The `spec.cluster` of an ExecCredential. */
+function infoOf(cluster: Kubeconfig["cluster"], ca: string | undefined): object {
+  return {
+    server: cluster.server,
+    "tls-server-name": cluster["tls-server-name"] || undefined,
+    "certificate-authority-data": ca && Buffer.from(ca).toString("base64"),
+    "proxy-url": cluster["proxy-url"] || undefined,
+    config: cluster.extensions.find(({ name }) => name === EXEC_EXTENSION)?.extension,
+  };
 }
 
 function read(path: string): string {

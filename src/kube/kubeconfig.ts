@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { parse } from "yaml";
 
 const text = v.nullish(v.string());
+const entries = v.nullish(v.array(v.looseObject({ name: v.string() })), []);
 
 const Cluster = v.object({
   server: v.string(),
@@ -12,7 +13,17 @@ const Cluster = v.object({
   "insecure-skip-tls-verify": v.nullish(
     v.literal(false, "devplugd always verifies the server; give certificate-authority instead"),
   ),
+  extensions: entries,
 });
+
+const Exec = v.object({
+  apiVersion: v.string(),
+  command: v.string(),
+  args: v.nullish(v.array(v.string()), []),
+  env: v.nullish(v.array(v.object({ name: v.string(), value: v.nullish(v.string(), "") })), []),
+  provideClusterInfo: v.nullish(v.boolean()),
+});
+export type Exec = v.InferOutput<typeof Exec>;
 
 const unsupported = v.nullish(v.never("not supported; use a client certificate, token, tokenFile or exec"));
 
@@ -23,17 +34,16 @@ const User = v.object({
   "client-key-data": text,
   token: text,
   tokenFile: text,
-  exec: v.nullish(v.looseObject({ apiVersion: v.string(), command: v.string() })),
+  exec: v.nullish(Exec),
   "auth-provider": unsupported,
   username: unsupported,
-  // Ignoring it would act with more rights than the file's author meant to give.
+  // Ignoring impersonation would use more rights than the file's author meant to give.
   as: unsupported,
 });
 
 const Context = v.object({ cluster: v.string(), user: text, namespace: text });
 
 // Only the entries in use are checked: the file may hold others that are meant for kubectl.
-const entries = v.nullish(v.array(v.looseObject({ name: v.string() })), []);
 const File = v.object({ "current-context": v.string(), contexts: entries, clusters: entries, users: entries });
 
 export interface Kubeconfig {

@@ -1,17 +1,22 @@
 import type { Clock } from "../runtime/clock.ts";
 import { cannot } from "../runtime/errors.ts";
 import { VERSION } from "../version.ts";
+import { abortable } from "./abortable.ts";
 import type { Access, Credentials } from "./credentials.ts";
 import { ApiError, type Status } from "./errors.ts";
+import type { RateLimiter } from "./rate-limiter.ts";
 
 const DEFAULT_TIMEOUT_MS = 15_000;
+const MAX_RETRIES = 10;
 const MAX_QUOTED_LENGTH = 200;
 
 export interface Call {
   readonly signal?: AbortSignal;
   /** For the whole exchange, the reply's body included. */
   readonly timeoutMs?: number;
-  /** Given what the server accepted but warns of, such as a field that it does not know. */
+  /** Skips the client's queue and token bucket, but not a Retry-After. For watches, and calls that kubelet waits for. */
+  readonly unthrottled?: boolean;
+  /** Called with each Warning header, such as one about an unknown field. */
   readonly onWarning?: (message: string) => void;
 }
 
@@ -27,26 +32,26 @@ export interface Request extends Call {
 
 export type Fetch = (url: string, init: BunFetchRequestInit) => Promise<Response>;
 
-/** HTTP to the API server, over Bun's own `fetch`: under Bun, the usual client library loses its TLS settings. */
+/** HTTP to the API server over Bun's own `fetch`, since under Bun @kubernetes/client-node loses its TLS settings. */
 export class Transport {
   constructor(
     private readonly credentials: Credentials,
     private readonly clock: Clock,
+    private readonly limiter: RateLimiter,
     private readonly fetch: Fetch,
   ) {}
 
-  /** Sends a request and has `read` take its reply, both before the deadline. */
+  /** Sends a request and passes its reply to `read`. The deadline covers both. */
   async exchange<T>(request: Request, read: (response: Response) => Promise<T>): Promise<T> {
     const { action, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = request;
     const abort = new AbortController();
-    const interrupted = Promise.withResolvers<never>();
-    const interrupt = (reason: unknown): void => interrupted.reject(reason);
-    const onAbort = (): void => interrupt(signal?.reason);
-    const cancelTimer = this.clock.after(timeoutMs, () => interrupt(new Error(`no answer in ${timeoutMs / 1000} s`)));
+    const onAbort = (): void => abort.abort(signal?.reason);
+    const cancelTimer = this.clock.after(timeoutMs, () => abort.abort(new Error(`no answer in ${timeoutMs / 1000} s`)));
     signal?.addEventListener("abort", onAbort);
     try {
       signal?.throwIfAborted();
-      return await Promise.race([this.send(request, abort.signal).then(read), interrupted.promise]);
+      const response = await this.send(request, this.clock.now() + timeoutMs, abort.signal);
+      return await abortable(read(response), abort.signal);
     } catch (error) {
       // Closes the connection, so that a dead one is not used again.
       abort.abort();
@@ -58,30 +63,56 @@ export class Transport {
     }
   }
 
-  private async send(request: Request, signal: AbortSignal): Promise<Response> {
-    const access = await this.credentials.access();
-    const { ca, cert, key, serverName, token, proxy } = access;
-    const response = await this.fetch(urlOf(access, request), {
-      method: request.method,
-      headers: {
-        accept: "application/json",
-        "content-type": request.contentType ?? "application/json",
-        // Its first word also names the field manager of writes that are not applies.
-        "user-agent": `devplugd/${VERSION}`,
-        ...(token && { authorization: `Bearer ${token}` }),
-      },
-      body: request.body === undefined ? undefined : JSON.stringify(request.body),
-      // Stated, so that NODE_TLS_REJECT_UNAUTHORIZED has no say.
-      tls: { ca, cert, key, serverName, rejectUnauthorized: true },
-      proxy,
-      redirect: "error",
-      signal,
-    });
-    for (const warning of warningsOf(response)) request.onWarning?.(warning);
-    if (response.ok) return response;
-    if (response.status === 401) this.credentials.rejected?.();
-    throw refusal(response.status, await response.text());
+  /** Resends after a 429 with Retry-After, but not after a 5xx: that write may have landed. */
+  private async send(request: Request, deadline: number, signal: AbortSignal): Promise<Response> {
+    for (let retries = 0; ; retries++) {
+      if (!request.unthrottled) await this.limiter.takeToken(signal);
+      await this.limiter.waitOutPause(deadline, signal);
+      const access = await this.credentials.access(signal);
+      const response = await abortable(this.fetch(urlOf(access, request), initOf(access, request, signal)), signal);
+      for (const warning of warningsOf(response)) request.onWarning?.(warning);
+      if (response.ok) return response;
+      if (response.status === 401) this.credentials.rejected?.(access);
+      const pauseSeconds = retryAfterOf(response);
+      if (pauseSeconds !== undefined) this.limiter.pause(pauseSeconds);
+      const error = refusal(response.status, await abortable(response.text(), signal));
+      if (error.status !== 429 || pauseSeconds === undefined || retries === MAX_RETRIES) throw error;
+    }
   }
+}
+
+function initOf(access: Access, request: Request, signal: AbortSignal): BunFetchRequestInit {
+  const { ca = hostCertificates(), cert, key, serverName, token, proxy } = access;
+  // As in Go, a chain may end at any trusted certificate, root or not. NODE_TLS_REJECT_UNAUTHORIZED is overridden.
+  const tls = { ca, cert, key, serverName, allowPartialTrustChain: true, rejectUnauthorized: true };
+  return {
+    method: request.method,
+    headers: {
+      accept: "application/json",
+      "content-type": request.contentType ?? "application/json",
+      // The server takes "devplugd" from this as the field manager of writes that are not applies.
+      "user-agent": `devplugd/${VERSION}`,
+      ...(token && { authorization: `Bearer ${token}` }),
+    },
+    body: request.body === undefined ? undefined : JSON.stringify(request.body),
+    tls,
+    // The proxy has been chosen already, so Bun must not consult the environment.
+    proxy: proxy ? { url: proxy, respectNoProxy: false } : false,
+    redirect: "error",
+    signal,
+  };
+}
+
+/** The host's CAs, and those of NODE_EXTRA_CA_CERTS. Left to itself, Bun trusts a list that is built into it. */
+function hostCertificates(): string[] {
+  const { getCACertificates } = require("node:tls") as typeof import("node:tls");
+  return [...getCACertificates("system"), ...getCACertificates("extra")];
+}
+
+/** As in client-go, only whole seconds count, and only on a 429 or a 5xx. */
+function retryAfterOf({ status, headers }: Response): number | undefined {
+  const value = headers.get("retry-after") ?? "";
+  return (status === 429 || status >= 500) && /^\d+$/.test(value) ? Number(value) : undefined;
 }
 
 function urlOf({ server }: Access, { path, query = {} }: Request): string {
@@ -100,7 +131,7 @@ function refusal(status: number, body: string): ApiError {
     const { message, reason = "" }: Status = JSON.parse(body);
     if (message) return new ApiError(message, status, reason);
   } catch {
-    // A proxy's answer, or that for a kind the server does not know, is plain text.
+    // A proxy answers in plain text, and so does the server for a kind that it does not know.
   }
   return new ApiError(`HTTP ${status}: ${body.trim().slice(0, MAX_QUOTED_LENGTH)}`, status, "");
 }

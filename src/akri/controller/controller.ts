@@ -3,6 +3,7 @@ import { EventRecorder } from "../../kube/events.ts";
 import { Grouping } from "../../kube/grouping.ts";
 import { Informer } from "../../kube/informer.ts";
 import { controllerOf, type KubeObject, keyOf, type Ref, refOf } from "../../kube/objects.ts";
+import type { Rate } from "../../kube/rate-limiter.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { Log } from "../../runtime/log.ts";
 import { Problems } from "../../runtime/problems.ts";
@@ -13,6 +14,9 @@ import type { Context } from "./context.ts";
 import { Dependents, type Wanted } from "./dependents.ts";
 import { LostNodes, type Served, withAgents } from "./lost-nodes.ts";
 import { type Dependent, JOB, type OwnerKey, ownerKey, ownerKeyOf, POD, SERVICE, splitOwnerKey } from "./objects.ts";
+
+/** Twice a node's rate, since one controller writes for the whole cluster. */
+export const CONTROLLER_RATE: Rate = { perSecond: 100, burst: 200 };
 
 export interface ControllerOptions {
   readonly client: KubeClient;
