@@ -71,7 +71,7 @@ export class DraDriver {
     this.cdi = new CdiFiles(context.cdiDirectory, driver);
     this.preparer = new Preparer({
       ...{ driver, node, store, files: this.cdi },
-      getClaim: (ref) => client.get(CLAIM, ref),
+      getClaim: (ref) => client.get(CLAIM, ref, { unthrottled: true }),
       resource: () => this.offer.resource,
       obstacle: () => this.offer.obstacle,
     });

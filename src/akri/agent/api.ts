@@ -93,7 +93,7 @@ export class AkriApi {
    * Instance as it then is. That an apply conflicts with another node's entry is what keeps a slot to one holder.
    */
   async reserve(instance: Instance, reserved: readonly Reservation[]): Promise<Instance> {
-    const call = { ...this.call, timeoutMs: RESERVE_TIMEOUT_MS };
+    const call = { ...this.call, timeoutMs: RESERVE_TIMEOUT_MS, unthrottled: true };
     const reread = async (error: unknown): Promise<Instance> => {
       if (!isConflict(error)) throw error;
       const fresh = await this.client.get(INSTANCE, instance.metadata, call);
@@ -118,15 +118,23 @@ export class AkriApi {
         .filter(([slot, value]) => !others.has(slot) && value !== wanted[slot] && (value !== "" || slot in wanted))
         .map(([slot]) => slot);
       if (leftovers.length > 0) {
-        current = await this.patch(INSTANCE, current, { spec: { deviceUsage: nulls(leftovers) } }).catch(reread);
+        current = await this.patch(INSTANCE, current, { spec: { deviceUsage: nulls(leftovers) } }, {}, call).catch(
+          reread,
+        );
       }
     }
     throw new Error(`the slots of ${instance.metadata.name} keep changing`);
   }
 
-  private patch<T extends KubeObject>(kind: Kind<T>, seen: T, body: object, metadata: object = {}): Promise<T> {
+  private patch<T extends KubeObject>(
+    kind: Kind<T>,
+    seen: T,
+    body: object,
+    metadata: object = {},
+    call = this.call,
+  ): Promise<T> {
     const patch = { ...body, metadata: { ...metadata, resourceVersion: seen.metadata.resourceVersion } };
-    return this.client.mergePatch(kind, seen.metadata, patch, this.call);
+    return this.client.mergePatch(kind, seen.metadata, patch, call);
   }
 
   private withoutFinalizer({ metadata }: KubeObject): object {
