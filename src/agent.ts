@@ -189,6 +189,7 @@ export class Agent {
       client: this.newKubeClient(),
       stateDirectory: directories.state,
       devDirectory: directories.dev,
+      sysDirectory: directories.sys,
       kubelet: this.kubelet,
       podResources: this.podResources,
       openUdevSearch: (rules, changed) => openAkriSearch(this.sources.hardware, rules, changed),

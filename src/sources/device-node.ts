@@ -1,6 +1,4 @@
 import type { Stats } from "node:fs";
-import { stat } from "../runtime/files.ts";
-import { devpathBehind, type Roots } from "./hardware/sys-device.ts";
 
 export function isNode(stats: Stats | undefined): boolean {
   return stats !== undefined && (stats.isCharacterDevice() || stats.isBlockDevice());
@@ -11,10 +9,4 @@ export function numberOf(stats: Stats): string {
   const { rdev } = stats;
   const [major, minor] = [(rdev >>> 8) & 0xfff, (rdev & 0xff) | ((rdev >>> 12) & 0xfff00)];
   return `${stats.isBlockDevice() ? "block" : "char"}/${major}:${minor}`;
-}
-
-/** What names the hardware behind a path alike in every resource. */
-export function hardwareAt({ sys }: Roots, path: string): string {
-  const stats = stat(path);
-  return (stats && isNode(stats) && devpathBehind(`${sys}/dev/${numberOf(stats)}`)) || path;
 }

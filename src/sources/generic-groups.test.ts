@@ -133,5 +133,5 @@ test("a node that another resource selects too is reported", async () => {
     { name: NAME, generic: { paths: { path: node.plug("a") } } },
     { name: "a.com/other", paths: node.path("dev/a") },
   ]);
-  await agent.logs(`${NAME}: shares a with a.com/other`);
+  await agent.logs(`${NAME}: shares 1:3 with a.com/other`);
 });

@@ -6,7 +6,6 @@ import type { Cancel } from "../runtime/clock.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
 import { listDirectory, lstat, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
-import { hardwareAt } from "./device-node.ts";
 import { expandGlob, isGlob } from "./expand-glob.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
 import type { Source, SourceContext } from "./source.ts";
@@ -51,8 +50,7 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
       for (const [index, { usb, count }] of groups.entries()) {
         for (const device of [...(fromPaths[index] ?? []), ...joinUsb(usb, bus, directories)]) {
           const replicas = Math.max(count, devices.get(device.id)?.replicas ?? 0);
-          const hardware = device.nodes.map(({ hostPath }) => hardwareAt(directories, hostPath));
-          devices.set(device.id, { ...device, replicas, hardware });
+          devices.set(device.id, { ...device, replicas });
         }
       }
       return { devices: [...devices.values()], warnings: danglingIn([...devices.values()]) };

@@ -11,6 +11,7 @@ import { stat } from "../runtime/files.ts";
 import { StoredFile } from "../runtime/stored-file.ts";
 import { Registry, registrationsFile } from "./handlers/external/registry.ts";
 import { type ExternalHandlers, Subscription } from "./handlers/external/subscription.ts";
+import { hardwareOfDiscovered } from "./hardware-keys.ts";
 import type { Source, SourceContext } from "./source.ts";
 
 /** How long `discover` and `doctor` wait for a handler that says nothing. */
@@ -66,7 +67,8 @@ export function handlerSource(
         : [];
       if (notes.length > 0 && outlook.isEarly) return undefined;
       found = outlook.found ?? found;
-      return { devices: found.devices.map(toDevice), warnings: [...outlook.warnings, ...notes, ...remember()] };
+      const devices = found.devices.map((device) => toDevice(device, directories.sys));
+      return { devices, warnings: [...outlook.warnings, ...notes, ...remember()] };
     },
     edits,
     close,
@@ -99,8 +101,10 @@ function readSecret(path: string): Buffer {
   }
 }
 
-function toDevice({ id, properties, nodes, mounts }: DiscoveredDevice): Device {
-  return { id: toDeviceId(id), numaNodes: [], attributes: properties, nodes, mounts };
+function toDevice(device: DiscoveredDevice, sysRoot: string): Device {
+  const { id, properties, nodes, mounts } = device;
+  const hardware = hardwareOfDiscovered(sysRoot, device);
+  return { id: toDeviceId(id), numaNodes: [], attributes: properties, nodes, mounts, hardware };
 }
 
 /** Each variable has one value for each device, in the same order, joined with commas. */

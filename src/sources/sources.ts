@@ -4,10 +4,11 @@ import { type SourceKey, sourceOf } from "../config/resource-schema.ts";
 import { genericGroups } from "./generic-groups.ts";
 import { HardwareSources } from "./hardware/hardware.ts";
 import { IdentityStore } from "./hardware/identity-store.ts";
+import { hardwareOf } from "./hardware-keys.ts";
 import { isolatedCpus } from "./isolated-cpus.ts";
 import type { NvidiaSources } from "./nvidia/nvidia.ts";
 import { paths } from "./paths.ts";
-import type { Source, SourceContext } from "./source.ts";
+import type { Scan, Source, SourceContext } from "./source.ts";
 
 type Settings = { [Key in SourceKey]: NonNullable<ResourceSpec[Key]> };
 
@@ -44,7 +45,18 @@ export class Sources {
   open(spec: ResourceSpec, changed: () => void): Source {
     const openAs = <Key extends SourceKey>(key: Key): Source =>
       this.openers[key](spec[key] as Settings[Key], spec, changed);
-    return openAs(sourceOf(spec));
+    const source = openAs(sourceOf(spec));
+    const scan = source.scan.bind(source);
+    source.scan = async (notice) => this.withHardware(await scan(notice));
+    return source;
+  }
+
+  /** Gives each device hardware keys made from its nodes, unless its source has set them. */
+  private withHardware(scan: Scan | undefined): Scan | undefined {
+    if (!scan) return undefined;
+    const { sys } = this.context.directories;
+    const devices = scan.devices.map((one) => (one.hardware ? one : { ...one, hardware: hardwareOf(sys, one.nodes) }));
+    return { ...scan, devices };
   }
 
   private memoryOf({ name }: ResourceSpec): IdentityStore {

@@ -79,6 +79,7 @@ export class AkriNode {
       { route: "direct", reserved: [] },
       {
         ...{ node, client, clock, log, problems, stateDirectory, kubelet },
+        sysDirectory: stateDirectory,
         handlers: () => () => handler,
         files: { watch: () => ({ track: (read) => read(noticeNothing), close() {} }) },
         podResources: {

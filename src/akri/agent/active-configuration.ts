@@ -6,6 +6,7 @@ import type { HandlerDevices } from "../../model/discovered.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { some } from "../../runtime/text.ts";
 import type { Findings } from "../../sources/handlers/handler.ts";
+import { hardwareOfDiscovered } from "../../sources/hardware-keys.ts";
 import { resourceName, slotIndex } from "../names.ts";
 import type { Instance } from "../objects.ts";
 import { Allocator } from "./allocator.ts";
@@ -107,10 +108,10 @@ export class ActiveConfiguration implements NameRequester {
   /** Works out the Instances afresh. Only those that differ are touched. */
   reconcile(): void {
     if (!this.found || this.closed) return;
-    const { node, names, configurationProblems, settings, changes } = this.context;
+    const { node, names, configurationProblems, settings, changes, sysDirectory } = this.context;
     const { key, spec, desired: previous } = this;
     const [configuration, { allowDevices = [] }] = [this.identity.name, settings()];
-    const result = desiredInstances({ ...this.found, configuration, node, spec, allowDevices, previous });
+    const result = desiredInstances({ ...this.found, configuration, node, sysDirectory, spec, allowDevices, previous });
     configurationProblems.set(key, "DeviceWithheld", result.warnings);
 
     const owners = result.desired.length > 0 ? [configuration, ...result.desired.map(({ name }) => name)] : [];
@@ -202,7 +203,7 @@ export class ActiveConfiguration implements NameRequester {
     const first = !this.scanned;
     const sorted = devices.toSorted((one, other) => (one.id < other.id ? -1 : Number(one.id > other.id)));
     const found = { shared, devices: sorted };
-    if (!this.settled || !Bun.deepEquals(found, this.found)) {
+    if (!this.settled || !Bun.deepEquals(found, this.found) || this.hardwareChanged()) {
       [this.found, this.settled] = [found, false];
       this.reconcile();
     }
@@ -212,6 +213,14 @@ export class ActiveConfiguration implements NameRequester {
     configurationProblems.set(this.key, "DiscoveryWarning", warnings);
     onDiscovery({ configuration: this.identity.name, handler: this.spec.handler.name, seconds });
     if (first) changes.emit("firstScan", this.identity);
+  }
+
+  /** A handler may go on listing a path that now leads to other hardware. */
+  private hardwareChanged(): boolean {
+    const { sysDirectory } = this.context;
+    return this.desired
+      .values()
+      .some(({ device, hardware }) => !Bun.deepEquals(hardwareOfDiscovered(sysDirectory, device), hardware));
   }
 
   private scanFailed(message: string): void {

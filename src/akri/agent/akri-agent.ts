@@ -18,7 +18,7 @@ import { ValueSources } from "./value-sources.ts";
 export interface AkriAgentOptions
   extends Pick<
     ConfigurationContext,
-    "node" | "stateDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"
+    "node" | "stateDirectory" | "sysDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"
   > {
   readonly client: KubeClient;
   /** Makes the lookup of discovery handlers, which follows the current settings. */

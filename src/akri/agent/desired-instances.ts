@@ -2,6 +2,7 @@ import { WITHHELD_DEVICES } from "../../config/akri-schema.ts";
 import type { DeviceNode } from "../../model/device.ts";
 import type { DiscoveredDevice } from "../../model/discovered.ts";
 import { stat } from "../../runtime/files.ts";
+import { hardwareOfDiscovered } from "../../sources/hardware-keys.ts";
 import { instanceHash, instanceName } from "../names.ts";
 import { type ParsedSpec, variablesError } from "./parsed-spec.ts";
 
@@ -20,11 +21,13 @@ export interface DesiredInstance {
   /** The device's, then the Configuration's. */
   readonly properties: Readonly<Record<string, string>>;
   readonly device: DiscoveredDevice;
+  readonly hardware: readonly string[];
 }
 
 export interface DesiredInstancesInput {
   readonly configuration: string;
   readonly node: string;
+  readonly sysDirectory: string;
   readonly spec: ParsedSpec;
   readonly devices: readonly DiscoveredDevice[];
   readonly shared: boolean;
@@ -55,7 +58,8 @@ export function desiredInstances(input: DesiredInstancesInput): { desired: Desir
     }
     const properties = { ...device.properties, ...spec.brokerProperties };
     const nodes = device.nodes.map((one) => linkedUnder(hash, one));
-    return [{ name, hash, shared, capacity: spec.capacity, properties, device: { ...device, nodes } }];
+    const hardware = hardwareOfDiscovered(input.sysDirectory, device);
+    return [{ name, hash, shared, capacity: spec.capacity, properties, device: { ...device, nodes }, hardware }];
   });
   const most = Math.floor(MAX_SLOTS / Math.max(1, spec.capacity));
   if (desired.length <= most) return { desired, warnings };

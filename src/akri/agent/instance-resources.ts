@@ -9,9 +9,6 @@ import type { DesiredInstance } from "./desired-instances.ts";
 import type { Reservations } from "./reservations.ts";
 import { firstFree } from "./slots.ts";
 
-/** Far beyond a real one. An external handler can give any text, and each path that it is below is looked up. */
-const MAX_DEVPATH_LENGTH = 512;
-
 export interface InstanceResourcesOptions {
   readonly node: string;
   readonly configuration: string;
@@ -227,9 +224,7 @@ export class InstanceResources {
   }
 }
 
-function toDevice(id: string, { name, device }: DesiredInstance): Device {
-  const { UDEV_DEVPATH: devpath = "" } = device.properties;
-  const hardware = devpath !== "" && devpath.length <= MAX_DEVPATH_LENGTH ? [devpath] : [];
+function toDevice(id: string, { name, device, hardware }: DesiredInstance): Device {
   const attributes = { instance: name, discoveredAs: device.id };
   return { id, numaNodes: [], attributes, nodes: device.nodes, hardware };
 }

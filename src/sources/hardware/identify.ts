@@ -13,6 +13,8 @@ export interface MatchedNode extends Description {
   readonly name: string;
   readonly nodes: readonly DeviceNode[];
   readonly fault?: string;
+  /** Its hardware keys. Without them, they are made from its nodes. */
+  readonly hardware?: readonly string[];
 }
 
 /** Gives each match an ID that outlives the kernel's numbering, and joins matches into devices as `group` says. */
@@ -59,6 +61,6 @@ export function identify(found: readonly MatchedNode[], { ids, group }: Resource
     numaNodes: [...new Set(parts.flatMap(({ match }) => match.numaNodes))],
     attributes: parts[0]?.match.attributes ?? {},
     nodes: parts.flatMap(({ nodes }) => nodes),
-    hardware: parts.flatMap(({ match }) => match.attributes.devpath ?? match.nodes.map(({ hostPath }) => hostPath)),
+    hardware: parts[0]?.match.hardware && parts.flatMap(({ match }) => match.hardware ?? []),
   }));
 }

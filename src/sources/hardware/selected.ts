@@ -2,6 +2,7 @@ import { join } from "node:path";
 import type { DeviceNode } from "../../model/device.ts";
 import { stat } from "../../runtime/files.ts";
 import { count, some } from "../../runtime/text.ts";
+import { hardwareOf } from "../hardware-keys.ts";
 import { describe } from "./describe.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import type { MatchedNode } from "./identify.ts";
@@ -29,11 +30,12 @@ export async function findSelected(
   const withoutNode: string[] = [];
   const plain = await inBatches(others, async (device): Promise<MatchedNode[]> => {
     const [description, node] = await Promise.all([describe(device), device.node()]);
+    const described = { ...description, hardware: [device.devpath] };
     // Looked for last: the kernel removes the node first, so what was read before it was whole.
     if (node && stat(join(tree.roots.dev, node)))
-      return [{ ...description, name: node, nodes: [toNode(tree.roots, node)] }];
+      return [{ ...described, name: node, nodes: [toNode(tree.roots, node)] }];
     // A parent key also matches the interfaces and ports on the way down, which are of no use to a container.
-    if (!node && askedForPci.has(device.devpath)) return [{ ...description, name: device.name, nodes: [] }];
+    if (!node && askedForPci.has(device.devpath)) return [{ ...described, name: device.name, nodes: [] }];
     withoutNode.push(node ? `${device.name} (${join(tree.roots.dev, node)} is missing)` : device.name);
     return [];
   });
@@ -65,7 +67,8 @@ async function findVfio(roots: Roots, group: string | undefined, members: readon
     : group
       ? `/dev/vfio/${group} is missing`
       : "it is in no IOMMU group; is the IOMMU on?";
-  return { ...description, attributes, name: first.name, nodes, fault };
+  const hardware = [...members.map(({ devpath }) => devpath), ...hardwareOf(roots.sys, nodes)];
+  return { ...description, attributes, name: first.name, nodes, fault, hardware };
 }
 
 function toNode(roots: Roots, name: string): DeviceNode {

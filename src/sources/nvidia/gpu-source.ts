@@ -5,6 +5,8 @@ import type { ContainerEdits, Device } from "../../model/device.ts";
 import type { Choice, Slots } from "../../model/resource.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
 import { readText, stat } from "../../runtime/files.ts";
+import { devpathBehind } from "../hardware/sys-device.ts";
+import { hardwareAt } from "../hardware-keys.ts";
 import type { Scan, Source } from "../source.ts";
 import { chooseAligned } from "./aligned.ts";
 import type { CdiClass, CdiSpec } from "./cdi.ts";
@@ -133,9 +135,11 @@ export class GpuSource implements Source {
   private describe(unit: Unit, { driverVersion }: Survey, capabilities: readonly string[]): Device {
     const { settings, sysRoot } = this.options;
     const { gpu, mig } = unit;
+    const [node, pciDevice] = [`/dev/nvidia${gpu.minor}`, join(sysRoot, "bus/pci/devices", gpu.pciAddress)];
+    const gpuKeys = [hardwareAt(sysRoot, edits.toNode(settings, node).hostPath), devpathBehind(pciDevice) ?? []].flat();
     return {
       id: uuidOf(unit),
-      numaNodes: numaNodesOf(join(sysRoot, "bus/pci/devices", gpu.pciAddress)),
+      numaNodes: numaNodesOf(pciDevice),
       attributes: {
         uuid: uuidOf(unit),
         index: indexOf(unit),
@@ -145,7 +149,9 @@ export class GpuSource implements Source {
         ...(mig ? { migProfile: mig.profile } : gpu.memoryMiB && { memoryMiB: String(gpu.memoryMiB) }),
       },
       replicas: settings.share.find(({ gpus }) => matches(gpus, unit))?.replicas,
-      nodes: [`/dev/nvidia${gpu.minor}`, ...capabilities].map((path) => edits.toNode(settings, path)),
+      nodes: [node, ...capabilities].map((path) => edits.toNode(settings, path)),
+      // A MIG device conflicts with its whole GPU, but not with the GPU's other MIG devices.
+      hardware: mig ? gpuKeys.map((key) => `${key}/${mig.uuid}`) : gpuKeys,
     };
   }
 
