@@ -1,10 +1,14 @@
 import { describe, expect, test } from "bun:test";
+import { spawnSync } from "node:child_process";
 import { chmodSync, mkdirSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { compile } from "../../scripts/compile.ts";
 import { eventually } from "../testing/eventually.ts";
 import { cli, configFile, scratchDirectory, spawnCli, write } from "../testing/fixtures.ts";
 import { TestNode } from "../testing/node.ts";
 import { createProgram } from "./program.ts";
 
+const NOBODY = 65_534;
 const NAME = "example.com/null";
 const ONE = [{ name: NAME, paths: "/dev/null" }];
 
@@ -41,19 +45,23 @@ test.each(["check", "run"])("%s gives a bad config's place and cause, exit 2 and
   expect(await cli(command, "--config", path)).toEqual({ status: 2, stdout: "", stderr });
 });
 
-test.skipIf(process.getuid() === 0)("run says that it needs root, and does not blame inotify's limits", async () => {
-  const closed = `${scratchDirectory()}/closed`;
+test("run says that it needs root, and does not blame inotify's limits", async () => {
+  const directory = scratchDirectory();
+  const [closed, executable, file] = ["closed", "devplugd", "config.yaml"].map((name) => join(directory, name));
   mkdirSync(closed, { mode: 0 });
-  const config = {
-    resources: ONE,
-    kubelet: { rootDir: closed, devicePluginsDir: closed },
-    directories: { runtime: closed },
-  };
-  const { status, stderr } = await cli("run", "-c", configFile(JSON.stringify(config)));
+  const kubelet = { rootDir: closed, devicePluginsDir: closed };
+  write(file, JSON.stringify({ resources: ONE, kubelet, directories: { runtime: closed } }));
+  // Compiled, since another user may be unable to reach Bun or the checkout.
+  await compile(join(import.meta.dir, "../main.ts"), executable);
+  for (const path of [directory, executable, file]) chmodSync(path, 0o755);
+
+  const user = process.getuid() === 0 ? { uid: NOBODY, gid: NOBODY } : {};
+  const options = { ...user, cwd: directory, encoding: "utf8", timeout: 20_000 };
+  const { status, stderr } = spawnSync(executable, ["run", "-c", file], options);
   chmodSync(closed, 0o700);
-  expect(status).toBe(1);
   expect(stderr).toContain("The agent needs root");
   expect(stderr).not.toContain("fs.inotify");
+  expect(status).toBe(1);
 });
 
 test("check --json reports either way", async () => {

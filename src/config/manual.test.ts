@@ -4,6 +4,7 @@ import { join } from "node:path";
 import Ajv from "ajv";
 import { parse } from "yaml";
 import schema from "../../docs/config.schema.json";
+import { InputError } from "../runtime/errors.ts";
 import { parseConfig } from "./config.ts";
 
 const root = join(import.meta.dir, "../..");
@@ -28,5 +29,8 @@ test.each([
   ["resources: [{name: a.com/b, paths: /a, replicas: 0}]", false],
   ["log: {level: loud}", false],
 ])("an editor judges %j as the agent does", (text, valid) => {
+  const read = () => parseConfig([{ file: "config.yaml", text }]);
+  if (valid) expect(read().resources).toHaveLength(1);
+  else expect(read).toThrow(InputError);
   expect(editorAccepts(parse(text))).toBe(valid);
 });
