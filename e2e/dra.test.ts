@@ -1,10 +1,14 @@
 import { afterAll, beforeAll, describe, expect, test } from "bun:test";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { SLICE } from "../src/dra/objects.ts";
+import { Informer } from "../src/kube/informer.ts";
 import { toDnsLabel } from "../src/model/names.ts";
+import { systemClock } from "../src/runtime/clock.ts";
 import { listDirectory } from "../src/runtime/files.ts";
 import { eventually } from "../src/testing/eventually.ts";
 import type { FakeSysfs } from "../src/testing/fake-sysfs.ts";
 import { GPU, GpuHost, uuid } from "../src/testing/nvidia/gpu-host.ts";
+import { adminClient } from "./rig/api.ts";
 import { Cluster } from "./rig/cluster.ts";
 import { createClaim, DRA_KUBECONFIG, publishedIds, setUpDra, slicesOf } from "./rig/dra.ts";
 import { Pod } from "./rig/pods.ts";
@@ -157,6 +161,52 @@ test("replicas are split over slices and shared by pods, and a GPU is chosen by 
   await createClaim(cluster, "big", GPU, 'device.capacity["gpu.nvidia.com"].memory.isGreaterThan(quantity("40Gi"))');
   expect(await (await Pod.withClaim(cluster, "big", "big")).sh("echo $NVIDIA_VISIBLE_DEVICES")).toBe(uuid(1));
   await deletePodsAndClaims();
+});
+
+test("slices under the names of 0.2.0 are kept, and no device is ever missing or listed twice", async () => {
+  const shared = (replicas) => ({ name: NULL, api: "dra", paths: "/dev/null", replicas });
+  await reconfigure(shared(300));
+  await untilPublished(NULL, Array(300).fill("null"));
+  await cluster.systemctl("stop", "devplugd");
+  const client = await adminClient(cluster);
+  const oldNames = [0, 1, 2].map((index) => `rig-node-null.example.com-${index}`);
+  for (const [index, { metadata, spec }] of (await slicesOf(cluster, NULL)).entries()) {
+    await client.delete(SLICE, metadata, {});
+    await client.create(SLICE, {
+      metadata: { name: oldNames[index], ownerReferences: metadata.ownerReferences },
+      spec,
+    });
+  }
+
+  const states = [];
+  const informer = new Informer({
+    ...{ client, clock: systemClock, kind: SLICE, fieldSelector: "spec.driver=null.example.com" },
+    keep: (slice) => slice,
+    onError() {},
+    onChange: () => states.push([...informer.values()].map(({ spec }) => spec)),
+  });
+  const namesIn = (specs) => specs.flatMap(({ devices }) => devices.map(({ name }) => name)).sort();
+  const untilSeen = (count) => eventually(() => expect(namesIn(states.at(-1))).toHaveLength(count));
+  try {
+    await untilSeen(300);
+    const original = namesIn(states.splice(0)[0]);
+    await cluster.systemctl("start", "devplugd");
+    await eventually(async () => expect(await cluster.run("devplugd", "status")).toMatch(/null +registered/));
+
+    // The takeover took no write, and one more device takes one, so the scheduler always had a complete pool.
+    await reconfigure(shared(301));
+    await untilSeen(301);
+    expect(states.map((specs) => new Set(specs.map(({ pool }) => pool.generation)).size)).toEqual([1]);
+
+    await reconfigure(shared(400));
+    await untilSeen(400);
+    for (const names of states.map(namesIn)) expect(names.filter((name) => original.includes(name))).toEqual(original);
+    const added = expect.stringMatching(/^rig-node-null.example.com-[0-9a-f]{12}-0$/);
+    expect([...informer.values()].map(({ metadata }) => metadata.name)).toEqual([...oldNames, added]);
+    await untilPublished(NULL, Array(400).fill("null"));
+  } finally {
+    await informer.stop();
+  }
 });
 
 test("a udev rule's device is chosen by its attributes too", async () => {

@@ -3,16 +3,15 @@ import { isConflict, isNotFound } from "../kube/errors.ts";
 import { Informer } from "../kube/informer.ts";
 import { NODE } from "../kube/node.ts";
 import { controlledBy, type KubeObject } from "../kube/objects.ts";
-import { shorten } from "../model/names.ts";
 import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { DRA_VERSION, type ResourceSlice, SLICE, type SliceDevice } from "./objects.ts";
+import { type PlannedSlice, planSlices } from "./pool.ts";
 
-export const DEVICES_PER_SLICE = 128;
-/** Leaves room in a name's 253 characters for the driver and a number. */
-const MAX_NODE_PART = 180;
+/** Kubelet deleting the slices between a list and a write causes a few 404s or 409s in a row, but not this many. */
+const MAX_QUIET_CONFLICTS = 8;
 
 export interface PublisherOptions {
   readonly client: KubeClient;
@@ -26,12 +25,14 @@ export interface PublisherOptions {
 
 /** Keeps one driver's ResourceSlices for this node, in a pool named after the node. */
 export class Publisher {
-  /** Whether the last look found the slices as they should be. */
+  /** Whether the slices matched the devices at the end of the last pass. */
   isCurrent = false;
-  /** Undefined until it is known, so that a restart leaves good slices alone. */
+  /** Undefined until the first scan, so that a restart leaves the stored slices alone. */
   private devices?: readonly SliceDevice[];
+  /** The highest generation published. It keeps rising after kubelet has deleted the slices. */
   private generation = 0;
-  private watchFault?: string;
+  private conflicts = 0;
+  private watchError?: string;
   private readonly stopping = new AbortController();
   private readonly queue: WorkQueue<void>;
   private readonly informer: Informer<ResourceSlice, KubeObject>;
@@ -74,7 +75,7 @@ export class Publisher {
     this.report([]);
   }
 
-  /** For a driver that is not coming back. */
+  /** Deletes the slices, for a driver that has been removed. */
   async unpublish(): Promise<void> {
     this.devices = [];
     await this.queue.stop();
@@ -87,46 +88,60 @@ export class Publisher {
 
   private async converge(): Promise<Outcome> {
     const { client, driver, node } = this.options;
-    const { signal } = this.stopping;
+    const call = { signal: this.stopping.signal };
     if (!this.devices) return undefined;
     const stored = await this.list();
-    const wanted = this.split(this.devices);
-    this.generation = Math.max(this.generation, ...stored.values().map(({ spec }) => spec.pool.generation));
+    const planned = planSlices(this.options, this.devices, stored);
+    const { pool, writes } = this.writesFor(planned, stored);
 
-    if (!this.agree(stored, wanted)) {
-      // A pod that reaches kubelet before its driver does is not tried again for a minute.
-      if (wanted.size > 0 && !this.options.isRegistered()) {
-        this.isCurrent = false;
-        this.report([]);
-        return undefined;
-      }
-      // Consumers take the highest generation, and wait until all its slices are there.
-      const pool = { name: node, generation: ++this.generation, resourceSliceCount: wanted.size };
-      let owner: KubeObject | undefined;
-      for (const [name, devices] of wanted) {
-        const [known, spec] = [stored.get(name), { driver, nodeName: node, pool, devices }];
-        if (known) await client.update(SLICE, { metadata: known.metadata, spec }, { signal });
-        else {
-          owner ??= await client.get(NODE, { name: node }, { signal });
-          if (!owner) throw new Error(`there is no Node named ${node}; is nodeName right?`);
-          const metadata = { name, ownerReferences: [controlledBy(NODE, owner)] };
-          await client.create(SLICE, { metadata, spec }, { signal });
-        }
-      }
-      for (const [name, { metadata }] of stored) {
-        if (!wanted.has(name)) await client.delete(SLICE, metadata, { uid: metadata.uid }, { signal });
+    // Kubelet waits a minute before it retries a pod whose driver was not registered yet.
+    if (writes.length > 0 && !this.options.isRegistered()) {
+      this.isCurrent = false;
+      this.report([]);
+      return undefined;
+    }
+    this.generation = Math.max(this.generation, pool.generation);
+    let owner: KubeObject | undefined;
+    for (const slice of writes) {
+      const spec = { driver, nodeName: node, pool, devices: slice.devices };
+      if (slice.stored) await client.update(SLICE, { metadata: slice.stored.metadata, spec }, call);
+      else {
+        owner ??= await client.get(NODE, { name: node }, call);
+        if (!owner) throw new Error(`there is no Node named ${node}; is nodeName right?`);
+        const metadata = { name: slice.name, ownerReferences: [controlledBy(NODE, owner)] };
+        await client.create(SLICE, { metadata, spec }, call);
       }
     }
+    for (const { metadata } of stored) {
+      if (planned.some(({ name }) => name === metadata.name)) continue;
+      await client.delete(SLICE, metadata, { uid: metadata.uid }, call);
+    }
+    this.conflicts = 0;
     this.isCurrent = true;
-    this.report(this.watchFault ? [this.watchFault] : []);
+    this.report(this.watchError ? [this.watchError] : []);
     return undefined;
   }
 
-  private async list(): Promise<Map<string, ResourceSlice>> {
+  /**
+   * A change rewrites every slice with a new generation, and the scheduler ignores the pool until all have it. Where
+   * only one of several slices changes, that slice alone is written, as Kubernetes' own publisher does.
+   */
+  private writesFor(
+    planned: readonly PlannedSlice[],
+    stored: readonly ResourceSlice[],
+  ): { pool: ResourceSlice["spec"]["pool"]; writes: readonly PlannedSlice[] } {
+    const generation = Math.max(0, ...stored.map(({ spec }) => spec.pool.generation));
+    const pool = { name: this.options.node, generation, resourceSliceCount: planned.length };
+    const isComplete = planned.every((slice) => Bun.deepEquals(slice.stored?.spec.pool, pool));
+    const changed = planned.filter((slice) => !Bun.deepEquals(slice.stored?.spec.devices, slice.devices));
+    if (isComplete && changed.length <= (planned.length > 1 ? 1 : 0)) return { pool, writes: changed };
+    return { pool: { ...pool, generation: Math.max(generation, this.generation) + 1 }, writes: planned };
+  }
+
+  private async list(): Promise<ResourceSlice[]> {
     const pages = this.options.client.list(SLICE, { fieldSelector: this.selector }, { signal: this.stopping.signal });
     try {
-      const slices = (await Array.fromAsync(pages)).flatMap(({ items }) => items);
-      return new Map(slices.map((slice) => [slice.metadata.name, slice]));
+      return (await Array.fromAsync(pages)).flatMap(({ items }) => items);
     } catch (error) {
       if (!isNotFound(error)) throw error;
       throw new Error(
@@ -135,35 +150,15 @@ export class Publisher {
     }
   }
 
-  /** The names are fixed, so that a create which timed out and landed all the same makes no twin. */
-  private split(devices: readonly SliceDevice[]): Map<string, readonly SliceDevice[]> {
-    const { node, driver } = this.options;
-    const slices = new Map<string, readonly SliceDevice[]>();
-    for (let start = 0; start < devices.length; start += DEVICES_PER_SLICE) {
-      const name = `${shorten(node, MAX_NODE_PART).replace(".-", "-")}-${driver}-${slices.size}`;
-      slices.set(name, devices.slice(start, start + DEVICES_PER_SLICE));
-    }
-    return slices;
-  }
-
-  private agree(stored: ReadonlyMap<string, ResourceSlice>, wanted: ReadonlyMap<string, unknown>): boolean {
-    const generation = stored.values().next().value?.spec.pool.generation;
-    const pool = { name: this.options.node, generation, resourceSliceCount: wanted.size };
-    return (
-      stored.size === wanted.size &&
-      stored.entries().every(([name, { spec }]) => Bun.deepEquals([spec.pool, spec.devices], [pool, wanted.get(name)]))
-    );
-  }
-
-  /** A watch that fails alone would leave kubelet's next wipe unseen. */
+  /** Reported even if the slices are right, since kubelet's next deletion of them would go unnoticed. */
   private watchFailed(message: string | undefined): void {
-    this.watchFault = message;
+    this.watchError = message;
     this.queue.add();
   }
 
   private failed(error: unknown): void {
-    // Kubelet's wipe got in between the list and the write, and the next pass starts from what is left.
-    if (isConflict(error) || isNotFound(error) || this.stopping.signal.aborted) return;
+    if (this.stopping.signal.aborted) return;
+    if ((isConflict(error) || isNotFound(error)) && ++this.conflicts <= MAX_QUIET_CONFLICTS) return;
     this.isCurrent = false;
     this.report([messageOf(error)]);
   }

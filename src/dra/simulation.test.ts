@@ -7,7 +7,8 @@ import { FakeClock } from "../testing/fake-clock.ts";
 import { afterTest, recordLog } from "../testing/fixtures.ts";
 import { DriverRegistration } from "./driver-registration.ts";
 import { SLICE } from "./objects.ts";
-import { DEVICES_PER_SLICE, Publisher } from "./publisher.ts";
+import { DEVICES_PER_SLICE } from "./pool.ts";
+import { Publisher } from "./publisher.ts";
 
 // A failure prints its seed and the shortest schedule that shows it. SEED and RUNS replay or widen the search.
 const SEARCH = { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 1000) };
