@@ -114,7 +114,7 @@ int nvmlDeviceRegisterEvents(Device *d, uint64_t types, int *set) {
   return OK;
 }
 
-// It times out early, so that tests need not wait for the next survey.
+// It times out early, so that tests need not wait for the next poll.
 int nvmlEventSetWait_v2(int *set, Event *event, unsigned ms) {
   for (unsigned waited = 0; waited < ms && waited < 200; waited += 20, usleep(20000)) {
     int gpu, xid, gpuInstance, computeInstance;

@@ -1,4 +1,10 @@
-import { bestSplit, chooseAligned, exactSplit, groupScore, type Puzzle } from "../../src/sources/nvidia/aligned.ts";
+import {
+  bestSplit,
+  chooseAligned,
+  exactSplit,
+  groupScore,
+  type SplitProblem,
+} from "../../src/sources/nvidia/aligned.ts";
 import { scoresOf, TOPOLOGIES } from "../../src/testing/nvidia/topologies.ts";
 
 const GPUS = 16;
@@ -40,9 +46,9 @@ function timeGpuPlacement(): PlacementTimes {
 /** Compares each split with the optimal one, which NVIDIA's plugin finds. */
 function rateGpuPlacement(): { requests: number; optimal: number; worstShare: number } {
   const shares = Array.from(requests(), ({ gpus, size, score }) => {
-    const puzzle: Puzzle = { scores: scoresOf(gpus, score), size, pinned: 0 };
+    const problem: SplitProblem = { scores: scoresOf(gpus, score), size, pinned: 0 };
     const total = (split: typeof bestSplit): number =>
-      split(puzzle).reduce((sum, group) => sum + groupScore(puzzle.scores, group), 0);
+      split(problem).reduce((sum, group) => sum + groupScore(problem.scores, group), 0);
     return total(bestSplit) / total(exactSplit);
   });
   const optimal = shares.filter((share) => share === 1).length;

@@ -11,7 +11,7 @@ function choose(score, available, size, required = []) {
   return chooseAligned(choice, (one, other) => score(Number(one), Number(other))).map(Number);
 }
 
-/** Every order of the GPUs, cut into groups. Slow, and plainly right. */
+/** The reference: tries every order of the GPUs, cut into groups. */
 function bruteForce({ scores, size, pinned }, order = range(pinned)) {
   if (order.length < scores.length) {
     const left = range(scores.length).filter((gpu) => !order.includes(gpu));
@@ -20,7 +20,7 @@ function bruteForce({ scores, size, pinned }, order = range(pinned)) {
   return totalOf(scores, [...Map.groupBy(order, (_, place) => Math.floor(place / size)).values()]);
 }
 
-test("the best pair is passed over where taking it would spoil the rest", () => {
+test("the best pair is not chosen if that would leave poorly connected GPUs", () => {
   const scores = { "0,1": 100, "0,2": 90, "1,3": 80 };
   expect(choose((one, other) => scores[[one, other].sort()] ?? 0, range(4), 2)).toEqual([0, 2]);
 });
@@ -44,8 +44,8 @@ test("the exact split is the best of all, whatever the scores", async () => {
     fc.nat(1),
     (weight, amount, size, pinned) => {
       const scores = scoresOf(range(amount), (one, other) => weight[7 * Math.min(one, other) + Math.max(one, other)]);
-      const puzzle = { scores, size, pinned };
-      expect(totalOf(scores, exactSplit(puzzle))).toBe(bruteForce(puzzle));
+      const problem = { scores, size, pinned };
+      expect(totalOf(scores, exactSplit(problem))).toBe(bruteForce(problem));
     },
   );
   await fc.assert(property, { seed: 1, numRuns: 30 });
@@ -56,8 +56,8 @@ test.each(Object.keys(TOPOLOGIES))(
   async (name) => {
     const gpus = fc.subarray(range(16), { minLength: 10, maxLength: 13 });
     const property = fc.property(gpus, fc.integer({ min: 2, max: 8 }), fc.nat(1), (free, size, pinned) => {
-      const puzzle = { scores: scoresOf(free, TOPOLOGIES[name]), size, pinned };
-      expect(totalOf(puzzle.scores, bestSplit(puzzle))).toBe(totalOf(puzzle.scores, exactSplit(puzzle)));
+      const problem = { scores: scoresOf(free, TOPOLOGIES[name]), size, pinned };
+      expect(totalOf(problem.scores, bestSplit(problem))).toBe(totalOf(problem.scores, exactSplit(problem)));
     });
     await fc.assert(property, { seed: 1, numRuns: 15 });
   },

@@ -1,12 +1,12 @@
 import type { Choice } from "../../model/resource.ts";
 
-/** Trying every split of more GPUs than this takes too long for an agent that runs without the JIT. */
-const MOST_FOR_EXACT = 9;
+/** Above this many GPUs, trying every split is too slow without the JIT, so a heuristic search is used. */
+const MAX_EXACT_GPUS = 9;
 const SEARCHES = 12;
 const SEARCH_STEPS = 12;
 
-/** GPUs are numbered by their place in `scores`. The first `pinned` must end up in one full group. */
-export interface Puzzle {
+/** GPUs are numbered by their index in `scores`. The first `pinned` are required, and must share one full group. */
+export interface SplitProblem {
   readonly scores: readonly (readonly number[])[];
   readonly size: number;
   readonly pinned: number;
@@ -15,8 +15,9 @@ export interface Puzzle {
 type Group = readonly number[];
 
 /**
- * Chooses well-connected GPUs and leaves well-connected ones for later pods: of the best split of all available GPUs
- * into groups of this size, the best group that has the required ones. An impossible request gets nothing.
+ * Chooses well-connected GPUs, and leaves well-connected ones for later pods. It finds the best split of all available
+ * GPUs into groups of this size, and returns the best group that has the required ones. An impossible request returns
+ * nothing.
  */
 export function chooseAligned(
   { available, required, size }: Choice,
@@ -34,28 +35,28 @@ export function chooseAligned(
   return ids.filter((_, gpu) => best.includes(gpu));
 }
 
-/** Groups of `size`, and one shorter group for the remainder. */
-export function bestSplit(puzzle: Puzzle): Group[] {
-  const { scores } = puzzle;
-  if (scores.length <= MOST_FOR_EXACT) return exactSplit(puzzle);
-  const splits = Array.from({ length: SEARCHES }, (_, start) => searchSplit(puzzle, greedyHomes(puzzle, start)));
+/** Splits the GPUs into groups of `size`, plus one shorter group for the remainder, maximising the total score. */
+export function bestSplit(problem: SplitProblem): Group[] {
+  const { scores } = problem;
+  if (scores.length <= MAX_EXACT_GPUS) return exactSplit(problem);
+  const splits = Array.from({ length: SEARCHES }, (_, start) => searchSplit(problem, greedyGroups(problem, start)));
   const totals = splits.map((groups) => groups.reduce((sum, group) => sum + groupScore(scores, group), 0));
   return splits[totals.indexOf(Math.max(...totals))] ?? [];
 }
 
-export function groupScore(scores: Puzzle["scores"], group: Group): number {
+export function groupScore(scores: SplitProblem["scores"], group: Group): number {
   let total = 0;
   for (const one of group) for (const other of group) if (one < other) total += scores[one]?.[other] ?? 0;
   return total;
 }
 
-export function exactSplit({ scores, size, pinned }: Puzzle): Group[] {
-  const known = new Map<string, { total: number; groups: Group[] }>();
+export function exactSplit({ scores, size, pinned }: SplitProblem): Group[] {
+  const memo = new Map<string, { total: number; groups: Group[] }>();
 
-  function split(gpus: Group, held: number): { total: number; groups: Group[] } {
+  function split(gpus: Group, required: number): { total: number; groups: Group[] } {
     if (gpus.length <= size) return { total: groupScore(scores, gpus), groups: [gpus] };
     const key = gpus.join();
-    let best = known.get(key) ?? { total: -1, groups: [] };
+    let best = memo.get(key) ?? { total: -1, groups: [] };
     if (best.total >= 0) return best;
     // The first GPU has to be in some group, so only its groups need trying.
     const grow = (group: Group, from: number, length: number): void => {
@@ -70,89 +71,89 @@ export function exactSplit({ scores, size, pinned }: Puzzle): Group[] {
       const total = groupScore(scores, group) + rest.total;
       if (total > best.total) best = { total, groups: [group, ...rest.groups] };
     };
-    const start = Math.max(held, 1);
+    const start = Math.max(required, 1);
     grow(gpus.slice(0, start), start, size);
-    if (held === 0 && gpus.length % size > 0) grow(gpus.slice(0, 1), 1, gpus.length % size);
-    known.set(key, best);
+    if (required === 0 && gpus.length % size > 0) grow(gpus.slice(0, 1), 1, gpus.length % size);
+    memo.set(key, best);
     return best;
   }
 
   return split([...scores.keys()], pinned).groups;
 }
 
-/** A tabu search: the best swap is made even where it loses, and a GPU may not go straight back. */
-function searchSplit({ scores, pinned }: Puzzle, home: number[]): Group[] {
+/** Tabu search: each step makes the best swap, even one that lowers the score, and a GPU may not move straight back. */
+function searchSplit({ scores, pinned }: SplitProblem, groupOf: number[]): Group[] {
   const amount = scores.length;
-  const groups = Math.max(...home) + 1;
-  /** Each GPU's score with each group, and the step until which it is barred from that group. */
-  const pull = scores.map((row) => {
+  const groups = Math.max(...groupOf) + 1;
+  /** `affinity` is each GPU's score with each group; `tabuUntil` is the step until which it may not join that group. */
+  const affinity = scores.map((row) => {
     const sums = new Array<number>(groups).fill(0);
-    for (const [other, group] of home.entries()) sums[group] = (sums[group] ?? 0) + (row[other] ?? 0);
+    for (const [other, group] of groupOf.entries()) sums[group] = (sums[group] ?? 0) + (row[other] ?? 0);
     return sums;
   });
-  const barred = scores.map(() => new Array<number>(groups).fill(0));
-  let best = { gain: 0, home: [...home] };
+  const tabuUntil = scores.map(() => new Array<number>(groups).fill(0));
+  let best = { gain: 0, groupOf: [...groupOf] };
 
   for (let step = 1, gained = 0; step <= SEARCH_STEPS; step++) {
     let [swapGain, first, second] = [Number.NEGATIVE_INFINITY, -1, -1];
     for (let one = pinned; one < amount; one++) {
-      const from = home[one] ?? 0;
-      const onePull = pull[one] ?? [];
+      const from = groupOf[one] ?? 0;
+      const oneAffinity = affinity[one] ?? [];
       const row = scores[one] ?? [];
       for (let other = one + 1; other < amount; other++) {
-        const to = home[other] ?? 0;
+        const to = groupOf[other] ?? 0;
         if (from === to) continue;
-        const otherPull = pull[other] ?? [];
+        const otherAffinity = affinity[other] ?? [];
         const gain =
-          (onePull[to] ?? 0) -
-          (onePull[from] ?? 0) +
-          (otherPull[from] ?? 0) -
-          (otherPull[to] ?? 0) -
+          (oneAffinity[to] ?? 0) -
+          (oneAffinity[from] ?? 0) +
+          (otherAffinity[from] ?? 0) -
+          (otherAffinity[to] ?? 0) -
           2 * (row[other] ?? 0);
-        // Most swaps are of two GPUs that are placed alike, and those lead nowhere.
+        // Skips swaps with no gain: most exchange two equivalent GPUs.
         if (gain === 0 || gain <= swapGain) continue;
-        const allowed = (barred[one]?.[to] ?? 0) < step && (barred[other]?.[from] ?? 0) < step;
+        const allowed = (tabuUntil[one]?.[to] ?? 0) < step && (tabuUntil[other]?.[from] ?? 0) < step;
         if (allowed || gained + gain > best.gain) [swapGain, first, second] = [gain, one, other];
       }
     }
     if (first < 0) continue;
-    const [from = 0, to = 0] = [home[first], home[second]];
+    const [from = 0, to = 0] = [groupOf[first], groupOf[second]];
     move(first, from, to, step);
     move(second, to, from, step);
     gained += swapGain;
-    if (gained > best.gain) best = { gain: gained, home: [...home] };
+    if (gained > best.gain) best = { gain: gained, groupOf: [...groupOf] };
   }
 
   function move(gpu: number, from: number, to: number, step: number): void {
-    home[gpu] = to;
-    // A bar of varying length keeps the search from going round in a circle.
-    (barred[gpu] ?? [])[from] = step + 2 + ((step * 7 + gpu) % 6);
+    groupOf[gpu] = to;
+    // Varying the tabu period keeps the search from cycling.
+    (tabuUntil[gpu] ?? [])[from] = step + 2 + ((step * 7 + gpu) % 6);
     for (let other = 0; other < amount; other++) {
-      const sums = pull[other] ?? [];
+      const sums = affinity[other] ?? [];
       const score = scores[gpu]?.[other] ?? 0;
       sums[from] = (sums[from] ?? 0) - score;
       sums[to] = (sums[to] ?? 0) + score;
     }
   }
 
-  return [...Map.groupBy(scores.keys(), (gpu) => best.home[gpu]).values()];
+  return [...Map.groupBy(scores.keys(), (gpu) => best.groupOf[gpu]).values()];
 }
 
-/** Each GPU's group, where each group in turn takes the GPUs best connected to it. Each `start` leads elsewhere. */
-function greedyHomes({ scores, size, pinned }: Puzzle, start: number): number[] {
-  const home = scores.map(() => -1);
+/** Assigns each GPU a group: each group in turn takes its best-connected GPUs. `start` varies the result. */
+function greedyGroups({ scores, size, pinned }: SplitProblem, start: number): number[] {
+  const groupOf = scores.map(() => -1);
   const lengths = Array.from({ length: Math.floor(scores.length / size) }, () => size);
-  // No swap moves the short group as a whole, so it is tried early as well as last.
+  // Swaps cannot move the short group as a whole, so odd starts fill it early and even starts fill it last.
   lengths.splice(start % 2 === 0 ? lengths.length : Math.min(pinned, 1), 0, scores.length % size);
   for (const [group, length] of lengths.entries()) {
     // The fractions only break ties.
-    const attraction = scores.map((_, gpu) => (((gpu + 1) * (start * 7 + group * start + 1)) % 17) / 17);
+    const affinity = scores.map((_, gpu) => (((gpu + 1) * (start * 7 + group * start + 1)) % 17) / 17);
     for (let placed = 0; placed < length; placed++) {
-      const offers = attraction.map((score, gpu) => (home[gpu] === -1 ? score : -1));
-      const next = group === 0 && placed < pinned ? placed : offers.indexOf(Math.max(...offers));
-      home[next] = group;
-      for (let gpu = 0; gpu < home.length; gpu++) attraction[gpu] = (attraction[gpu] ?? 0) + (scores[next]?.[gpu] ?? 0);
+      const candidates = affinity.map((score, gpu) => (groupOf[gpu] === -1 ? score : -1));
+      const next = group === 0 && placed < pinned ? placed : candidates.indexOf(Math.max(...candidates));
+      groupOf[next] = group;
+      for (let gpu = 0; gpu < groupOf.length; gpu++) affinity[gpu] = (affinity[gpu] ?? 0) + (scores[next]?.[gpu] ?? 0);
     }
   }
-  return home;
+  return groupOf;
 }

@@ -7,7 +7,7 @@ import type { Notice } from "../../runtime/file-watcher.ts";
 import { readText, stat, writeAtomically } from "../../runtime/files.ts";
 import { WorkQueue } from "../../runtime/work-queue.ts";
 import { CDI_VENDOR, devRootOf } from "./edits.ts";
-import type { Survey } from "./gpu.ts";
+import type { GpuSnapshot } from "./gpu.ts";
 import { findTool, runTool } from "./programs.ts";
 
 const BACKOFF = { firstMs: 500, capMs: 300_000 };
@@ -16,7 +16,7 @@ const Spec = v.object({ kind: v.string(), devices: v.array(v.object({ name: v.st
 
 export type CdiClass = keyof typeof MODES;
 
-/** Everything that decides what is written, and where. Resources for which it is the same share a writer. */
+/** All inputs of one CDI spec file. Resources with equal jobs share one `CdiSpec`. */
 export interface CdiJob {
   readonly kind: string;
   readonly path: string;
@@ -35,7 +35,7 @@ export function cdiJob(cdiClass: CdiClass, settings: NvidiaSettings): CdiJob {
     `--mode=${MODES[cdiClass]}`,
     `--vendor=${CDI_VENDOR}`,
     `--class=${cdiClass}`,
-    // Both, so that a pod's names still resolve after the ID strategy is changed.
+    // Names each GPU both ways, so that running pods' CDI names still resolve after `idStrategy` changes.
     "--device-name-strategy=index",
     "--device-name-strategy=uuid",
     `--driver-root=${driverRoot}`,
@@ -50,7 +50,7 @@ export function cdiJob(cdiClass: CdiClass, settings: NvidiaSettings): CdiJob {
   return { kind: `${CDI_VENDOR}/${cdiClass}`, path, toolDirectory, args, driverRoot, timeoutSeconds };
 }
 
-/** Has nvidia-ctk make one CDI spec, again whenever the GPUs or the driver change or the file goes. */
+/** Generates one CDI spec with nvidia-ctk, and again whenever the GPUs or the driver change or the file is deleted. */
 export class CdiSpec {
   /** The devices in the file; undefined until the first attempt is over. */
   names?: ReadonlySet<string>;
@@ -68,24 +68,24 @@ export class CdiSpec {
     this.queue = new WorkQueue({
       clock,
       backoff: BACKOFF,
-      handle: async () => this.settle(await this.write()),
-      // A spec that cannot be renewed still serves the devices that it has.
-      onError: (_, error) => this.settle(this.namesOnDisk(), cannot(`write ${job.path}`, error).message),
+      handle: async () => this.setResult(await this.write()),
+      // If generating fails, the devices in the existing file stay usable.
+      onError: (_, error) => this.setResult(this.namesOnDisk(), cannot(`write ${job.path}`, error).message),
     });
   }
 
-  keepFor({ gpus, lost, driverVersion }: Survey, notice: Notice): void {
+  sync({ gpus, lost, driverVersion }: GpuSnapshot, notice: Notice): void {
     notice.path(this.job.path);
-    const answering = gpus.filter(({ fault }) => fault === undefined);
+    const answering = gpus.filter((gpu) => gpu.fault === undefined);
     const devices = answering.flatMap((gpu) => gpu.migDevices?.map(({ uuid }) => uuid) ?? gpu.uuid);
     const fingerprint = JSON.stringify([driverVersion, devices, answering.map(({ index, minor }) => [index, minor])]);
     if (fingerprint !== this.hardware?.fingerprint) {
-      // Left to itself, nvidia-ctk fails on the first GPU that does not answer.
+      // nvidia-ctk fails on the first GPU that does not answer, so it is then given only the working ones.
       const restricted = lost.length + gpus.length > answering.length && this.job.args.includes("--mode=nvml");
       this.hardware = { fingerprint, args: restricted ? devices.map((uuid) => `--device-id=${uuid}`) : [] };
       this.queue.retryNow();
     } else if (this.names?.size && !this.dryRun && !stat(this.job.path)) {
-      this.settle(new Set());
+      this.setResult(new Set());
       this.queue.retryNow();
     }
   }
@@ -129,7 +129,7 @@ export class CdiSpec {
     }
   }
 
-  private settle(names: ReadonlySet<string>, error?: string): undefined {
+  private setResult(names: ReadonlySet<string>, error?: string): undefined {
     Object.assign(this, { names, error });
     this.changed();
   }

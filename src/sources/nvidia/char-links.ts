@@ -5,8 +5,8 @@ import { lstat } from "../../runtime/files.ts";
 import { numberOf } from "../device-node.ts";
 
 /**
- * Makes the `/dev/char/MAJOR:MINOR` links that NVIDIA's driver leaves out, and says what failed. Without them,
- * systemd drops a running container's access to the nodes at the next `daemon-reload`.
+ * Creates the `/dev/char/MAJOR:MINOR` links that NVIDIA's driver leaves out, and returns any error. Without them,
+ * systemd revokes a running container's access to the device nodes at the next `daemon-reload`.
  */
 export function makeCharLinks(devRoot: string, nodes: Iterable<string>): string[] {
   try {

@@ -11,7 +11,7 @@ const LIST = "/var/run/nvidia-container-devices";
 const CHANNEL = "/dev/nvidia-caps-imex-channels/channel0";
 const [A, B] = uuids(0, 1);
 
-test("strategies add up, with replicas merged in the list and repeated in the device specs", async () => {
+test("list strategies combine, with replicas merged in the list and repeated in the device specs", async () => {
   const node = await GpuNode.withSmi(2);
   for (const path of ["/dev/nvidia-uvm", "/dev/nvidiactl", CHANNEL]) plug(node.host.path(path));
   const nvidia = {
@@ -82,7 +82,7 @@ describe("CDI", () => {
     return { node, settings, serve: () => node.serve({ nvidia: settings }), spec: node.path(`cdi/${VENDOR}-gpu.json`) };
   }
 
-  test("names the GPUs and what was found of the rest, and passes no nodes itself", async () => {
+  test("the reply names the GPUs and the extra CDI devices that exist, and has no device specs", async () => {
     const { node, serve } = await withCtk(
       { gpu: { 0: {}, 1: {} }, gds: { all: {} }, "imex-channel": { 0: {} } },
       {
@@ -134,7 +134,7 @@ describe("CDI", () => {
     await node.holds(GPU, [A]);
   });
 
-  test("a lost GPU is kept from nvidia-ctk", async () => {
+  test("a lost GPU is not passed to nvidia-ctk", async () => {
     const { node, serve } = await withCtk({ gpu: { [A]: {} } });
     rmSync(node.host.path(`smi/-q -x --id=${B}`));
     await serve();
@@ -142,7 +142,7 @@ describe("CDI", () => {
     expect(node.host.ctkCalls()).toEqual([expect.stringMatching(new RegExp(`ctk --device-id=${uuid(0)}$`))]);
   });
 
-  test("output that is no spec is not written, and the GPUs wait for a good one", async () => {
+  test("output that is not a CDI spec is not written, and the GPUs wait for a good one", async () => {
     const { node, serve, spec } = await withCtk({});
     write(node.host.path("ctk/--class=gpu"), '{"kind":"example.com/x","devices":[]}');
     await (await serve()).logs(`nvidia-ctk gave no spec for ${VENDOR}/gpu`);

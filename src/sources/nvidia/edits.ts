@@ -31,7 +31,7 @@ export function passesNodes({ passDeviceSpecs, listStrategy }: NvidiaSettings): 
   return passDeviceSpecs && listStrategy.some((strategy) => !strategy.startsWith("cdi-"));
 }
 
-/** What the container runtime knows a device by. */
+/** The UUID or index by which NVIDIA's container runtime identifies a device. */
 export function runtimeId({ id, attributes }: Device, { idStrategy }: NvidiaSettings): string {
   const name = idStrategy === "index" ? attributes.index : attributes.uuid;
   if (name === undefined) throw new Error(`${id} has not been found`);
@@ -46,7 +46,9 @@ export function mpsMounts(resource: string, mpsRoot: string): [pipe: Mount, shm:
   ];
 }
 
-/** The reply of NVIDIA's own plugin. `cdiExtras` are the CDI devices that go with every GPU, as `class=name`. */
+/**
+ * Builds the same Allocate reply as NVIDIA's plugin. `cdiExtras` are CDI devices for every container, as `class=name`.
+ */
 export function gpuEdits(
   resource: string,
   settings: NvidiaSettings,

@@ -1,4 +1,4 @@
-// The ways that need no FFI. NVML itself is tested in e2e/nvidia, since its mock needs a C compiler.
+// The methods that need no FFI. NVML itself is tested in e2e/nvidia, since its mock needs a C compiler.
 import { expect, test } from "bun:test";
 import { rmSync } from "node:fs";
 import { write } from "../../testing/fixtures.ts";
@@ -16,7 +16,7 @@ async function stop(node, agent) {
   await node.kubelet.until(() => !node.kubelet.lists.has(GPU));
 }
 
-test("/proc gives indexes in PCI order, and passes over GPUs that are excluded, unready or malformed", async () => {
+test("/proc gives indexes in PCI order, and skips GPUs that are excluded, unready or malformed", async () => {
   const node = await withProc(4);
   node.host.addToProc(0, { "GPU Excluded": "Yes" });
   node.host.addToProc(1, { "Device Minor": 5 });
@@ -33,7 +33,7 @@ test("/proc gives indexes in PCI order, and passes over GPUs that are excluded, 
   await agent.logs("through /proc/driver/nvidia and the kernel log driver=570.86.15");
 });
 
-test("a driver that loads late is waited for, and a GPU that goes turns unhealthy", async () => {
+test("a driver that loads late is waited for, and a GPU that disappears turns unhealthy", async () => {
   const node = await withProc();
   const agent = await node.serve({ nvidia: { timeoutSeconds: 2 } });
   await agent.logs("waiting for NVIDIA's driver: the driver is not loaded");
@@ -45,7 +45,7 @@ test("a driver that loads late is waited for, and a GPU that goes turns unhealth
   await agent.logs("the driver no longer lists it");
 });
 
-test("without a topology, GPUs on one NUMA node go together", async () => {
+test("without a topology, GPUs on one NUMA node are allocated together", async () => {
   const node = await withProc(0, 1, 2, 3);
   for (const gpu of [0, 1, 2, 3])
     write(node.path(`sys/bus/pci/devices/0000:a${gpu}:00.0/numa_node`), `${gpu % 3 ? 1 : 0}\n`);
@@ -87,7 +87,7 @@ test("an XID logged while the agent is down counts, a cleared one stays cleared,
   await run(uuids(0, 1));
 });
 
-test("a GPU comes back by itself after a passing error", async () => {
+test("a GPU becomes healthy again after a transient XID", async () => {
   const node = await withProc(0);
   const agent = await node.serve({ nvidia: { timeoutSeconds: 2, health: { recoverAfterSeconds: 1 } } });
   await node.holds(GPU, uuids(0));
@@ -103,7 +103,7 @@ test("a kernel log that cannot be read is reported, and the GPUs are served", as
   await node.holds(GPU, uuids(0));
 });
 
-test("nvidia-smi gives the topology, and goes on serving the GPUs that it lists when it fails on one", async () => {
+test("nvidia-smi gives the topology, and the other GPUs stay healthy when it fails on one", async () => {
   const node = await GpuNode.withSmi(4);
   const agent = await node.serve({ nvidia: { timeoutSeconds: 4 } });
   await node.holds(GPU, uuids(0, 1, 2, 3));

@@ -5,12 +5,12 @@ import { cannot, messageOf } from "../../runtime/errors.ts";
 import { readText, stat } from "../../runtime/files.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import type { SourceContext } from "../source.ts";
-import { type Gpu, isWellFormed, type LostGpu, type Survey, type Xid } from "./gpu.ts";
+import { type Gpu, type GpuSnapshot, isWellFormed, type LostGpu, type Xid } from "./gpu.ts";
 import { KernelLog } from "./kernel-log.ts";
-import { surveyProc } from "./proc.ts";
+import { readProcGpus } from "./proc.ts";
 import { findTool, runTool, type ToolOptions, workerMessages } from "./programs.ts";
-import { SmiSurveyor } from "./smi.ts";
-import { counts, type Health, type XidHistory } from "./xid-history.ts";
+import { SmiReader } from "./smi.ts";
+import { type Health, isFatalXid, type XidHistory } from "./xid-history.ts";
 
 const BACKOFF = { firstMs: 100, capMs: 10_000 };
 const WORKER_INTERVAL_MS = 5000;
@@ -20,25 +20,25 @@ type DriverSettings = Pick<NvidiaSettings, "discovery" | "timeoutSeconds" | "dri
 
 export interface GpuMonitorOptions extends SourceContext {
   readonly settings: DriverSettings;
-  readonly faults: XidHistory;
-  /** Those of the resources now open. */
+  readonly xidHistory: XidHistory;
+  /** The health settings of all open resources. */
   readonly policies: () => readonly Health[];
   readonly changed: () => void;
 }
 
-type Task = "survey" | "kernel log";
+type Task = "poll" | "kernel log";
 
-/** Keeps the latest survey of the GPUs, by the best way that the host allows, and passes XIDs on to the faults. */
+/** Polls the GPUs through NVML, nvidia-smi or /proc, whichever the host allows first, and records their XIDs. */
 export class GpuMonitor {
-  /** Outlives a failure of the driver. A GPU that has gone stays in it, with a fault. */
-  survey?: Survey;
+  /** The last good snapshot, kept while the driver fails. A GPU that has disappeared stays in it, with `fault` set. */
+  snapshot?: GpuSnapshot;
   method?: string;
-  /** Set while the driver fails so that no GPU can be trusted. */
+  /** Why all GPUs are unhealthy: the driver hangs, or has failed twice in a row. */
   outage?: string;
   readonly errors = new Map<Task, string>();
 
   private readonly queue: WorkQueue<Task>;
-  private readonly smi = new SmiSurveyor();
+  private readonly smi = new SmiReader();
   private attempt = new AbortController();
   private cancelWatchdog?: Cancel;
   /** Unknown until a worker has been tried. */
@@ -50,15 +50,15 @@ export class GpuMonitor {
     this.queue = new WorkQueue({
       clock: options.clock,
       backoff: BACKOFF,
-      handle: async (task) => (task === "survey" ? this.follow() : this.readKernelLog()),
+      handle: async (task) => (task === "poll" ? this.poll() : this.readKernelLog()),
       onError: (task, error) => this.failed(task, messageOf(error)),
     });
-    this.queue.add("survey");
+    this.queue.add("poll");
   }
 
-  /** For when there is a sign that a missing driver has come. */
+  /** Retries a failed poll now, without the backoff. Called when /dev/nvidiactl appears. */
   retry(): void {
-    if (this.errors.has("survey")) this.queue.retryNow("survey");
+    if (this.errors.has("poll")) this.queue.retryNow("poll");
   }
 
   close(): void {
@@ -69,16 +69,16 @@ export class GpuMonitor {
     this.log?.close();
   }
 
-  private async follow(): Promise<Outcome> {
+  private async poll(): Promise<Outcome> {
     const { discovery, driverRoot, timeoutSeconds } = this.options.settings;
     const intervalMs = (timeoutSeconds * 1000) / 4;
     this.attempt = new AbortController();
     const tools = { driverRoot, signal: this.attempt.signal };
     try {
-      this.expectAnswer();
+      this.resetWatchdog();
       if (discovery === "nvml" || (discovery === "auto" && this.hasFfi !== false))
-        await this.followWorker(intervalMs, tools);
-      await this.surveyWithoutFfi(tools);
+        await this.readWorker(intervalMs, tools);
+      await this.pollWithoutFfi(tools);
       return { againInMs: intervalMs };
     } catch (error) {
       throw tools.signal.aborted ? tools.signal.reason : error;
@@ -87,50 +87,51 @@ export class GpuMonitor {
     }
   }
 
-  /** Returns only where FFI is denied and another way may be tried. */
-  private async followWorker(intervalMs: number, tools: ToolOptions): Promise<void> {
+  /** Reads the NVML worker's messages. Returns only if FFI is denied and another method may be tried. */
+  private async readWorker(intervalMs: number, tools: ToolOptions): Promise<void> {
     try {
       for await (const message of workerMessages(Math.min(intervalMs, WORKER_INTERVAL_MS), tools)) {
         tools.signal.throwIfAborted();
-        this.expectAnswer();
+        this.resetWatchdog();
         if ("survey" in message) this.accept(message.survey, "NVML");
         else if ("xid" in message) this.record(message.xid);
         else if ("error" in message) throw new Error(message.error);
         else this.hasFfi = message.hasFfi;
       }
     } catch (error) {
-      // A host may deny FFI by killing the worker before it can say so.
+      // A worker that dies before it reports `hasFfi` counts as denied FFI, since a host may enforce that by killing
+      // it.
       if (this.hasFfi || tools.signal.aborted) throw error;
     }
     if (this.options.settings.discovery === "nvml") throw new Error("NVML needs FFI, which this host denies");
     this.hasFfi = false;
   }
 
-  private async surveyWithoutFfi(tools: ToolOptions): Promise<void> {
+  private async pollWithoutFfi(tools: ToolOptions): Promise<void> {
     const { discovery, driverRoot, procDir } = this.options.settings;
     const tool = discovery === "proc" ? undefined : findTool("nvidia-smi", join(driverRoot, "usr/bin"));
     if (!tool && discovery === "nvidia-smi") throw new Error("nvidia-smi is not installed");
-    const survey = tool
-      ? await this.smi.survey((...args) => {
+    const snapshot = tool
+      ? await this.smi.read((...args) => {
           tools.signal.throwIfAborted();
-          this.expectAnswer();
+          this.resetWatchdog();
           return runTool(tool, args, tools);
         })
-      : await surveyProc(procDir);
+      : await readProcGpus(procDir);
     tools.signal.throwIfAborted();
-    const way = tool ? "nvidia-smi" : "/proc/driver/nvidia";
-    // First in the queue, so that XIDs logged while the agent was down are known before any GPU is listed.
+    const origin = tool ? "nvidia-smi" : "/proc/driver/nvidia";
+    // Queued before the snapshot is accepted, so that XIDs logged while the agent was down apply to the first list.
     this.queue.add("kernel log");
-    this.accept(survey, `${way} and the kernel log${this.hasFfi === false ? ", since FFI is denied" : ""}`);
+    this.accept(snapshot, `${origin} and the kernel log${this.hasFfi === false ? ", since FFI is denied" : ""}`);
   }
 
-  private expectAnswer(): void {
+  private resetWatchdog(): void {
     const { clock, settings, changed } = this.options;
     this.cancelWatchdog?.();
     this.cancelWatchdog = clock.after(settings.timeoutSeconds * 1000, () => {
-      // Said now, since a process that is stuck in the driver may never die.
+      // Reports the outage before the process exits, since one that is stuck in the driver may never do so.
       this.outage = `the driver has not answered for ${settings.timeoutSeconds} s`;
-      this.errors.set("survey", this.outage);
+      this.errors.set("poll", this.outage);
       this.attempt.abort(new Error(this.outage));
       changed();
     });
@@ -138,48 +139,50 @@ export class GpuMonitor {
 
   private failed(task: Task, message: string): void {
     if (this.closed) return;
-    // One crash says nothing about the GPUs, provided that the next worker gets an answer.
-    if (task === "survey" && this.errors.has(task)) this.outage = message;
+    // Only a second failure in a row makes the GPUs unhealthy: a single crash of the worker does not.
+    if (task === "poll" && this.errors.has(task)) this.outage = message;
     this.errors.set(task, message);
     this.options.changed();
   }
 
-  private accept(found: Survey, method: string): void {
-    const { faults, policies, changed, log } = this.options;
-    const survey = withEarlierGpus(found, this.survey?.gpus ?? []);
+  private accept(found: GpuSnapshot, method: string): void {
+    const { xidHistory, policies, changed, log } = this.options;
+    const snapshot = withEarlierGpus(found, this.snapshot?.gpus ?? []);
     const quietMs = 1000 * Math.max(...policies().map(({ recoverAfterSeconds }) => recoverAfterSeconds));
-    const recovered = faults.review(survey.gpus, this.driverLoad(), quietMs);
-    if (method !== this.method) log("info", `finding NVIDIA GPUs through ${method}`, { driver: survey.driverVersion });
-    const same = !this.errors.delete("survey") && method === this.method && Bun.deepEquals(survey, this.survey);
-    Object.assign(this, { survey, method, outage: undefined });
+    const recovered = xidHistory.clearRecovered(snapshot.gpus, this.driverLoad(), quietMs);
+    if (method !== this.method)
+      log("info", `finding NVIDIA GPUs through ${method}`, { driver: snapshot.driverVersion });
+    const same = !this.errors.delete("poll") && method === this.method && Bun.deepEquals(snapshot, this.snapshot);
+    Object.assign(this, { snapshot, method, outage: undefined });
     if (recovered || !same) changed();
   }
 
-  /** True where it counts for some resource. */
+  /** Records an XID and returns true, unless every resource ignores it. */
   private record(event: Xid): boolean {
-    const { faults, policies, changed } = this.options;
-    if (!policies().some((health) => counts(event.xid, health))) return false;
-    for (const gpu of event.gpu ? [event.gpu] : (this.survey?.gpus.map(({ uuid }) => uuid) ?? [])) {
-      if (faults.record({ ...event, gpu }, this.driverLoad())) changed();
+    const { xidHistory, policies, changed } = this.options;
+    if (!policies().some((health) => isFatalXid(event.xid, health))) return false;
+    for (const gpu of event.gpu ? [event.gpu] : (this.snapshot?.gpus.map(({ uuid }) => uuid) ?? [])) {
+      if (xidHistory.record({ ...event, gpu }, this.driverLoad())) changed();
     }
     return true;
   }
 
   private readKernelLog(): Outcome {
-    const { faults, settings, changed } = this.options;
+    const { xidHistory, settings, changed } = this.options;
     try {
       const opening = !this.log;
       this.log ??= new KernelLog(settings.kernelLog);
       const xids = this.log.read();
       const boot = this.bootId();
-      const mark = faults.kernelLog?.boot === boot ? faults.kernelLog.sequence : undefined;
-      // What was logged before the agent first ran in this boot may have been put right long ago.
-      const after = mark ?? (opening ? this.log.sequence : -1);
+      const savedSequence = xidHistory.kernelLog?.boot === boot ? xidHistory.kernelLog.sequence : undefined;
+      // Without a saved position for this boot, skips the existing log: its errors may have been fixed long ago.
+      const after = savedSequence ?? (opening ? this.log.sequence : -1);
       const counted = xids.filter(({ sequence, pciSlot, xid }) => {
-        const gpu = this.survey?.gpus.find(({ pciAddress }) => pciAddress.startsWith(pciSlot));
+        const gpu = this.snapshot?.gpus.find(({ pciAddress }) => pciAddress.startsWith(pciSlot));
         return sequence > after && gpu && this.record({ gpu: gpu.uuid, xid });
       });
-      if (mark === undefined || counted.length > 0) faults.kernelLog = { boot, sequence: this.log.sequence };
+      if (savedSequence === undefined || counted.length > 0)
+        xidHistory.kernelLog = { boot, sequence: this.log.sequence };
     } catch (error) {
       throw cannot(`read XIDs from ${settings.kernelLog}`, error);
     }
@@ -191,21 +194,24 @@ export class GpuMonitor {
     return readText(join(this.options.settings.procDir, "sys/kernel/random/boot_id"))?.trim() ?? "";
   }
 
-  /** Sysfs gives a module's directory a new inode number at each load. */
+  /** Identifies this boot and this load of the driver: sysfs gives a module's directory a new inode at each load. */
   private driverLoad(): string {
     return `${this.bootId()}/${stat(join(this.options.directories.sys, "module/nvidia"))?.ino ?? ""}`;
   }
 }
 
-function withEarlierGpus(found: Survey, earlier: readonly Gpu[]): Survey {
-  const sound = found.gpus.filter(isWellFormed);
-  const odd = found.gpus.filter((gpu) => !sound.includes(gpu));
-  const lost = [...found.lost, ...odd.map(({ index }) => ({ index, cause: "the driver's description is malformed" }))];
+function withEarlierGpus(found: GpuSnapshot, earlier: readonly Gpu[]): GpuSnapshot {
+  const valid = found.gpus.filter(isWellFormed);
+  const malformed = found.gpus.filter((gpu) => !valid.includes(gpu));
+  const lost = [
+    ...found.lost,
+    ...malformed.map(({ index }) => ({ index, cause: "the driver's description is malformed" })),
+  ];
   const gone = earlier
-    .filter(({ uuid }) => !sound.some((gpu) => gpu.uuid === uuid))
+    .filter(({ uuid }) => !valid.some((gpu) => gpu.uuid === uuid))
     .map((gpu) => {
       const loss: LostGpu | undefined = lost.find(({ index }) => index === gpu.index);
       return { ...gpu, fault: loss?.cause ?? "the driver no longer lists it", needsReset: loss?.needsReset };
     });
-  return { ...found, lost, gpus: [...sound, ...gone].sort((one, other) => one.index - other.index) };
+  return { ...found, lost, gpus: [...valid, ...gone].sort((one, other) => one.index - other.index) };
 }

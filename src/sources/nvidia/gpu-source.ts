@@ -12,14 +12,14 @@ import { chooseAligned } from "./aligned.ts";
 import type { CdiClass, CdiSpec } from "./cdi.ts";
 import { makeCharLinks } from "./char-links.ts";
 import * as edits from "./edits.ts";
-import { linkScore, type Survey } from "./gpu.ts";
+import { type GpuSnapshot, linkScore } from "./gpu.ts";
 import type { GpuMonitor } from "./gpu-monitor.ts";
 import { readMigNodes } from "./proc.ts";
 import { indexOf, matches, type Unit, uuidOf } from "./selection.ts";
 import type { XidHistory } from "./xid-history.ts";
 
-/** What a resource gets of the GPUs, once the other resources have had their say. */
-export interface Share {
+/** The GPUs that one resource offers, after those that other resources take precedence for are removed. */
+export interface Assignment {
   readonly units: readonly Unit[];
   readonly derived: readonly ResourceSpec[];
   readonly warnings: readonly string[];
@@ -31,58 +31,58 @@ export interface GpuSourceOptions {
   readonly sysRoot: string;
   readonly dryRun?: boolean;
   readonly monitor: GpuMonitor;
-  readonly faults: XidHistory;
+  readonly xidHistory: XidHistory;
   readonly cdiSpecs: ReadonlyMap<CdiClass, CdiSpec>;
-  readonly shareOf: (survey: Survey) => Share;
+  readonly assignmentOf: (snapshot: GpuSnapshot) => Assignment;
   readonly close: () => void;
 }
 
-/** One resource's GPUs. It answers from the driver's latest survey, and never waits for the driver. */
+/** One resource's GPUs. It scans the monitor's latest snapshot, and never waits for the driver. */
 export class GpuSource implements Source {
   private hadControlNode?: boolean;
 
   constructor(private readonly options: GpuSourceOptions) {}
 
   scan(notice: Notice): Scan | undefined {
-    const { monitor, faults, settings, cdiSpecs, shareOf, dryRun } = this.options;
+    const { monitor, xidHistory, settings, cdiSpecs, assignmentOf, dryRun } = this.options;
     this.watchForDriver(notice);
-    const { survey, method } = monitor;
+    const { snapshot, method } = monitor;
     const errors = [...monitor.errors.values()];
-    if (!survey) {
+    if (!snapshot) {
       if (errors.length === 0) return undefined;
       return { devices: [], warnings: errors.map((error) => `waiting for NVIDIA's driver: ${error}`) };
     }
 
-    notice.content(faults.path);
-    faults.refresh();
+    notice.content(xidHistory.path);
+    xidHistory.refresh();
     const specs = [...cdiSpecs.values()];
-    for (const spec of specs) spec.keepFor(survey, notice);
-    // After a reboot kubelet restarts pods as soon as it has the list, and they need the specs.
+    for (const spec of specs) spec.sync(snapshot, notice);
+    // Waits for the CDI specs: after a reboot, kubelet restarts pods as soon as it has the device list.
     if (specs.some(({ names }) => !names)) return undefined;
 
-    const { units, derived, warnings } = shareOf(survey);
-    const missing = this.missingNeed(notice);
+    const { units, derived, warnings } = assignmentOf(snapshot);
+    const missing = this.missingRequirement(notice);
     const migNodes = units.some(({ mig }) => mig) ? readMigNodes(settings.procDir) : undefined;
     const devices = units.map((unit) => {
       const capabilities = unit.mig ? migNodes?.(unit.gpu, unit.mig) : [];
-      const device = this.describe(unit, survey, capabilities ?? []);
-      const unopenable = !capabilities && edits.passesNodes(settings) ? "the driver lists no nodes for it" : undefined;
-      const unhealthyReason = this.faultOf(unit, device) ?? missing ?? unopenable;
+      const device = this.describe(unit, snapshot, capabilities ?? []);
+      const noNodes = !capabilities && edits.passesNodes(settings) ? "the driver lists no nodes for it" : undefined;
+      const unhealthyReason = this.unhealthyReasonOf(unit, device) ?? missing ?? noNodes;
       return unhealthyReason === undefined ? device : { ...device, unhealthyReason };
     });
     const nodes = [
       ...edits.CONTROL_NODES.map((path) => edits.toNode(settings, path)),
       ...devices.flatMap(({ nodes }) => nodes),
     ];
-    const troubles = [
+    const allWarnings = [
       ...errors,
-      ...survey.warnings,
-      ...survey.lost.map(({ index, cause }) => `GPU ${index} does not answer: ${cause}`),
+      ...snapshot.warnings,
+      ...snapshot.lost.map(({ index, cause }) => `GPU ${index} does not answer: ${cause}`),
       ...warnings,
-      ...[faults.problem, ...specs.map(({ error }) => error)].filter((problem) => problem !== undefined),
+      ...[xidHistory.problem, ...specs.map(({ error }) => error)].filter((problem) => problem !== undefined),
       ...(dryRun ? [] : makeCharLinks(edits.devRootOf(settings), new Set(nodes.map(({ hostPath }) => hostPath)))),
     ];
-    return { devices, method, derived, warnings: troubles };
+    return { devices, method, derived, warnings: allWarnings };
   }
 
   edits(granted: readonly Device[]): ContainerEdits {
@@ -100,13 +100,13 @@ export class GpuSource implements Source {
     );
   }
 
-  /** By topology, for whole GPUs that are not shared. */
+  /** Chooses by NVLink and PCIe topology. Applies only to whole GPUs without replicas. */
   prefer(slots: Slots, choice: Choice): string[] | undefined {
     const { monitor, spec } = this.options;
     const shared = (device: Device): boolean =>
       (device.replicas ?? spec.replicas) > 1 || "migProfile" in device.attributes;
     if (slots.values().some(shared)) return undefined;
-    // In our own order: kubelet's is random, and the same request should get the same answer.
+    // Uses the resource's order, since kubelet's is random and equal requests should get equal answers.
     const offered = new Set(choice.available);
     const available = [...slots]
       .filter(([id, { unhealthyReason }]) => offered.has(id) && unhealthyReason === undefined)
@@ -115,7 +115,7 @@ export class GpuSource implements Source {
       const [one, other] = [slots.get(oneId), slots.get(otherId)];
       if (!one || !other) return 0;
       const [first, second] = one.id < other.id ? [one, other] : [other, one];
-      const known = monitor.survey?.links[first.id]?.[second.id];
+      const known = monitor.snapshot?.links[first.id]?.[second.id];
       return known || linkScore(0, one.numaNodes[0] === other.numaNodes[0] ? "NODE" : "SYS");
     });
   }
@@ -132,7 +132,7 @@ export class GpuSource implements Source {
     this.hadControlNode = present;
   }
 
-  private describe(unit: Unit, { driverVersion }: Survey, capabilities: readonly string[]): Device {
+  private describe(unit: Unit, { driverVersion }: GpuSnapshot, capabilities: readonly string[]): Device {
     const { settings, sysRoot } = this.options;
     const { gpu, mig } = unit;
     const [node, pciDevice] = [`/dev/nvidia${gpu.minor}`, join(sysRoot, "bus/pci/devices", gpu.pciAddress)];
@@ -155,29 +155,29 @@ export class GpuSource implements Source {
     };
   }
 
-  private faultOf({ gpu, mig }: Unit, device: Device): string | undefined {
-    const { spec, settings, monitor, faults, cdiSpecs } = this.options;
-    const failure = faults.reason(gpu, mig, settings.health) ?? gpu.fault ?? monitor.outage;
+  private unhealthyReasonOf({ gpu, mig }: Unit, device: Device): string | undefined {
+    const { spec, settings, monitor, xidHistory, cdiSpecs } = this.options;
+    const failure = xidHistory.reason(gpu, mig, settings.health) ?? gpu.fault ?? monitor.outage;
     if (failure !== undefined) return failure;
     const cdi = cdiSpecs.get("gpu");
     if (cdi && !cdi.names?.has(edits.runtimeId(device, settings))) return cdi.error ?? "it is not in the CDI spec";
-    const mostClients = (gpu.computeCapability ?? 7.5) < 7.5 ? 16 : 48;
-    const tooShared = settings.mpsRoot && (device.replicas ?? spec.replicas) > mostClients;
-    return tooShared ? `MPS serves at most ${mostClients} replicas of this GPU` : undefined;
+    const maxClients = (gpu.computeCapability ?? 7.5) < 7.5 ? 16 : 48;
+    const tooManyReplicas = settings.mpsRoot && (device.replicas ?? spec.replicas) > maxClients;
+    return tooManyReplicas ? `MPS serves at most ${maxClients} replicas of this GPU` : undefined;
   }
 
-  /** What every GPU of this resource needs, and is not there. */
-  private missingNeed(notice: Notice): string | undefined {
+  /** Reports the first missing IMEX channel or MPS path, without which no GPU of this resource works. */
+  private missingRequirement(notice: Notice): string | undefined {
     const { spec, settings } = this.options;
-    const needs = new Map<string, string>();
+    const required = new Map<string, string>();
     for (const channel of settings.imex.required ? settings.imex.channels : []) {
-      needs.set(edits.imexNode(settings, channel).hostPath, "a required IMEX channel");
+      required.set(edits.imexNode(settings, channel).hostPath, "a required IMEX channel");
     }
     if (settings.mpsRoot) {
       const [pipe, shm] = edits.mpsMounts(spec.name, settings.mpsRoot);
-      for (const path of [join(pipe.hostPath, "control"), shm.hostPath]) needs.set(path, "the MPS control daemon");
+      for (const path of [join(pipe.hostPath, "control"), shm.hostPath]) required.set(path, "the MPS control daemon");
     }
-    for (const [path, what] of needs) {
+    for (const [path, what] of required) {
       notice.path(path);
       if (!stat(path)) return `waiting for ${what}: there is no ${path}`;
     }
@@ -190,6 +190,6 @@ function numaNodesOf(pciDevice: string): number[] {
     const node = Number.parseInt(readText(join(pciDevice, "numa_node")) ?? "", 10);
     return node >= 0 ? [node] : [];
   } catch {
-    return []; // A GPU without a known place is still worth offering.
+    return []; // The GPU is offered without a NUMA node.
   }
 }

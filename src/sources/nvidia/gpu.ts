@@ -1,6 +1,6 @@
 export interface MigDevice {
   readonly uuid: string;
-  /** Within its GPU. */
+  /** The index within its GPU. */
   readonly index: number;
   /** Such as `1g.5gb+me`. */
   readonly profile: string;
@@ -11,30 +11,30 @@ export interface MigDevice {
 export interface Gpu {
   readonly uuid: string;
   readonly index: number;
-  /** Of `/dev/nvidiaN`. It need not be the index. */
+  /** The N of `/dev/nvidiaN`, which may differ from the index. */
   readonly minor: number;
   readonly model: string;
-  /** As sysfs spells it. */
+  /** In sysfs's form, such as `0000:3b:00.0`. */
   readonly pciAddress: string;
   readonly memoryMiB?: number;
   readonly computeCapability?: number;
   /** Absent unless the GPU is in MIG mode. */
   readonly migDevices?: readonly MigDevice[];
-  /** Why it cannot be used, XIDs aside. */
+  /** Why the GPU is unusable, other than an XID. */
   readonly fault?: string;
   /** The driver says that only a reset or a repair will clear an error. */
   readonly needsReset?: boolean;
 }
 
-/** It did not answer, so that not even its UUID is known. */
+/** A GPU that did not answer queries, so its UUID is unknown. */
 export interface LostGpu {
   readonly index: number;
   readonly cause: string;
   readonly needsReset?: boolean;
 }
 
-/** What one look at the driver finds, whichever way it is taken. */
-export interface Survey {
+/** The result of one poll of the driver, through NVML, nvidia-smi or /proc. */
+export interface GpuSnapshot {
   readonly driverVersion: string;
   readonly gpus: readonly Gpu[];
   readonly lost: readonly LostGpu[];
@@ -47,15 +47,15 @@ export interface Xid {
   /** Absent where the driver does not say which GPU it was. */
   readonly gpu?: string;
   readonly xid: number;
-  /** Both present where only one MIG device is hit. */
+  /** Both are set if the error affects only one MIG device. */
   readonly gpuInstance?: number;
   readonly computeInstance?: number;
 }
 
-/** The closest thing that two GPUs share on the PCIe tree, nearest first, in nvidia-smi's words. */
+/** nvidia-smi's names for the closest common ancestor of two GPUs in the PCIe tree, nearest first. */
 export const PCIE_LEVELS = ["BOARD", "PIX", "PXB", "PHB", "NODE", "SYS"] as const;
 
-/** The weights of NVIDIA's own plugin. */
+/** Scores the connection between two GPUs, with the weights of NVIDIA's plugin. */
 export function linkScore(nvLinks: number, pcieLevel: string | undefined): number {
   const level = (PCIE_LEVELS as readonly (string | undefined)[]).indexOf(pcieLevel);
   return 100 * nvLinks + (level < 0 ? 0 : 60 - 10 * level);
@@ -64,18 +64,18 @@ export function linkScore(nvLinks: number, pcieLevel: string | undefined): numbe
 export function linksAmong<Item extends { readonly uuid: string }>(
   gpus: readonly Item[],
   score: (one: Item, other: Item) => number,
-): Survey["links"] {
+): GpuSnapshot["links"] {
   const row = (one: Item): Record<string, number> =>
     Object.fromEntries(gpus.filter((other) => other !== one).map((other) => [other.uuid, score(one, other)]));
   return Object.fromEntries(gpus.map((one) => [one.uuid, row(one)]));
 }
 
-/** NVML pads the domain to eight digits and writes capitals. */
+/** Converts NVML's bus ID, which has capitals and an eight-digit domain, to sysfs's form. */
 export function toPciAddress(busId: string): string {
   return busId.toLowerCase().replace(/^0000(?=[\da-f]{4}:)/, "");
 }
 
-/** These go into paths, variables and CDI names, so nothing odd may pass. */
+/** Validates the fields that go into paths, environment variables and CDI names. */
 export function isWellFormed({ uuid, minor, pciAddress, migDevices = [] }: Gpu): boolean {
   return (
     /^GPU-[\w-]{1,50}$/.test(uuid) &&

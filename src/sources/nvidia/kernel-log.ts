@@ -2,7 +2,7 @@ import { closeSync, constants, openSync, readSync } from "node:fs";
 import { errorCode } from "../../runtime/errors.ts";
 
 const RECORD = /^(\d+),(\d+),[^;]*;(.*)$/;
-/** A program can write to the log too, but never with a lower number. */
+/** Lower priorities are the kernel's facility. User space can write to /dev/kmsg too, but never with those. */
 const FIRST_USER_PRIORITY = 8;
 const XID = /^NVRM: Xid \((?:PCI:)?([\da-f]{4,8}:[\da-f]{2}:[\da-f]{2})[^)]*\): (\d{1,9})\b/i;
 
@@ -15,7 +15,7 @@ export interface LoggedXid {
 
 /** Reads XIDs from /dev/kmsg without ever blocking. */
 export class KernelLog {
-  /** Of the newest record read. */
+  /** The sequence number of the newest record read. */
   sequence = -1;
   private readonly descriptor: number;
   private readonly buffer = Buffer.alloc(8192);
@@ -25,7 +25,7 @@ export class KernelLog {
     this.descriptor = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
   }
 
-  /** Those since the last call; at first, all that the kernel still has. */
+  /** Returns the XIDs logged since the last call. The first call reads the whole ring buffer. */
   read(): LoggedXid[] {
     const xids: LoggedXid[] = [];
     for (let text = this.next(); text; text = this.next()) {
@@ -50,7 +50,7 @@ export class KernelLog {
     try {
       return this.buffer.toString("latin1", 0, readSync(this.descriptor, this.buffer));
     } catch (error) {
-      // Records were overwritten before we got to them; the next read goes on from the oldest left.
+      // EPIPE means that unread records were overwritten. The next read continues at the oldest one left.
       if (errorCode(error) === "EPIPE") return this.next();
       if (errorCode(error) === "EAGAIN") return "";
       throw error;

@@ -5,9 +5,9 @@ import { some } from "../../runtime/text.ts";
 import type { Source, SourceContext } from "../source.ts";
 import { type CdiClass, CdiSpec, cdiJob } from "./cdi.ts";
 import { usesCdi } from "./edits.ts";
-import type { Survey } from "./gpu.ts";
+import type { GpuSnapshot } from "./gpu.ts";
 import { GpuMonitor } from "./gpu-monitor.ts";
-import { GpuSource, type Share } from "./gpu-source.ts";
+import { type Assignment, GpuSource } from "./gpu-source.ts";
 import { indexOf, overlap, profileName, select } from "./selection.ts";
 import { XidHistory } from "./xid-history.ts";
 
@@ -15,44 +15,44 @@ interface Member {
   readonly spec: ResourceSpec;
   readonly settings: NvidiaSettings;
   readonly changed: () => void;
-  /** Where two resources want one GPU, the more specific gets it. */
+  /** If two resources select one GPU, the higher rank gets it. On a tie, the name that sorts first does. */
   readonly rank: number;
 }
 
-const NAMES_PROFILE = 2;
-const NAMES_GPUS = 1;
+const RANK_PROFILE = 2;
+const RANK_GPUS = 1;
 
-/** All NVIDIA resources. They share the driver, the faults and the CDI specs, and never a GPU. */
+/** Opens the NVIDIA sources. They share monitors, the XID history and CDI specs; a GPU goes to only one of them. */
 export class NvidiaSources {
   private readonly members = new Set<Member>();
   private readonly monitors = new Pool<GpuMonitor>();
   private readonly cdiSpecs = new Pool<CdiSpec>();
   private readonly derivedSpecs = new WeakSet<ResourceSpec>();
-  private readonly faults: XidHistory;
+  private readonly xidHistory: XidHistory;
 
   constructor(private readonly context: SourceContext) {
-    this.faults = new XidHistory(context.directories.state, context.clock, context.dryRun);
+    this.xidHistory = new XidHistory(context.directories.state, context.clock, context.dryRun);
   }
 
   open(spec: ResourceSpec, settings: NvidiaSettings, onChange: () => void): Source {
-    const { context, faults, members } = this;
+    const { context, xidHistory, members } = this;
     const rank =
-      (settings.migProfile && !this.derivedSpecs.has(spec) ? NAMES_PROFILE : 0) + (settings.gpus ? NAMES_GPUS : 0);
+      (settings.migProfile && !this.derivedSpecs.has(spec) ? RANK_PROFILE : 0) + (settings.gpus ? RANK_GPUS : 0);
     const member = { spec, settings, rank, changed: onChange };
     const changed = (): void => {
       for (const one of members) one.changed();
     };
-    // The newcomer may take a GPU from another. One that a leaver frees is picked up at the next poll.
+    // Rescans the other resources, since the new one may take a GPU from them. After a close, the next poll is enough.
     changed();
     members.add(member);
 
     const { discovery, timeoutSeconds, driverRoot, procDir, kernelLog } = settings;
-    const own = { discovery, timeoutSeconds, driverRoot, procDir, kernelLog };
+    const monitorSettings = { discovery, timeoutSeconds, driverRoot, procDir, kernelLog };
     const policies = () => [...members].map((one) => one.settings.health);
     const monitor = this.monitors.take(
-      own,
+      monitorSettings,
       member,
-      () => new GpuMonitor({ ...context, settings: own, faults, policies, changed }),
+      () => new GpuMonitor({ ...context, settings: monitorSettings, xidHistory, policies, changed }),
     );
     const cdiSpecs = new Map(
       cdiClassesOf(settings).map((cdiClass) => {
@@ -69,9 +69,9 @@ export class NvidiaSources {
       sysRoot: context.directories.sys,
       dryRun: context.dryRun,
       monitor,
-      faults,
+      xidHistory,
       cdiSpecs,
-      shareOf: (survey) => this.shareOf(member, survey),
+      assignmentOf: (snapshot) => this.assignmentOf(member, snapshot),
       close: () => {
         members.delete(member);
         this.monitors.release(member);
@@ -80,25 +80,25 @@ export class NvidiaSources {
     });
   }
 
-  private shareOf(member: Member, { gpus }: Survey): Share {
+  private assignmentOf(member: Member, { gpus }: GpuSnapshot): Assignment {
     const selection = select(gpus, member.settings);
     let { units, others } = selection;
     const warnings = [...selection.warnings];
-    for (const rival of this.members) {
-      const tied = rival.rank === member.rank;
-      if (tied ? rival.spec.name >= member.spec.name : rival.rank < member.rank) continue;
-      const theirs = select(gpus, rival.settings).units;
+    for (const other of this.members) {
+      const tied = other.rank === member.rank;
+      if (tied ? other.spec.name >= member.spec.name : other.rank < member.rank) continue;
+      const theirs = select(gpus, other.settings).units;
       const taken = units.filter((unit) => theirs.some((their) => overlap(unit, their)));
       if (tied && taken.length > 0)
-        warnings.push(`GPU ${some(taken.map(indexOf))} is left to ${rival.spec.name}, which wants it too`);
+        warnings.push(`GPU ${some(taken.map(indexOf))} is left to ${other.spec.name}, which wants it too`);
       units = units.filter((unit) => !taken.includes(unit));
-      if (rival.rank >= NAMES_PROFILE) others = others.filter((unit) => !theirs.some((their) => overlap(unit, their)));
+      if (other.rank >= RANK_PROFILE) others = others.filter((unit) => !theirs.some((their) => overlap(unit, their)));
     }
     const profiles = [...new Set(others.map(({ mig }) => profileName(mig.profile)))].sort();
     return { units, warnings, derived: profiles.map((profile) => this.derive(member, profile)) };
   }
 
-  /** The resource for one MIG profile. It is not shared, whatever the whole GPUs are. */
+  /** Builds the resource for one MIG profile. It never inherits the whole GPUs' replicas. */
   private derive({ spec, settings }: Member, migProfile: string): ResourceSpec {
     const name = spec.name.replace(/\/.*/, `/mig-${migProfile}`);
     const derived: ResourceSpec = {
@@ -119,7 +119,7 @@ function cdiClassesOf(settings: NvidiaSettings): CdiClass[] {
   return ["gpu", ...(settings.imex.channels.length > 0 ? (["imex-channel"] as const) : []), ...settings.features];
 }
 
-/** One item for each distinct key, kept for as long as it has a user. */
+/** A reference-counted cache: one item per distinct key, closed when its last user releases it. */
 class Pool<Item extends { close(): void }> {
   private readonly entries = new Map<string, { readonly item: Item; readonly users: Set<Member> }>();
 

@@ -1,11 +1,11 @@
-import { type Gpu, linkScore, linksAmong, type MigDevice, PCIE_LEVELS, type Survey, toPciAddress } from "./gpu.ts";
-import { CODES, cString, except, type Handle, ifKnown, type Nvml } from "./nvml.ts";
+import { type Gpu, type GpuSnapshot, linkScore, linksAmong, type MigDevice, PCIE_LEVELS, toPciAddress } from "./gpu.ts";
+import { CODES, cString, type Handle, ifSupported, ignoringStatuses, type Nvml } from "./nvml.ts";
 
 const MIB = 2 ** 20;
 const MAX_NVLINKS = 36;
 const RECOVERY_ACTION_FIELD = 230;
 
-/** By the number that NVML gives each kind of GPU instance. */
+/** Indexed by NVML's GPU instance profile constant. */
 const PROFILE_SUFFIXES = [
   "",
   "",
@@ -34,10 +34,12 @@ export interface OpenGpu {
 
 export function openGpu(nvml: Nvml, index: number): OpenGpu {
   const handle = nvml.handle("DeviceGetHandleByIndex_v2", index);
-  const memory = ifKnown(() => nvml.struct(24, "DeviceGetMemoryInfo", handle).readBigUInt64LE());
+  const memory = ifSupported(() => nvml.struct(24, "DeviceGetMemoryInfo", handle).readBigUInt64LE());
   const memoryMiB = memory === undefined ? undefined : Math.round(Number(memory) / MIB);
-  const compute = ifKnown(() => nvml.numbers(2, "DeviceGetCudaComputeCapability", handle));
-  const migMode = except([CODES.notSupported, CODES.noSuchFunction], () => nvml.numbers(2, "DeviceGetMigMode", handle));
+  const compute = ifSupported(() => nvml.numbers(2, "DeviceGetCudaComputeCapability", handle));
+  const migMode = ignoringStatuses([CODES.notSupported, CODES.noSuchFunction], () =>
+    nvml.numbers(2, "DeviceGetMigMode", handle),
+  );
   const gpu: Gpu = {
     uuid: nvml.text("DeviceGetUUID", handle),
     index,
@@ -47,16 +49,16 @@ export function openGpu(nvml: Nvml, index: number): OpenGpu {
     memoryMiB,
     computeCapability: compute && Number(compute.join(".")),
     migDevices: migMode?.[0] === 1 ? migDevicesOf(nvml, handle, memoryMiB) : undefined,
-    needsReset: awaitsReset(nvml, handle),
+    needsReset: isResetPending(nvml, handle),
   };
   return { uuid: gpu.uuid, handle, gpu };
 }
 
-/** A query that fails costs only the score of that pair. */
-export function readLinks(nvml: Nvml, gpus: readonly OpenGpu[]): Survey["links"] {
+/** Scores each pair of GPUs. A failed query only lowers the score of its pair. */
+export function readLinks(nvml: Nvml, gpus: readonly OpenGpu[]): GpuSnapshot["links"] {
   const peers = new Map(gpus.map(({ handle }) => [handle, nvLinkPeers(nvml, handle)]));
   return linksAmong(gpus, (one, other) => {
-    const level = orNothing(() => nvml.number("DeviceGetTopologyCommonAncestor", one.handle, other.handle));
+    const level = ignoringErrors(() => nvml.number("DeviceGetTopologyCommonAncestor", one.handle, other.handle));
     const nvLinks = peers.get(one.handle)?.filter((peer) => peer === other.gpu.pciAddress) ?? [];
     return linkScore(nvLinks.length, level === undefined ? undefined : PCIE_LEVELS[level / 10]);
   });
@@ -64,7 +66,7 @@ export function readLinks(nvml: Nvml, gpus: readonly OpenGpu[]): Survey["links"]
 
 function nvLinkPeers(nvml: Nvml, handle: Handle): (string | undefined)[] {
   return Array.from({ length: MAX_NVLINKS }, (_, link) =>
-    orNothing(() =>
+    ignoringErrors(() =>
       nvml.number("DeviceGetNvLinkState", handle, link) === 1
         ? pciAddressFrom(nvml, "DeviceGetNvLinkRemotePciInfo_v2", handle, link)
         : undefined,
@@ -72,19 +74,19 @@ function nvLinkPeers(nvml: Nvml, handle: Handle): (string | undefined)[] {
   );
 }
 
-function orNothing<T>(query: () => T): T | undefined {
-  return except([CODES.gpuLost, CODES.resetRequired], () => ifKnown(query));
+function ignoringErrors<T>(query: () => T): T | undefined {
+  return ignoringStatuses([CODES.gpuLost, CODES.resetRequired], () => ifSupported(query));
 }
 
 function pciAddressFrom(nvml: Nvml, name: string, ...args: (Handle | number)[]): string {
   return toPciAddress(cString(nvml.struct(68, name, ...args).subarray(36)));
 }
 
-/** Each generation of GPU and driver has its own way to say so. */
-function awaitsReset(nvml: Nvml, handle: Handle): boolean {
-  const [, , remapPending, remapFailed] = ifKnown(() => nvml.numbers(4, "DeviceGetRemappedRows", handle)) ?? [];
-  const retirementPending = ifKnown(() => nvml.number("DeviceGetRetiredPagesPendingStatus", handle));
-  const recoveryAction = ifKnown(() => {
+/** Whether the driver asks for a reset. Each generation of GPU and driver reports that in another way. */
+function isResetPending(nvml: Nvml, handle: Handle): boolean {
+  const [, , remapPending, remapFailed] = ifSupported(() => nvml.numbers(4, "DeviceGetRemappedRows", handle)) ?? [];
+  const retirementPending = ifSupported(() => nvml.number("DeviceGetRetiredPagesPendingStatus", handle));
+  const recoveryAction = ifSupported(() => {
     const field = Buffer.alloc(40);
     field.writeUInt32LE(RECOVERY_ACTION_FIELD);
     nvml.call("DeviceGetFieldValues", handle, 1, field);
@@ -94,9 +96,9 @@ function awaitsReset(nvml: Nvml, handle: Handle): boolean {
 }
 
 function migDevicesOf(nvml: Nvml, parent: Handle, parentMiB: number | undefined): MigDevice[] {
-  const places = Array.from({ length: nvml.number("DeviceGetMaxMigDeviceCount", parent) }, (_, index) => index);
-  return places.flatMap((index) => {
-    const handle = except([CODES.invalidArgument, CODES.notFound], () =>
+  const indexes = Array.from({ length: nvml.number("DeviceGetMaxMigDeviceCount", parent) }, (_, index) => index);
+  return indexes.flatMap((index) => {
+    const handle = ignoringStatuses([CODES.invalidArgument, CODES.notFound], () =>
       nvml.handle("DeviceGetMigDeviceHandleByIndex", parent, index),
     );
     if (handle === undefined) return [];
@@ -115,7 +117,7 @@ function migDevicesOf(nvml: Nvml, parent: Handle, parentMiB: number | undefined)
   });
 }
 
-/** A profile is named for its eighths of the GPU's memory, not for the little less that it really gets. */
+/** The size in a profile's name: rounded up to eighths of the GPU's memory, since the real size is a little less. */
 function migGigabytes(migMiB: number, parentMiB: number | undefined): number {
   if (!parentMiB) throw new Error("its memory size is unknown, so its MIG profiles have no names");
   return Math.round((Math.ceil((8 * migMiB) / parentMiB) / 8) * Math.ceil(parentMiB / 1024));
@@ -126,7 +128,7 @@ function profileSuffix(nvml: Nvml, parent: Handle, gpuInstance: number): string 
   const profileId = nvml.struct(24, "GpuInstanceGetInfo", instance).readUInt32LE(12);
   const suffix = PROFILE_SUFFIXES.find(
     (_, kind) =>
-      except([CODES.invalidArgument, CODES.notSupported], () =>
+      ignoringStatuses([CODES.invalidArgument, CODES.notSupported], () =>
         nvml.struct(48, "DeviceGetGpuInstanceProfileInfo", parent, kind).readUInt32LE(),
       ) === profileId,
   );

@@ -27,7 +27,7 @@ const CODE_TEXTS: Readonly<Record<number, string>> = {
   18: "the library does not match the loaded driver",
 };
 
-/** Opaque to us. */
+/** An opaque NVML pointer, such as nvmlDevice_t. */
 export type Handle = bigint;
 type Argument = Handle | number | Buffer;
 type NativeFunction = (...args: Argument[]) => number;
@@ -42,7 +42,7 @@ export class NvmlError extends Error {
 }
 
 /** The result of `query`, or undefined where NVML answers with one of the statuses. */
-export function except<T>(statuses: readonly number[], query: () => T): T | undefined {
+export function ignoringStatuses<T>(statuses: readonly number[], query: () => T): T | undefined {
   try {
     return query();
   } catch (error) {
@@ -51,8 +51,8 @@ export function except<T>(statuses: readonly number[], query: () => T): T | unde
   }
 }
 
-/** For what only some GPUs and drivers can tell. Only the loss of the GPU is an error. */
-export function ifKnown<T>(query: () => T): T | undefined {
+/** Runs a query that only some GPUs and drivers support. Of NVML's errors, throws only those that need a reset. */
+export function ifSupported<T>(query: () => T): T | undefined {
   try {
     return query();
   } catch (error) {
@@ -82,7 +82,7 @@ export function cString(bytes: Buffer): string {
 /** libnvidia-ml. Function names are given without `nvml`. Every call blocks, and may crash the process. */
 export class Nvml {
   private readonly functions = new Map<string, NativeFunction | undefined>();
-  /** Kept from the garbage collector, for as long as their functions are called. */
+  /** Keeps the dlopen handles from being garbage-collected while their functions are in use. */
   private readonly opened: object[] = [];
 
   constructor(private readonly library: string) {
@@ -129,7 +129,7 @@ export class Nvml {
     return cString(result);
   }
 
-  /** One symbol at a time, since dlopen refuses the whole set where an old driver lacks one. */
+  /** Binds one symbol at a time, since Bun's dlopen fails for the whole set if an old driver lacks one. */
   private bind(symbol: string, args: readonly Argument[]): NativeFunction | undefined {
     const types = args.map(
       (arg): FFITypeOrString => (typeof arg === "bigint" ? "u64" : typeof arg === "number" ? "u32" : "ptr"),

@@ -2,10 +2,10 @@ import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { cannot, isMissing } from "../../runtime/errors.ts";
 import { listDirectory, readText } from "../../runtime/files.ts";
-import { type Gpu, type LostGpu, type MigDevice, type Survey, toPciAddress } from "./gpu.ts";
+import { type Gpu, type GpuSnapshot, type LostGpu, type MigDevice, toPciAddress } from "./gpu.ts";
 
-/** Finds GPUs in the driver's own files. They are read off the event loop, since a read takes the GPU's lock. */
-export async function surveyProc(procDir: string): Promise<Survey> {
+/** Finds GPUs in /proc/driver/nvidia. Reads are asynchronous, since each takes the GPU's lock and may block. */
+export async function readProcGpus(procDir: string): Promise<GpuSnapshot> {
   const root = join(procDir, "driver/nvidia");
   const addresses = await readdir(join(root, "gpus")).catch((error: unknown) => {
     throw isMissing(error)
@@ -34,7 +34,7 @@ export async function surveyProc(procDir: string): Promise<Survey> {
   return { driverVersion: /\s(\d+\.\d+(\.\d+)?)\s/.exec(version)?.[1] ?? "", gpus, lost, links: {}, warnings: [] };
 }
 
-/** Gives a function that names the two nodes which open a MIG device, unless the driver has none for it. */
+/** Returns a lookup of a MIG device's two capability nodes. It gives undefined if the driver lists none. */
 export function readMigNodes(procDir: string): (gpu: Gpu, mig: MigDevice) => string[] | undefined {
   const table = readText(join(procDir, "driver/nvidia-caps/mig-minors")) ?? "";
   return ({ minor }, { gpuInstance, computeInstance }) => {

@@ -12,27 +12,27 @@ const MAX_OUTPUT_BYTES = 16 * 1024 * 1024;
 
 export interface ToolOptions {
   readonly driverRoot: string;
-  /** Kills the program. The call still ends only once it has gone, so that stuck ones cannot pile up. */
+  /** Kills the program. The call still waits for it to exit, so that stuck processes cannot pile up. */
   readonly signal: AbortSignal;
 }
 
 export interface ToolResult {
   readonly output: string;
-  /** Present where it failed. */
+  /** Set if the program failed. */
   readonly error?: Error;
 }
 
-/** A bare name is left to the system's loader. */
+/** Looks for libnvidia-ml under the driver root. Otherwise returns its bare name, for the dynamic loader to find. */
 function findLibrary(driverRoot: string): string {
-  const places = driverRoot === "/" ? [] : LIBRARY_DIRECTORIES.map((directory) => join(driverRoot, directory, LIBRARY));
-  return places.find((path) => stat(path)) ?? LIBRARY;
+  const paths = driverRoot === "/" ? [] : LIBRARY_DIRECTORIES.map((directory) => join(driverRoot, directory, LIBRARY));
+  return paths.find((path) => stat(path)) ?? LIBRARY;
 }
 
 export function findTool(name: string, likelyDirectory: string): string | undefined {
   return Bun.which(name, { PATH: `${likelyDirectory}:${process.env.PATH ?? "/usr/bin"}` }) ?? undefined;
 }
 
-/** Runs one of NVIDIA's programs. Unlike others they hang with their driver, and a failed run's output is of use. */
+/** Runs nvidia-smi or nvidia-ctk, which hang if the driver does. A failed run's output is returned too. */
 export async function runTool(tool: string, args: readonly string[], options: ToolOptions): Promise<ToolResult> {
   const library = findLibrary(options.driverRoot);
   const child = Bun.spawn([tool, ...args], {
@@ -44,13 +44,13 @@ export async function runTool(tool: string, args: readonly string[], options: To
   });
   const [status, output, errors] = await Promise.all([child.exited, child.stdout.text(), child.stderr.text()]);
   if (status === 0) return { output };
-  const lastWords = (errors.trim() || output.trim()).split("\n").at(-1)?.slice(0, 300);
-  return { output, error: cannot(`run ${basename(tool)}`, child.signalCode ?? (lastWords || `status ${status}`)) };
+  const lastLine = (errors.trim() || output.trim()).split("\n").at(-1)?.slice(0, 300);
+  return { output, error: cannot(`run ${basename(tool)}`, child.signalCode ?? (lastLine || `status ${status}`)) };
 }
 
-/** What an NVML worker says. A worker never ends of its own accord, so its end is an error. */
+/** Starts an NVML worker and yields its messages. A working one never exits, so an exit is thrown as an error. */
 export async function* workerMessages(intervalMs: number, options: ToolOptions): AsyncGenerator<WorkerMessage> {
-  // The agent saves memory by running without the JIT, which bun:ffi needs.
+  // Drops the variables that disable the JIT in the agent, since bun:ffi needs it.
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^BUN_(JSC|GC)_/.test(name)));
   const child = Bun.spawn(selfCommand("nvml-worker", findLibrary(options.driverRoot), String(intervalMs)), {
     env,
@@ -60,7 +60,7 @@ export async function* workerMessages(intervalMs: number, options: ToolOptions):
   });
   try {
     for await (const line of createInterface({ input: Readable.from(child.stdout) })) {
-      // The library may print too.
+      // Skips what the library itself prints to stdout.
       if (line.startsWith('{"')) yield JSON.parse(line);
     }
     await child.exited;

@@ -23,7 +23,7 @@ export function indexOf({ gpu, mig }: Unit): string {
   return mig ? `${gpu.index}:${mig.index}` : String(gpu.index);
 }
 
-/** As it is spelt in a resource's name, where `+` is not allowed. */
+/** A MIG profile as it appears in a resource name, where `+` is not allowed. */
 export function profileName(profile: string): string {
   return profile.replaceAll("+", ".");
 }
@@ -32,7 +32,7 @@ export function overlap(one: Unit, other: Unit): boolean {
   return one.gpu.uuid === other.gpu.uuid && (!one.mig || !other.mig || one.mig.uuid === other.mig.uuid);
 }
 
-/** What names a GPU names each of its MIG devices too. */
+/** A selector that matches a GPU also matches each of its MIG devices. */
 export function matches(selectors: readonly string[], unit: Unit): boolean {
   const { index, uuid, pciAddress, model } = unit.gpu;
   const names = [String(index), uuid, pciAddress, model, indexOf(unit), uuidOf(unit)].map((name) => name.toLowerCase());

@@ -1,5 +1,13 @@
 import { messageOf } from "../../runtime/errors.ts";
-import { type Gpu, type LostGpu, linkScore, linksAmong, type MigDevice, type Survey, toPciAddress } from "./gpu.ts";
+import {
+  type Gpu,
+  type GpuSnapshot,
+  type LostGpu,
+  linkScore,
+  linksAmong,
+  type MigDevice,
+  toPciAddress,
+} from "./gpu.ts";
 import type { ToolResult } from "./programs.ts";
 
 /** A GPU's line in `nvidia-smi -L`, and the indented lines of its MIG devices. */
@@ -13,13 +21,13 @@ interface Described {
   readonly driverVersion: string;
 }
 
-/** Finds GPUs with nvidia-smi. Only the listing is repeated; the slow queries are made when it changes. */
-export class SmiSurveyor {
+/** Finds GPUs with nvidia-smi. Each poll runs only `-L`; the slow queries run when that listing changes. */
+export class SmiReader {
   private described = new Map<string, Described>();
-  private topology = { of: "", links: {} as Survey["links"] };
+  private topology = { uuids: "", links: {} as GpuSnapshot["links"] };
 
-  async survey(smi: RunSmi): Promise<Survey> {
-    // With one GPU lost it fails, but still lists the others.
+  async read(smi: RunSmi): Promise<GpuSnapshot> {
+    // If one GPU is lost, nvidia-smi fails but still lists the others.
     const { output, error } = await smi("-L");
     const entries = [...output.matchAll(LISTED_GPU)];
     if (error && entries.length === 0) throw error;
@@ -35,8 +43,8 @@ export class SmiSurveyor {
     }
     this.described = described;
     const gpus = [...described.values()].map(({ gpu }) => gpu);
-    const of = gpus.map(({ uuid }) => uuid).join();
-    if (of !== this.topology.of) this.topology = { of, links: await readLinks(gpus, smi) };
+    const uuids = gpus.map(({ uuid }) => uuid).join();
+    if (uuids !== this.topology.uuids) this.topology = { uuids, links: await readLinks(gpus, smi) };
     const driverVersion = described.values().next().value?.driverVersion ?? "";
     return { driverVersion, gpus, lost, links: this.topology.links, warnings: error ? [error.message] : [] };
   }
@@ -49,12 +57,12 @@ async function describe(
   const { output: xml, error } = await smi("-q", "-x", `--id=${uuid}`);
   if (error) throw error;
   const migXml = elements(xml, "mig_device");
-  const migDevices = [...migLines.matchAll(LISTED_MIG)].map(([, profile = "", place, migUuid = ""]): MigDevice => {
-    const own = migXml.find((device) => element(device, "index") === place);
-    if (!own) throw new Error(`nvidia-smi lists MIG device ${place} but does not describe it`);
+  const migDevices = [...migLines.matchAll(LISTED_MIG)].map(([, profile = "", migIndex, migUuid = ""]): MigDevice => {
+    const own = migXml.find((device) => element(device, "index") === migIndex);
+    if (!own) throw new Error(`nvidia-smi lists MIG device ${migIndex} but does not describe it`);
     const gpuInstance = Number(element(own, "gpu_instance_id"));
     const computeInstance = Number(element(own, "compute_instance_id"));
-    return { uuid: migUuid, index: Number(place), profile, gpuInstance, computeInstance };
+    return { uuid: migUuid, index: Number(migIndex), profile, gpuInstance, computeInstance };
   });
   // The GPU's own memory comes after that of its MIG devices.
   const memory = element(elements(xml, "fb_memory_usage").at(-1) ?? "", "total");
@@ -78,8 +86,8 @@ function element(xml: string, name: string): string {
   return elements(xml, name)[0] ?? "";
 }
 
-/** The full matrix hides the PCIe level of a pair that has NVLink, so the PCIe one is read too. */
-async function readLinks(gpus: readonly Gpu[], smi: RunSmi): Promise<Survey["links"]> {
+/** Reads both `topo -m` and `topo -mp`, since the first hides the PCIe level of a pair that has NVLink. */
+async function readLinks(gpus: readonly Gpu[], smi: RunSmi): Promise<GpuSnapshot["links"]> {
   const [full, pcie] = [await readMatrix("-m", smi), await readMatrix("-mp", smi)];
   if (full.size === 0) return {};
   return linksAmong(gpus, (one, other) => {

@@ -1,18 +1,18 @@
 import { writeFileSync } from "node:fs";
 import { messageOf } from "../../runtime/errors.ts";
-import type { LostGpu, Survey, Xid } from "./gpu.ts";
-import { CODES, canUseFfi, except, type Handle, Nvml, NvmlError, needsReset } from "./nvml.ts";
+import type { GpuSnapshot, LostGpu, Xid } from "./gpu.ts";
+import { CODES, canUseFfi, type Handle, ignoringStatuses, Nvml, NvmlError, needsReset } from "./nvml.ts";
 import { type OpenGpu, openGpu, readLinks } from "./nvml-queries.ts";
 
 const STDOUT = 1;
 const XID_EVENT = 8n;
 const WHOLE_GPU = 0xffffffff;
 
-/** One line of JSON each, `hasFfi` first. Surveys recur even when nothing has changed, as the sign of life. */
+/** One line of JSON each, `hasFfi` first. `survey` is sent at every poll, even unchanged, as a heartbeat. */
 export type WorkerMessage =
-  { readonly survey: Survey } | { readonly xid: Xid } | { readonly error: string } | { readonly hasFfi: boolean };
+  { readonly survey: GpuSnapshot } | { readonly xid: Xid } | { readonly error: string } | { readonly hasFfi: boolean };
 
-/** `devplugd nvml-worker LIBRARY INTERVAL_MS`: all use of NVML. It ends when a write finds the agent gone. */
+/** `devplugd nvml-worker LIBRARY INTERVAL_MS` makes all NVML calls. It exits when a write to the agent fails. */
 export async function runWorker([library, interval]: readonly string[]): Promise<void> {
   const intervalMs = Number(interval);
   if (!library || !(intervalMs > 0)) return send({ error: "nvml-worker is for the agent's own use" });
@@ -22,7 +22,7 @@ export async function runWorker([library, interval]: readonly string[]): Promise
   try {
     const session = new Session(new Nvml(library));
     for (;;) {
-      send({ survey: session.survey() });
+      send({ survey: session.snapshot() });
       for (const xid of session.xids(intervalMs)) send({ xid });
     }
   } catch (error) {
@@ -32,7 +32,7 @@ export async function runWorker([library, interval]: readonly string[]): Promise
 
 function send(message: WorkerMessage): void {
   try {
-    // The library may have left a line of its own unfinished.
+    // Starts with a newline, in case the library printed an unfinished line.
     writeFileSync(STDOUT, `\n${JSON.stringify(message)}\n`);
   } catch {
     process.exit(0);
@@ -42,16 +42,16 @@ function send(message: WorkerMessage): void {
 class Session {
   private readonly events: Handle;
   private readonly registered = new Set<Handle>();
-  /** Never forgotten, since a GPU's last XID may arrive after it is lost. */
+  /** Entries are never removed, since a GPU's last XID may arrive after it is lost. */
   private readonly uuids = new Map<Handle, string>();
-  private topology = { of: "", links: {} as Survey["links"] };
+  private topology = { uuids: "", links: {} as GpuSnapshot["links"] };
   private waitFailure?: string;
 
   constructor(private readonly nvml: Nvml) {
     this.events = nvml.handle("EventSetCreate");
   }
 
-  survey(): Survey {
+  snapshot(): GpuSnapshot {
     const open: OpenGpu[] = [];
     const lost: LostGpu[] = [];
     for (let index = 0, amount = this.nvml.number("DeviceGetCount_v2"); index < amount; index++) {
@@ -61,8 +61,8 @@ class Session {
         lost.push({ index, cause: messageOf(error), needsReset: needsReset(error) });
       }
     }
-    const of = open.map(({ uuid }) => uuid).join();
-    if (of !== this.topology.of) this.topology = { of, links: readLinks(this.nvml, open) };
+    const uuids = open.map(({ uuid }) => uuid).join();
+    if (uuids !== this.topology.uuids) this.topology = { uuids, links: readLinks(this.nvml, open) };
     // A GPU that comes back has to be registered for events again.
     for (const handle of this.registered)
       if (!open.some((one) => one.handle === handle)) this.registered.delete(handle);
@@ -75,7 +75,7 @@ class Session {
     };
   }
 
-  /** Those that arrive until the next survey is due. */
+  /** Yields the XIDs that arrive until the next poll is due. */
   *xids(intervalMs: number): Generator<Xid> {
     const event = Buffer.alloc(32);
     let due = performance.now() + intervalMs;
@@ -85,7 +85,7 @@ class Session {
         this.nvml.call("EventSetWait_v2", this.events, event, Math.ceil(leftMs));
       } catch (error) {
         if (error instanceof NvmlError && error.status === CODES.timeout) return;
-        // The survey finds out which GPU is to blame. A wait that fails at once must not spin.
+        // The next poll finds the failing GPU. Sleeps so that a wait that fails at once cannot spin.
         this.waitFailure = messageOf(error);
         return Bun.sleepSync(Math.min(leftMs, 1000));
       }
@@ -96,17 +96,17 @@ class Session {
         xid: Number(event.readBigUInt64LE(16)),
         ...(gpuInstance !== WHOLE_GPU && computeInstance !== WHOLE_GPU && { gpuInstance, computeInstance }),
       };
-      // An XID often means that the GPU's state has changed.
+      // Polls again within a second, since an XID often means that the GPU's state has changed.
       due = Math.min(due, performance.now() + 1000);
     }
   }
 
-  /** Registers a GPU for XIDs, or says why that failed. */
+  /** Registers a GPU for XID events, or returns why that failed. */
   private watch({ handle, uuid }: OpenGpu): string | undefined {
     this.uuids.set(handle, uuid);
     if (this.registered.has(handle)) return undefined;
     try {
-      except([CODES.notSupported], () => {
+      ignoringStatuses([CODES.notSupported], () => {
         const supported = this.nvml.struct(8, "DeviceGetSupportedEventTypes", handle).readBigUInt64LE();
         if (supported & XID_EVENT) this.nvml.call("DeviceRegisterEvents", handle, XID_EVENT, this.events);
       });

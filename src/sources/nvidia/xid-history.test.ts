@@ -2,7 +2,7 @@ import { expect, test } from "bun:test";
 import { mkdirSync, readFileSync, rmSync } from "node:fs";
 import { FakeClock } from "../../testing/fake-clock.ts";
 import { scratchDirectory, write } from "../../testing/fixtures.ts";
-import { counts, XidHistory } from "./xid-history.ts";
+import { isFatalXid, XidHistory } from "./xid-history.ts";
 
 const HEALTH = { ignoreXids: [], fatalXids: [], recoverAfterSeconds: 300 };
 const QUIET_MS = 300_000;
@@ -10,14 +10,14 @@ const GPU = { uuid: "GPU-a" };
 
 function afterXid(xid, directory = scratchDirectory()) {
   const clock = new FakeClock();
-  const faults = new XidHistory(directory, clock);
-  faults.record({ gpu: GPU.uuid, xid }, "load 1");
-  return { clock, faults, restart: () => new XidHistory(directory, clock) };
+  const history = new XidHistory(directory, clock);
+  history.record({ gpu: GPU.uuid, xid }, "load 1");
+  return { clock, history, restart: () => new XidHistory(directory, clock) };
 }
 
-function reasonAfterReview(faults, gpu = {}, driverLoad = "load 1") {
-  faults.review([{ ...GPU, ...gpu }], driverLoad, QUIET_MS);
-  return faults.reason(GPU, undefined, HEALTH);
+function reasonAfterPoll(history, gpu = {}, driverLoad = "load 1") {
+  history.clearRecovered([{ ...GPU, ...gpu }], driverLoad, QUIET_MS);
+  return history.reason(GPU, undefined, HEALTH);
 }
 
 test.each([
@@ -27,75 +27,80 @@ test.each([
   [{ ignoreXids: ["all"], fatalXids: ["79", "13"] }, [13, 79]],
   [{ ignoreXids: ["79"], fatalXids: ["all"] }, [13, 31, 43, 45, 48, 68, 79, 94, 109]],
 ])("with %j the XIDs that count are %j", (lists, counted) => {
-  expect([13, 31, 43, 45, 48, 68, 79, 94, 109].filter((xid) => counts(xid, { ...HEALTH, ...lists }))).toEqual(counted);
+  expect([13, 31, 43, 45, 48, 68, 79, 94, 109].filter((xid) => isFatalXid(xid, { ...HEALTH, ...lists }))).toEqual(
+    counted,
+  );
 });
 
-test("a passing error clears after a quiet time, which each repeat and each restart begins anew", () => {
-  const { clock, faults, restart } = afterXid(94);
+test("a transient XID clears after a quiet period, which a repeat or an agent restart starts again", () => {
+  const { clock, history, restart } = afterXid(94);
   clock.advance(QUIET_MS - 1);
-  faults.record({ gpu: GPU.uuid, xid: 94 }, "load 1");
+  history.record({ gpu: GPU.uuid, xid: 94 }, "load 1");
   clock.advance(QUIET_MS - 1);
-  expect(reasonAfterReview(faults)).toMatch(/^XID 94 at .*; back after 300 s without another$/);
+  expect(reasonAfterPoll(history)).toMatch(/^XID 94 at .*; back after 300 s without another$/);
   clock.advance(1);
   const restarted = restart();
-  expect(reasonAfterReview(restarted)).toContain("XID 94");
+  expect(reasonAfterPoll(restarted)).toContain("XID 94");
   clock.advance(QUIET_MS);
-  expect(reasonAfterReview(restarted, { fault: "no answer" })).toContain("XID 94");
-  expect(reasonAfterReview(restarted)).toBeUndefined();
+  expect(reasonAfterPoll(restarted, { fault: "no answer" })).toContain("XID 94");
+  expect(reasonAfterPoll(restarted)).toBeUndefined();
   expect(restart().reason(GPU, undefined, HEALTH)).toBeUndefined();
 });
 
-test("time does not cure an error that needs a reset, but a reboot or a reload of the driver does", () => {
-  const { clock, faults } = afterXid(79);
+test("an XID that needs a reset never expires, but a reboot or a driver reload clears it", () => {
+  const { clock, history } = afterXid(79);
   clock.advance(100 * QUIET_MS);
-  expect(reasonAfterReview(faults)).toContain("the GPU needs a reset");
-  expect(reasonAfterReview(faults, {}, "load 2")).toBeUndefined();
+  expect(reasonAfterPoll(history)).toContain("the GPU needs a reset");
+  expect(reasonAfterPoll(history, {}, "load 2")).toBeUndefined();
 });
 
-test("nothing cures an error while the driver asks for a reset, and its ceasing to ask does", () => {
-  const { clock, faults, restart } = afterXid(63);
+test("an XID stays while the driver asks for a reset, and clears once it stops asking", () => {
+  const { clock, history, restart } = afterXid(63);
   clock.advance(QUIET_MS);
-  expect(reasonAfterReview(faults, { needsReset: true }, "load 2")).toContain("the GPU needs a reset");
-  expect(reasonAfterReview(restart())).toBeUndefined();
+  expect(reasonAfterPoll(history, { needsReset: true }, "load 2")).toContain("the GPU needs a reset");
+  expect(reasonAfterPoll(restart())).toBeUndefined();
 });
 
-test("the file has the documented form, and removing it clears the faults", () => {
-  const { faults } = afterXid(79);
-  expect(JSON.parse(readFileSync(faults.path, "utf8"))).toEqual({
+test("the file has the documented form, and removing it clears the XIDs", () => {
+  const { history } = afterXid(79);
+  expect(JSON.parse(readFileSync(history.path, "utf8"))).toEqual({
     version: 1,
     faults: [{ gpu: "GPU-a", xid: 79, at: expect.any(String), driverLoad: "load 1", resetAsked: false }],
   });
-  rmSync(faults.path);
-  faults.refresh();
-  expect(faults.reason(GPU, undefined, HEALTH)).toBeUndefined();
+  rmSync(history.path);
+  history.refresh();
+  expect(history.reason(GPU, undefined, HEALTH)).toBeUndefined();
 });
 
-test.each(["{", '{"version":2,"faults":[]}'])("a file of %s is reported, and what is in memory holds", (text) => {
-  const { faults } = afterXid(79);
-  write(faults.path, text);
-  faults.refresh();
-  expect(faults.problem).toMatch(/nvidia-faults.json.*; earlier XIDs are unknown$/);
-  expect(faults.reason(GPU, undefined, HEALTH)).toContain("XID 79");
-});
+test.each(["{", '{"version":2,"faults":[]}'])(
+  "a file of %s is reported, and the XIDs in memory still apply",
+  (text) => {
+    const { history } = afterXid(79);
+    write(history.path, text);
+    history.refresh();
+    expect(history.problem).toMatch(/nvidia-faults.json.*; earlier XIDs are unknown$/);
+    expect(history.reason(GPU, undefined, HEALTH)).toContain("XID 79");
+  },
+);
 
 test("a file that can be read again is no longer reported", () => {
-  const faults = new XidHistory(scratchDirectory(), new FakeClock());
-  mkdirSync(faults.path);
-  faults.refresh();
-  expect(faults.problem).toContain("earlier XIDs are unknown");
-  rmSync(faults.path, { recursive: true });
-  faults.refresh();
-  expect(faults.problem).toBeUndefined();
+  const history = new XidHistory(scratchDirectory(), new FakeClock());
+  mkdirSync(history.path);
+  history.refresh();
+  expect(history.problem).toContain("earlier XIDs are unknown");
+  rmSync(history.path, { recursive: true });
+  history.refresh();
+  expect(history.problem).toBeUndefined();
 });
 
-test("a fault that cannot be saved still counts, and is saved once it can be", () => {
+test("an XID that cannot be saved still counts, and is saved once it can be", () => {
   const directory = write(`${scratchDirectory()}/state`);
-  const { faults, restart } = afterXid(79, directory);
-  faults.refresh();
-  expect(faults.problem).toContain("a restart would forget XIDs");
-  expect(faults.reason(GPU, undefined, HEALTH)).toContain("XID 79");
+  const { history, restart } = afterXid(79, directory);
+  history.refresh();
+  expect(history.problem).toContain("a restart would forget XIDs");
+  expect(history.reason(GPU, undefined, HEALTH)).toContain("XID 79");
   rmSync(directory);
   mkdirSync(directory);
-  faults.refresh();
+  history.refresh();
   expect(restart().reason(GPU, undefined, HEALTH)).toContain("XID 79");
 });

@@ -6,12 +6,12 @@ import { messageOf } from "../../runtime/errors.ts";
 import { StoredFile } from "../../runtime/stored-file.ts";
 import type { Gpu, MigDevice, Xid } from "./gpu.ts";
 
-/** An application's own errors, which leave the GPU usable. */
+/** XIDs that an application causes, which leave the GPU usable. */
 const APPLICATION_XIDS = [13, 31, 43, 45, 68, 109];
-/** Errors of memory, NVLink, the bus and the firmware, which time does not cure. */
+/** Memory, NVLink, bus and firmware errors. They never expire: the GPU needs a reset. */
 const RESET_XIDS = [48, 62, 64, 74, 79, 95, 119, 120, 140, 143, 154];
 
-const FaultSchema = v.object({
+const EntrySchema = v.object({
   gpu: v.string(),
   xid: v.number(),
   gpuInstance: v.optional(v.number()),
@@ -22,32 +22,34 @@ const FaultSchema = v.object({
 });
 
 const StateSchema = v.object({
-  faults: v.array(FaultSchema),
+  faults: v.array(EntrySchema),
   kernelLog: v.optional(v.object({ boot: v.string(), sequence: v.number() })),
 });
 
-type Fault = v.InferOutput<typeof FaultSchema>;
+type Entry = v.InferOutput<typeof EntrySchema>;
 type State = v.InferOutput<typeof StateSchema>;
 export type Health = NvidiaSettings["health"];
 
-const NO_FAULTS: State = { faults: [] };
+const EMPTY: State = { faults: [] };
 
-export function counts(xid: number, { ignoreXids, fatalXids }: Health): boolean {
+export function isFatalXid(xid: number, { ignoreXids, fatalXids }: Health): boolean {
   const lists = (xids: readonly string[]): boolean => xids.some((one) => one === "all" || Number(one) === xid);
   return lists(fatalXids) || !(lists(ignoreXids) || APPLICATION_XIDS.includes(xid));
 }
 
-/** The XIDs that GPUs have not yet recovered from. They are kept in a file, so that a restart hides none. */
+/** The XIDs that GPUs have not yet recovered from. They are stored in a file, so that they survive an agent restart. */
 export class XidHistory {
   readonly path: string;
-  /** Why the file cannot be read or written. What is in memory holds meanwhile. */
+  /** Why the file cannot be read or written. The state in memory applies meanwhile. */
   problem?: string;
-  private state = NO_FAULTS;
-  /** What the file held when it was last read or written; undefined while it is of no use. */
+  private state = EMPTY;
+  /** The file's content when last read or written; undefined while it is damaged or from a newer version. */
   private stored?: State;
   private unsaved = false;
-  /** By the monotonic clock, so a restart begins the quiet time anew. */
-  private readonly lastSeen = new WeakMap<Fault, number>();
+  /**
+   * When each XID last occurred, by the monotonic clock. It is not stored, so a restart restarts the recovery period.
+   */
+  private readonly lastSeen = new WeakMap<Entry, number>();
 
   constructor(
     stateDirectory: string,
@@ -58,7 +60,7 @@ export class XidHistory {
     this.refresh();
   }
 
-  /** How far the kernel's log has been acted on. */
+  /** The position up to which the kernel log has been processed. */
   get kernelLog(): State["kernelLog"] {
     return this.state.kernelLog;
   }
@@ -67,9 +69,9 @@ export class XidHistory {
     this.save({ ...this.state, kernelLog });
   }
 
-  /** Takes up an operator's edit or removal of the file. */
+  /** Rereads the file, which an operator may have edited or removed, and retries a failed write. */
   refresh(): void {
-    const { content = NO_FAULTS, flaw } = this.open();
+    const { content = EMPTY, flaw } = this.open();
     const stored = flaw ? undefined : content;
     if (stored && !Bun.deepEquals(stored, this.stored)) {
       [this.state, this.unsaved, this.problem] = [stored, false, undefined];
@@ -79,29 +81,32 @@ export class XidHistory {
     else this.problem = flaw && `${flaw.message}; earlier XIDs are unknown`;
   }
 
-  /** `driverLoad` differs after each reboot and each reload of the driver. True where the fault is a new one. */
+  /** Returns true if the XID is new. `driverLoad` changes at each reboot and each reload of the driver. */
   record({ gpu, xid, gpuInstance, computeInstance }: Xid & { gpu: string }, driverLoad: string): boolean {
-    const facts = { gpu, xid, gpuInstance, computeInstance, driverLoad };
-    const known = this.state.faults.find((fault) =>
-      Bun.deepEquals({ ...fault, at: undefined, resetAsked: undefined }, facts),
+    const fields = { gpu, xid, gpuInstance, computeInstance, driverLoad };
+    const known = this.state.faults.find((entry) =>
+      Bun.deepEquals({ ...entry, at: undefined, resetAsked: undefined }, fields),
     );
-    const fault = known ?? { ...facts, at: new Date().toISOString(), resetAsked: false };
-    this.lastSeen.set(fault, this.clock.now());
-    if (!known) this.save({ ...this.state, faults: [...this.state.faults, fault] });
+    const entry = known ?? { ...fields, at: new Date().toISOString(), resetAsked: false };
+    this.lastSeen.set(entry, this.clock.now());
+    if (!known) this.save({ ...this.state, faults: [...this.state.faults, entry] });
     return !known;
   }
 
-  /** Applies the recovery rule to a fresh look at the GPUs. True where a fault has gone. */
-  review(gpus: readonly Gpu[], driverLoad: string, quietMs: number): boolean {
+  /**
+   * Drops the XIDs of GPUs that have recovered: the driver was reloaded, it no longer asks for a reset, or an XID that
+   * needs no reset has not recurred for `quietMs`. Returns true if any was dropped.
+   */
+  clearRecovered(gpus: readonly Gpu[], driverLoad: string, quietMs: number): boolean {
     const before = this.state.faults;
-    const faults = before.flatMap((fault) => {
-      const gpu = gpus.find(({ uuid }) => uuid === fault.gpu);
-      if (gpu?.needsReset) return fault.resetAsked ? fault : { ...fault, resetAsked: true };
-      if (!gpu || gpu.fault !== undefined) return fault;
-      if (fault.resetAsked || fault.driverLoad !== driverLoad) return [];
-      const since = this.lastSeen.get(fault) ?? this.clock.now();
-      this.lastSeen.set(fault, since);
-      return RESET_XIDS.includes(fault.xid) || this.clock.now() - since < quietMs ? fault : [];
+    const faults = before.flatMap((entry) => {
+      const gpu = gpus.find(({ uuid }) => uuid === entry.gpu);
+      if (gpu?.needsReset) return entry.resetAsked ? entry : { ...entry, resetAsked: true };
+      if (!gpu || gpu.fault !== undefined) return entry;
+      if (entry.resetAsked || entry.driverLoad !== driverLoad) return [];
+      const since = this.lastSeen.get(entry) ?? this.clock.now();
+      this.lastSeen.set(entry, since);
+      return RESET_XIDS.includes(entry.xid) || this.clock.now() - since < quietMs ? entry : [];
     });
     if (!Bun.deepEquals(faults, before)) this.save({ ...this.state, faults });
     return faults.length < before.length;
@@ -109,11 +114,13 @@ export class XidHistory {
 
   /** Why a GPU, or one MIG device of it, is unhealthy. */
   reason(gpu: Gpu, mig: MigDevice | undefined, health: Health): string | undefined {
-    const hits = ({ gpuInstance, computeInstance }: Fault): boolean =>
+    const affects = ({ gpuInstance, computeInstance }: Entry): boolean =>
       !mig || gpuInstance === undefined || (gpuInstance === mig.gpuInstance && computeInstance === mig.computeInstance);
-    const own = this.state.faults.filter((fault) => fault.gpu === gpu.uuid && hits(fault) && counts(fault.xid, health));
-    const lasting = own.find(({ xid, resetAsked }) => resetAsked || RESET_XIDS.includes(xid));
-    if (lasting) return `XID ${lasting.xid} at ${lasting.at}; the GPU needs a reset`;
+    const own = this.state.faults.filter(
+      (entry) => entry.gpu === gpu.uuid && affects(entry) && isFatalXid(entry.xid, health),
+    );
+    const needingReset = own.find(({ xid, resetAsked }) => resetAsked || RESET_XIDS.includes(xid));
+    if (needingReset) return `XID ${needingReset.xid} at ${needingReset.at}; the GPU needs a reset`;
     return own[0] && `XID ${own[0].xid} at ${own[0].at}; back after ${health.recoverAfterSeconds} s without another`;
   }
 
