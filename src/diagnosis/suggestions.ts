@@ -100,7 +100,7 @@ function selectorFor({ name, rule }: Kind, example: MatchedNode | undefined): Pa
 }
 
 function describeAll(found: readonly MatchedNode[]): string[] {
-  const devices = Map.groupBy(found, ({ whereabouts, name }) => whereabouts?.port ?? name);
+  const devices = Map.groupBy(found, ({ location, name }) => location?.port ?? name);
   return Array.from(devices.values(), (parts) => {
     const { manufacturer, model, serial, port, pciAddress, driver } = parts[0]?.attributes ?? {};
     const facts = [

@@ -39,8 +39,8 @@ export function paths(patterns: readonly string[], spec: ResourceSpec, roots: Ro
       const found = new Map<string | undefined, MatchedNode>();
       for (const { path, nodes, number } of matches) {
         const description = descriptions.get(number) ?? UNKNOWN;
-        const key = description.whereabouts ? number : path;
-        if (found.has(key) || (description.whereabouts && !stat(path))) continue;
+        const key = description.location ? number : path;
+        if (found.has(key) || (description.location && !stat(path))) continue;
         found.set(key, {
           ...description,
           name: path.startsWith("/dev/") ? path.slice("/dev/".length) : path,

@@ -1,13 +1,13 @@
 import { cannot } from "../../runtime/errors.ts";
-import { paced } from "./paced.ts";
+import { throttleMatch } from "./paced.ts";
 
 /** A short pattern can compile to a large program: `x{1000}` does. */
 const MAX_PROGRAM_SIZE = 1000;
 const LITERAL = /^[\w :/%-]*$/;
 
 /**
- * A regular expression as Akri applies it: the first match found has to span the whole value. Like Akri's, the engine
- * takes linear time.
+ * Compiles a regular expression as Akri applies it: the first match has to span the whole value. RE2, like Akri's
+ * engine, matches in linear time.
  */
 export function compileAkriRegex(pattern: string): (value: string) => boolean | Promise<boolean> {
   if (LITERAL.test(pattern)) return (value) => value === pattern;
@@ -22,7 +22,7 @@ export function compileAkriRegex(pattern: string): (value: string) => boolean | 
   if (regex.programSize() > MAX_PROGRAM_SIZE) throw new Error("the regular expression is too large");
 
   return (value) =>
-    paced(regex.programSize(), value, () => {
+    throttleMatch(regex.programSize(), value, () => {
       const matcher = regex.matcher(value);
       return matcher.lookingAt() && matcher.end() === value.length;
     });

@@ -2,7 +2,7 @@ import { compileFnmatch } from "../../model/fnmatch.ts";
 import { parseUdevRule, type UdevClause, type UdevKey } from "../../model/udev-rule.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { compileAkriRegex } from "./akri-regex.ts";
-import { paced } from "./paced.ts";
+import { throttleMatch } from "./paced.ts";
 import { type Clause, Rule, type Values } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
 import { recordOf } from "./udev.ts";
@@ -11,18 +11,18 @@ const NOT_IN_VALUES = /[^\w $.*:?[\]|\\/%{}-]/u;
 
 type Test = (value: string) => boolean | Promise<boolean>;
 
-/** Cheapest first. A value that is missing gives an empty list, so it fails `==` and passes `!=`. */
+/** Reads each key's values, cheapest first. A missing value gives an empty list, so it fails `==` and passes `!=`. */
 const READERS: Record<Exclude<UdevKey, "SYMLINK">, (device: SysDevice, name: string) => Values | Promise<Values>> = {
-  SUBSYSTEM: ({ subsystem }) => given(subsystem || undefined),
+  SUBSYSTEM: ({ subsystem }) => asList(subsystem || undefined),
   KERNEL: ({ name }) => [name],
   DEVPATH: ({ devpath }) => [devpath],
-  DRIVER: ({ driver }) => given(driver || undefined),
-  ATTR: async (device, name) => given(await device.attribute(name)),
+  DRIVER: ({ driver }) => asList(driver || undefined),
+  ATTR: async (device, name) => asList(await device.attribute(name)),
   async ENV(device, name) {
     const [kernel, record] = await Promise.all([device.kernelProperties(), recordOf(device)]);
     const value = record?.properties.get(name) ?? kernel.get(name);
     if (value !== undefined || !record) return value === undefined ? undefined : [value];
-    if (name === "DEVLINKS") return given(record.links.map((link) => `/dev/${link}`).join(" ") || undefined);
+    if (name === "DEVLINKS") return asList(record.links.map((link) => `/dev/${link}`).join(" ") || undefined);
     return name === "TAGS" && record.tags.length > 0 ? [`:${record.tags.join(":")}:`] : [];
   },
   TAG: async (device) => (await recordOf(device))?.tags,
@@ -30,9 +30,9 @@ const READERS: Record<Exclude<UdevKey, "SYMLINK">, (device: SysDevice, name: str
 
 type AkriClause = UdevClause & { readonly key: keyof typeof READERS };
 
-/** Gives a rule the meaning that Akri gives it. `notes` tell of what Akri would have dropped. */
+/** Compiles a udev rule with Akri's semantics. `notes` warn of an empty rule, and of clauses that Akri would ignore. */
 export function akriRule(text: string): { rule: Rule; notes: string[] } {
-  const clauses = text.trim() === "" ? [] : parseUdevRule(text).map(checked);
+  const clauses = text.trim() === "" ? [] : parseUdevRule(text).map(validateClause);
   const order = Object.keys(READERS);
   const cheapestFirst = clauses.toSorted(
     (one, other) => Number(one.onParent) - Number(other.onParent) || order.indexOf(one.key) - order.indexOf(other.key),
@@ -45,30 +45,30 @@ export function akriRule(text: string): { rule: Rule; notes: string[] } {
     text,
     wantsSubsystem: (name) =>
       (wanted.length === 0 || wanted.some((matches) => matches(name))) && !unwanted.some((matches) => matches(name)),
-    // Parent keys too: each may hold on an ancestor of its own.
+    // Includes the parent keys, since in Akri each may match a different ancestor.
     own: Array.from(Map.groupBy(cheapestFirst, groupOf).values(), anyOf),
     inherited: [],
   });
   return { rule, notes: notesOn(text, clauses) };
 }
 
-function checked(clause: UdevClause): AkriClause {
+function validateClause(clause: UdevClause): AkriClause {
   const { text, key, pattern } = clause;
   if (key === "SYMLINK") throw new Error(`${text}: Akri's rules have no SYMLINK; use ENV{DEVLINKS}=="*NAME*"`);
-  const [stray] = NOT_IN_VALUES.exec(pattern) ?? [];
-  if (stray)
-    throw new Error(`${text}: Akri allows no ${JSON.stringify(stray)} in a value; a wildcard can stand for it`);
+  const [invalid] = NOT_IN_VALUES.exec(pattern) ?? [];
+  if (invalid)
+    throw new Error(`${text}: Akri allows no ${JSON.stringify(invalid)} in a value; a wildcard can stand for it`);
   return { ...clause, key };
 }
 
-/** Akri hands these to libudev's enumerator, which takes clauses of one kind as alternatives. */
+/** Clauses with the same group key are ORed, as by libudev's enumerator, to which Akri passes them. */
 function groupOf({ key, name, negated, onParent }: AkriClause, index: number): string | number {
   if (negated || onParent) return index;
   if (key === "ATTR") return `ATTR{${name}}`;
   return key === "KERNEL" || key === "SUBSYSTEM" || key === "ENV" ? key : index;
 }
 
-/** Its reading is the first value that any of the clauses matches, or none. */
+/** ORs the clauses. `read` returns the first value that one of them matches, or an empty list. */
 function anyOf(clauses: readonly AkriClause[]): Clause {
   const tests = clauses.map((clause) => ({ ...clause, matches: testOf(clause) }));
   const negated = clauses.some((clause) => clause.negated);
@@ -76,15 +76,15 @@ function anyOf(clauses: readonly AkriClause[]): Clause {
     text: clauses.map(({ text }) => text).join(", "),
     wanted: clauses.map(({ pattern }) => pattern).join("|"),
     async read(device) {
-      let judged = true;
+      let known = true;
       for (const { key, name, onParent, matches } of tests) {
         for (const candidate of onParent ? device.lineage : [device]) {
           const values = await READERS[key](candidate, name);
-          judged &&= values !== undefined;
+          known &&= values !== undefined;
           for (const value of values ?? []) if (await matches(value)) return [value];
         }
       }
-      return judged ? [] : undefined;
+      return known ? [] : undefined;
     },
     accepts: (found) => !!found && found.length > 0 !== negated,
   };
@@ -95,7 +95,7 @@ function testOf({ text, key, pattern, negated, onParent }: AkriClause): Test {
     if (key === "SUBSYSTEM" || key === "ATTR") return globOf(pattern);
     if (!negated && (key === "KERNEL" || key === "ENV")) return globOf(pattern);
     if (!negated && key === "TAG") return (tag) => tag === pattern;
-    // The only values that do not make Akri's scan fail are paths under /sys.
+    // Strips /sys, since Akri's scan fails for any DEVPATH outside it.
     if (!negated && key === "DEVPATH") return globOf(pattern.replace(/^\/sys(?=\/)|\/$/g, ""));
   }
   try {
@@ -107,7 +107,7 @@ function testOf({ text, key, pattern, negated, onParent }: AkriClause): Test {
 
 function globOf(pattern: string): Test {
   const matches = compileFnmatch(pattern);
-  return pattern.includes("*") ? (value) => paced(pattern.length, value, () => matches(value)) : matches;
+  return pattern.includes("*") ? (value) => throttleMatch(pattern.length, value, () => matches(value)) : matches;
 }
 
 function notesOn(rule: string, clauses: readonly AkriClause[]): string[] {
@@ -125,6 +125,6 @@ function notesOn(rule: string, clauses: readonly AkriClause[]): string[] {
   return notes;
 }
 
-function given(value: string | undefined): string[] {
+function asList(value: string | undefined): string[] {
   return value === undefined ? [] : [value];
 }

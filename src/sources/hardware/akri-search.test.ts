@@ -111,19 +111,19 @@ test.each([
   await expect(run(...Array(times).fill(rule))).rejects.toThrow(message);
 });
 
-test("rules are united, and an empty one matches everything", async () => {
+test("rules are ORed, and an empty one matches everything", async () => {
   expect((await run('KERNEL=="null"', 'KERNEL=="sdb"', 'SUBSYSTEM=="mem"')).names).toEqual(["null", "sdb"]);
   const { names, warnings } = await run("");
   expect(names).toEqual(expect.arrayContaining(["null", "sdb", "ttyS0", "0000:00:05.0"]));
   expect(warnings).toEqual(["udevRules[0]: it is empty, and so matches every device"]);
 });
 
-test("a device is not judged by its properties until udev has written them", async () => {
+test("a rule on properties skips a device until udev has written its record", async () => {
   sysfs.add("/devices/virtual/block/sdc", "block", { node: "sdc" });
   expect((await run('SUBSYSTEM=="block", ENV{ID_FS_UUID}!="1234"')).names).toEqual(["sda", "sda1"]);
 });
 
-test("a pattern that would take a backtracking engine years is answered", async () => {
+test("a pattern with catastrophic backtracking still finishes", async () => {
   add("/devices/virtual/misc/long", "misc", { attributes: { text: "a".repeat(2000) } });
   expect((await run(`KERNEL=="long", ATTRS{text}=="${".*a".repeat(20)}b"`)).names).toEqual([]);
   expect((await run(`KERNEL=="long", ATTRS{text}=="${".*a".repeat(20)}"`)).names).toEqual(["long"]);

@@ -7,7 +7,7 @@ import { akriRule } from "./akri-rule.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import type { HardwareSources } from "./hardware.ts";
 import { inBatches } from "./in-batches.ts";
-import { paced } from "./paced.ts";
+import { throttleMatch } from "./paced.ts";
 import { type Clause, Rule } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
 import { udevRule } from "./udev.ts";
@@ -15,33 +15,33 @@ import { udevRule } from "./udev.ts";
 const MAX_TOTAL_LENGTH = 32 * 1024;
 const MAX_TOTAL_REPEATS = 5000;
 
-interface Reading {
+interface CompiledRule {
   readonly label: string;
   readonly rule: Rule;
   readonly notes: readonly string[];
-  /** The same text as udev would read it. */
+  /** The same rule with udev's semantics, to warn where the two select different devices. */
   readonly asUdev?: Rule;
 }
 
-/** Finds what Akri's udev handler would, in the scan that every other rule uses. */
+/** Finds the devices that Akri's udev handler would, using the sysfs cache that all rules share. */
 export function openAkriSearch(hardware: HardwareSources, rules: readonly string[], changed: () => void): UdevSearch {
   refuseIfCostly(rules.join("\n"));
-  const readings = rules.map((text, index): Reading => {
+  const compiled = rules.map((text, index): CompiledRule => {
     const label = `udevRules[${index}]`;
     try {
-      return { label, ...akriRule(text), asUdev: text.trim() === "" ? undefined : pacedRule(udevRule(text)) };
+      return { label, ...akriRule(text), asUdev: text.trim() === "" ? undefined : throttledRule(udevRule(text)) };
     } catch (error) {
       throw new Error(`${label}: ${messageOf(error)}`);
     }
   });
-  // The tree answers from memory until it says that it has changed, so a run before that would find the same.
+  // The result is cached until a hot-plug event, since the tree's data cannot change before one.
   let latest: ReturnType<UdevSearch["run"]> | undefined;
   const { read, close } = hardware.follow(() => {
     latest = undefined;
     changed();
   });
   const run: UdevSearch["run"] = () => {
-    latest ??= read((tree) => search(tree, readings)).catch((error: unknown) => {
+    latest ??= read((tree) => search(tree, compiled)).catch((error: unknown) => {
       latest = undefined;
       throw error;
     });
@@ -50,31 +50,33 @@ export function openAkriSearch(hardware: HardwareSources, rules: readonly string
   return { run, close };
 }
 
-/** Compiling cannot be interrupted. It takes as long as the text is, with each `x{9}` written out. */
+/** Limits the rules' total size, since compiling blocks the event loop. Each `x{9}` costs as much as nine `x`. */
 function refuseIfCostly(rules: string): void {
   if (rules.length > MAX_TOTAL_LENGTH) throw new Error(`udevRules: longer than ${MAX_TOTAL_LENGTH} characters in all`);
   const repeats = rules.matchAll(/\{(\d+)/g).reduce((sum, [, count]) => sum + Number(count), 0);
   if (repeats > MAX_TOTAL_REPEATS) throw new Error(`udevRules: more than ${MAX_TOTAL_REPEATS} counted repeats in all`);
 }
 
-/** A clause with a star is judged as it is read, and gives values only if it holds. */
-function pacedRule({ parts }: Rule): Rule {
-  const pace = (clause: Clause): Clause => ({
+/** Throttles the clauses that have a `*`. The match moves into the async `read`, which gives undefined on a miss. */
+function throttledRule({ parts }: Rule): Rule {
+  const throttle = (clause: Clause): Clause => ({
     ...clause,
     async read(device) {
       const values = await clause.read(device);
-      return (await paced(clause.wanted.length, values?.join() ?? "", () => clause.accepts(values))) ? [] : undefined;
+      return (await throttleMatch(clause.wanted.length, values?.join() ?? "", () => clause.accepts(values)))
+        ? []
+        : undefined;
     },
     accepts: (values) => values !== undefined,
   });
-  const careful = (clause: Clause): Clause => (clause.wanted.includes("*") ? pace(clause) : clause);
-  return new Rule({ ...parts, own: parts.own.map(careful), inherited: parts.inherited.map(careful) });
+  const throttleIfGlob = (clause: Clause): Clause => (clause.wanted.includes("*") ? throttle(clause) : clause);
+  return new Rule({ ...parts, own: parts.own.map(throttleIfGlob), inherited: parts.inherited.map(throttleIfGlob) });
 }
 
-async function search(tree: DeviceTree, readings: readonly Reading[]): ReturnType<UdevSearch["run"]> {
+async function search(tree: DeviceTree, compiled: readonly CompiledRule[]): ReturnType<UdevSearch["run"]> {
   const matches = new Map<string, UdevMatch>();
   const warnings: string[] = [];
-  for (const { label, rule, notes, asUdev } of readings) {
+  for (const { label, rule, notes, asUdev } of compiled) {
     const selected = await matchesOf(await rule.select(tree));
     for (const [devpath, match] of selected) matches.set(devpath, match);
     const differences = asUdev ? compare(selected, await matchesOf(await asUdev.select(tree))) : [];
@@ -89,17 +91,17 @@ async function matchesOf(devices: readonly SysDevice[]): Promise<Map<string, Ude
   return new Map(matches.flatMap((match) => (match ? [[match.devpath, match]] : [])));
 }
 
-/** A device without a node stands for its nearest ancestor that has one. */
+/** As in Akri, a device without a device node is replaced by its nearest ancestor that has one. */
 async function matchOf(device: SysDevice): Promise<UdevMatch | undefined> {
   const iommuGroup = device.lineage.find(({ subsystem }) => subsystem === "pci")?.linkName("iommu_group");
   for (const candidate of device.lineage) {
     const node = await candidate.node();
     if (node === undefined) continue;
-    // The kernel removes the node first, and that is the event which brings this scan about.
+    // The device is being removed: the kernel deletes the device node before the sysfs entry.
     if (!stat(join(device.roots.dev, node))) return undefined;
     return { devpath: candidate.devpath, node: join("/dev", node), iommuGroup };
   }
-  // One that has just gone has no uevent file, and only seems to have no node.
+  // A removed device also seems to have no device node, but it has no uevent file either.
   return stat(`${device.path}/uevent`) && { devpath: device.devpath, iommuGroup };
 }
 

@@ -8,19 +8,19 @@ const FIXED_BUSES = ["pci", "platform", "amba", "pnp", "acpi", "vmbus"];
 /** Attributes by which a driver itself numbers the nodes of one device. */
 const ORDINALS = ["port_number", "index", "partition"];
 
-/** Where a physical device is, in terms that hold across replugs and reboots. */
-export interface Whereabouts {
-  /** The piece of hardware by its serial number, if it has one. */
+/** Identifies a physical device in ways that are stable across replugs and reboots. */
+export interface DeviceLocation {
+  /** The hardware's serial number, with a prefix such as `usb-`, if it has one. */
   readonly serial?: string;
-  /** The same by its port or address. */
+  /** The hardware's USB port or bus address, with a prefix such as `pci-`. */
   readonly port: string;
-  /** Which part of that hardware this is; empty for the whole. */
+  /** Which function or partition of that hardware this is, such as `if00-ttyUSB`; empty for the whole. */
   readonly part: string;
 }
 
 export interface Description {
   /** Absent for a virtual device. */
-  readonly whereabouts?: Whereabouts;
+  readonly location?: DeviceLocation;
   readonly numaNodes: readonly number[];
   readonly attributes: Readonly<Record<string, string>>;
 }
@@ -41,7 +41,7 @@ async function read(device: SysDevice): Promise<Description> {
   const disk = device.subsystem === "block" ? await diskOf(device) : undefined;
   const numaNode = Number(await value(pci, "numa_node"));
 
-  const facts = {
+  const values = {
     subsystem: device.subsystem,
     devpath: device.devpath,
     driver: device.lineage.find(({ driver }) => driver)?.driver,
@@ -55,9 +55,11 @@ async function read(device: SysDevice): Promise<Description> {
     port: usb && (await stablePortOf(usb)),
     pciAddress: usb ? undefined : pci?.name,
   };
-  const attributes = Object.fromEntries(Object.entries(facts).filter((fact): fact is [string, string] => !!fact[1]));
+  const attributes = Object.fromEntries(
+    Object.entries(values).filter((entry): entry is [string, string] => !!entry[1]),
+  );
   return {
-    whereabouts: await locate(device, attributes, disk),
+    location: await locate(device, attributes, disk),
     numaNodes: numaNode >= 0 ? [numaNode] : [],
     attributes,
   };
@@ -71,7 +73,7 @@ async function locate(
   device: SysDevice,
   { serial, port }: Record<string, string>,
   disk: SysDevice | undefined,
-): Promise<Whereabouts | undefined> {
+): Promise<DeviceLocation | undefined> {
   const usb = usbDeviceOf(device);
   if (usb) {
     const usbInterface = usbInterfaceOf(device);
@@ -83,7 +85,7 @@ async function locate(
     ({ subsystem, name }) => FIXED_BUSES.includes(subsystem) && !name.endsWith(".auto"),
   );
   if (disk && (anchor || serial)) {
-    // A controller has many disks, and each is hardware of its own.
+    // Each disk counts as separate hardware, although many share one controller.
     const place = anchor ? `${anchor.subsystem}-${anchor.name}-${await partBelow(anchor, disk)}` : `disk-${serial}`;
     const partition = await device.attribute("partition");
     return { serial: serial && `disk-${serial}`, port: place, part: partition ? `part${partition}` : "" };
@@ -91,17 +93,17 @@ async function locate(
   return anchor && { port: `${anchor.subsystem}-${anchor.name}`, part: await partBelow(anchor, device) };
 }
 
-/** The kind of node, such as `ttyUSB`, then whatever tells it from others of its kind below the anchor. */
+/** Names a device relative to its ancestor `anchor`: its kind, such as `ttyUSB`, then its ordinal at each level. */
 async function partBelow(anchor: SysDevice, device: SysDevice): Promise<string> {
   if (device === anchor) return "";
   const steps = device.lineage.slice(0, device.lineage.indexOf(anchor)).reverse();
   const ordinals = await Promise.all(steps.map(ordinalOf));
-  // The depth of a step is kept, so that the second of the first differs from the first of the second.
+  // Only trailing zeros are dropped, so that `.0.1` differs from `.1`.
   const place = ordinals.map((ordinal) => `.${ordinal}`).join("");
   return stemOf(device) + place.replace(/(\.0)+$/, "");
 }
 
-/** The kernel name without the number that the kernel handed out. */
+/** The kernel name without its dynamically assigned number. */
 function stemOf({ name, subsystem }: SysDevice): string {
   if (subsystem === "sound" && /C\d/.test(name)) return name.replace(/C\d+/, "");
   if (subsystem === "block") return /^(nvme|mmcblk|[shv]d|xvd|[a-z]+)/.exec(name)?.[0] ?? "";
@@ -109,7 +111,7 @@ function stemOf({ name, subsystem }: SysDevice): string {
 }
 
 async function ordinalOf(step: SysDevice): Promise<string> {
-  // HOST:CHANNEL:TARGET:LUN, of which only the host's number is the kernel's choice.
+  // A SCSI address is HOST:CHANNEL:TARGET:LUN. The host number is dropped, since it depends on probe order.
   const [, scsiAddress] = /^\d+:(\d+:\d+:\d+)$/.exec(step.name) ?? [];
   if (scsiAddress) return scsiAddress.replace(/^0:0:/, "");
   if (/^target\d/.test(step.name) || step.subsystem === "sound") return "0";
@@ -117,7 +119,7 @@ async function ordinalOf(step: SysDevice): Promise<string> {
     const ordinal = await step.attribute(name);
     if (ordinal && /^\d+$/.test(ordinal)) return ordinal;
   }
-  // Otherwise by the order in which the driver made them.
+  // Otherwise its rank among its siblings, by kernel number.
   const stem = step.name.replace(/\d+$/, "");
   const numberOf = (name: string): number =>
     name.startsWith(stem) ? Number(name.slice(stem.length) || Number.NaN) : Number.NaN;

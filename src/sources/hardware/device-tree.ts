@@ -3,18 +3,18 @@ import { inBatches } from "./in-batches.ts";
 import { devpathBehind, type Roots, SysDevice } from "./sys-device.ts";
 
 interface Listing {
-  /** By the path of their link, from the last listing, less those that have been forgotten. */
+  /** The cached devices, keyed by their link under /sys/class or /sys/bus. */
   known: ReadonlyMap<string, SysDevice>;
   members?: Promise<SysDevice[]>;
 }
 
 /**
- * The devices in sysfs, shared by all rules. A subsystem is listed when a rule first needs it, and a device is read
- * again only once it has been forgotten.
+ * A cache of the devices in sysfs, shared by all rules. A subsystem is listed when a rule first needs it, and a device
+ * is read again only after it is invalidated.
  */
 export class DeviceTree {
   private readonly listings = new Map<string, Listing>();
-  private relatives = new Map<string, SysDevice | undefined>();
+  private ancestors = new Map<string, SysDevice | undefined>();
 
   constructor(readonly roots: Roots) {}
 
@@ -32,8 +32,8 @@ export class DeviceTree {
     return found.flat();
   }
 
-  /** Forgets these devices and all below them. The next listing also finds what has come or gone by name. */
-  forget(isStale: (device: SysDevice) => boolean, devpaths: readonly string[] = []): void {
+  /** Invalidates these devices and their children. The next listing also picks up added and removed devices. */
+  invalidate(isStale: (device: SysDevice) => boolean, devpaths: readonly string[] = []): void {
     const stale = new Set(devpaths);
     for (const { known } of this.listings.values()) {
       for (const device of known.values()) if (isStale(device)) stale.add(device.devpath);
@@ -44,16 +44,16 @@ export class DeviceTree {
     for (const [subsystem, { known }] of this.listings) {
       this.listings.set(subsystem, { known: new Map([...known].filter(([, device]) => !isAffected(device))) });
     }
-    this.relatives = new Map();
+    this.ancestors = new Map();
   }
 
-  forgetAll(): void {
+  invalidateAll(): void {
     this.listings.clear();
-    this.relatives = new Map();
+    this.ancestors = new Map();
   }
 
   private async list(subsystem: string, listing: Listing): Promise<SysDevice[]> {
-    const { roots, relatives } = this;
+    const { roots, ancestors } = this;
     const links = [`${roots.sys}/class/${subsystem}`, `${roots.sys}/bus/${subsystem}/devices`].flatMap((directory) =>
       listDirectory(directory).map((name) => `${directory}/${name}`),
     );
@@ -63,7 +63,7 @@ export class DeviceTree {
       links.filter((link) => !known.has(link)),
       (link) => {
         const devpath = devpathBehind(link);
-        if (devpath) known.set(link, new SysDevice(roots, devpath, relatives, subsystem));
+        if (devpath) known.set(link, new SysDevice(roots, devpath, ancestors, subsystem));
       },
     );
     listing.known = known;

@@ -10,19 +10,19 @@ interface Failure {
   readonly values: Values;
 }
 
-/** For a rule that matches nothing: the device that comes nearest, and the clauses that it fails. */
+/** Explains a rule that matches nothing: names the nearest device, and the clauses that it fails. */
 export async function explain(tree: DeviceTree, rule: Rule): Promise<string | undefined> {
   if ((await rule.select(tree)).length > 0) return undefined;
   const { own, inherited, text, kind } = rule.parts;
   const devices = (await tree.devices(() => true)).filter((device) => kind?.includes(device) ?? true);
   const candidates = await inBatches(devices, async (device) => {
     const byAncestor = await Promise.all(device.lineage.map((ancestor) => failures(inherited, ancestor)));
-    const failed = [...(await failures(own, device)), ...(least(byAncestor, cost) ?? [])];
+    const failed = [...(await failures(own, device)), ...(minBy(byAncestor, cost) ?? [])];
     const node = await device.node();
     // A device without a node is rarely what was meant.
     return { device: node ? `/dev/${node}` : device.devpath, failed, cost: cost(failed) + (node ? 0 : 0.5) };
   });
-  const nearest = least(candidates, (candidate) => candidate.cost);
+  const nearest = minBy(candidates, (candidate) => candidate.cost);
   if (!nearest) return kind && `nothing matches ${text}; this machine has no ${kind.name}`;
   const reasons = nearest.failed.map(({ clause, values }) => {
     const found = values?.join(" or ");
@@ -39,17 +39,17 @@ async function failures(clauses: readonly Clause[], device: SysDevice): Promise<
   return results.filter(({ clause, values }) => !clause.accepts(values));
 }
 
-/** One for each failed clause, and up to 0.4 more for how unlike the value is. */
+/** Costs 1 for each failed clause, plus up to 0.4 for the edit distance from the wanted value. */
 function cost(failed: readonly Failure[]): number {
   return failed.reduce((sum, { clause: { wanted }, values }) => {
-    const unlike = (values ?? [])
+    const distances = (values ?? [])
       .filter(Boolean)
       .map((value) => distance(wanted, value.slice(0, 200)) / Math.max(wanted.length, value.length));
-    return sum + 1 + Math.min(0.4, ...unlike.map((share) => share * 0.3));
+    return sum + 1 + Math.min(0.4, ...distances.map((share) => share * 0.3));
   }, 0);
 }
 
-function least<T>(items: readonly T[], costOf: (item: T) => number): T | undefined {
+function minBy<T>(items: readonly T[], costOf: (item: T) => number): T | undefined {
   return items.reduce<T | undefined>(
     (best, item) => (best === undefined || costOf(item) < costOf(best) ? item : best),
     undefined,

@@ -29,13 +29,13 @@ export class HardwareSources {
     this.tree = new DeviceTree(context.directories);
   }
 
-  open(spec: ResourceSpec, memory: IdentityStore, changed: () => void): Source {
+  open(spec: ResourceSpec, identities: IdentityStore, changed: () => void): Source {
     const rules = rulesOf(spec);
     const { read, close } = this.follow(changed);
     return {
       async scan() {
         const { found, warnings } = await read((tree) => findSelected(tree, rules));
-        return { devices: identify(found, spec, memory), warnings: [...warnings, ...memory.save()] };
+        return { devices: identify(found, spec, identities), warnings: [...warnings, ...identities.save()] };
       },
       async explain() {
         const misses = await read((tree) => Promise.all(rules.map((rule) => explain(tree, rule))));
@@ -45,11 +45,11 @@ export class HardwareSources {
     };
   }
 
-  /** Until it is closed, `changed` is called whenever hardware may have come or gone. */
+  /** Gives access to the sysfs cache, and calls `changed` at each hot-plug event until it is closed. */
   follow(changed: () => void): TreeView {
     const { tree, listeners } = this;
     const { files, clock } = this.context;
-    // A wrapper of its own, since a caller may open a new view before it closes the old.
+    // Wrapped to be unique in the set: a caller may open a new view with the same callback before closing the old.
     const listener = (): void => changed();
     listeners.add(listener);
     this.hotPlug ??= new HotPlug(tree, files, clock, () => {
@@ -59,10 +59,10 @@ export class HardwareSources {
       read: async (reader) => {
         const start = clock.now();
         const result = await reader(tree).catch((error: unknown) => {
-          tree.forgetAll(); // A read that failed is remembered like any other.
+          tree.invalidateAll(); // Otherwise the failed read would stay cached.
           throw error;
         });
-        this.hotPlug?.charge(clock.now() - start);
+        this.hotPlug?.recordScanTime(clock.now() - start);
         return result;
       },
       close: () => {
@@ -70,7 +70,7 @@ export class HardwareSources {
         if (listeners.size > 0) return;
         this.hotPlug?.close();
         this.hotPlug = undefined;
-        tree.forgetAll();
+        tree.invalidateAll();
       },
     };
   }

@@ -6,27 +6,29 @@ import { lstat } from "../../runtime/files.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import { devpathBehind } from "./sys-device.ts";
 
-/** A burst is over after this much quiet, or once it has gone on this long. */
+/** Events are handled together, after this long without another, or at the latest after LONGEST_BURST_MS. */
 const QUIET_MS = 4;
 const LONGEST_BURST_MS = 50;
 /** Past this many events, working out what each one touches costs more than reading everything. */
-const MAX_HINTS = 200;
-/** The slow poll rereads everything, so it is spaced to take a small, fixed share of the time. */
+const MAX_EVENTS = 200;
+/** The fallback poll rereads all of sysfs, so its interval is at least this many times the slowest scan. */
 const POLL_SPACING = 1000;
 
-/** Busy, or nothing but links to nodes that are watched where they are. */
+/** Entries of /dev that change too often, or hold only symlinks to device nodes that are watched already. */
 const UNWATCHED = /^(pts|shm|mqueue|hugepages|char|block|disk|by-.*|\..*)$/;
-/** Nodes whose name is not their device's. */
+/** Device nodes in these directories are not named after their device, so the whole subsystem is invalidated. */
 const SUBSYSTEM_OF_DIRECTORY: Record<string, string> = { bus: "usb", vfio: "pci" };
 
-/** Sysfs sends no file events. Those of /dev and of udev's database stand in, and say which devices to read again. */
+/**
+ * Detects hot-plug through inotify on /dev and udev's database, since sysfs sends no events, and invalidates the cache.
+ */
 export class HotPlug {
   private readonly watch: Watch;
-  private hints: Change[] = [];
+  private events: Change[] = [];
   private burstStart = 0;
-  private cancelSettle?: Cancel;
+  private cancelFlush?: Cancel;
   private lastFullRead: number;
-  private busyMs = 0;
+  private slowestScanMs = 0;
 
   constructor(
     private readonly tree: DeviceTree,
@@ -36,43 +38,42 @@ export class HotPlug {
   ) {
     this.lastFullRead = clock.now();
     this.watch = files.watch((change, polled) => {
-      if (!polled || clock.now() - this.lastFullRead >= this.busyMs * POLL_SPACING) this.hint(change);
+      if (!polled || clock.now() - this.lastFullRead >= this.slowestScanMs * POLL_SPACING) this.onEvent(change);
     });
     this.track();
   }
 
-  /** Tells how long a scan took. */
-  charge(elapsedMs: number): void {
-    this.busyMs = Math.max(this.busyMs, elapsedMs);
+  recordScanTime(elapsedMs: number): void {
+    this.slowestScanMs = Math.max(this.slowestScanMs, elapsedMs);
   }
 
   close(): void {
-    this.cancelSettle?.();
+    this.cancelFlush?.();
     this.watch.close();
   }
 
-  private hint(change: Change): void {
+  private onEvent(change: Change): void {
     const { clock } = this;
-    if (this.hints.length === 0) this.burstStart = clock.now();
-    if (this.hints.length <= MAX_HINTS) this.hints.push(change);
-    this.cancelSettle?.();
-    this.cancelSettle = clock.after(Math.min(QUIET_MS, this.burstStart + LONGEST_BURST_MS - clock.now()), () =>
-      this.settle(),
+    if (this.events.length === 0) this.burstStart = clock.now();
+    if (this.events.length <= MAX_EVENTS) this.events.push(change);
+    this.cancelFlush?.();
+    this.cancelFlush = clock.after(Math.min(QUIET_MS, this.burstStart + LONGEST_BURST_MS - clock.now()), () =>
+      this.flush(),
     );
   }
 
-  private settle(): void {
-    const hints = this.hints;
-    this.hints = [];
+  private flush(): void {
+    const events = this.events;
+    this.events = [];
     const { sys, dev, udev } = this.tree.roots;
-    const entries = hints.filter((hint) => hint !== undefined);
-    // Nodes in a new directory came before its watch did, so nothing says which they are.
+    const entries = events.filter((event) => event !== undefined);
+    // A new directory needs a full reread: its device nodes were created before it was watched.
     const newDirectory = (): boolean =>
       entries.some(({ directory, name }) => lstat(join(directory, name))?.isDirectory());
-    if (entries.length < hints.length || hints.length > MAX_HINTS || newDirectory()) {
+    if (entries.length < events.length || events.length > MAX_EVENTS || newDirectory()) {
       this.track();
-      this.tree.forgetAll();
-      [this.lastFullRead, this.busyMs] = [this.clock.now(), 0];
+      this.tree.invalidateAll();
+      [this.lastFullRead, this.slowestScanMs] = [this.clock.now(), 0];
       this.onChange();
       return;
     }
@@ -86,7 +87,7 @@ export class HotPlug {
         subsystems.add(SUBSYSTEM_OF_DIRECTORY[node.split("/")[0] ?? ""]);
       }
     }
-    this.tree.forget(({ name, subsystem }) => names.has(name) || subsystems.has(subsystem), devpaths);
+    this.tree.invalidate(({ name, subsystem }) => names.has(name) || subsystems.has(subsystem), devpaths);
     this.onChange();
   }
 
@@ -106,7 +107,7 @@ function noticeTree(notice: Notice, directory: string): void {
       if (entry.isDirectory() && !UNWATCHED.test(entry.name)) noticeTree(notice, join(directory, entry.name));
     }
   } catch {
-    // Gone, or not ours to read; the poll covers it.
+    // The directory is gone or unreadable; the fallback poll covers it.
   }
 }
 

@@ -1,42 +1,49 @@
 import type { ResourceSpec } from "../../config/config.ts";
 import type { Device, DeviceNode } from "../../model/device.ts";
 import { toDeviceId } from "../../model/names.ts";
-import type { Description, Whereabouts } from "./describe.ts";
+import type { Description, DeviceLocation } from "./describe.ts";
 import type { IdentityStore } from "./identity-store.ts";
 
-/** Programs open these by a path that they are told. Libraries work out the paths of the others from sysfs. */
+/**
+ * These keep their first container path, since programs are configured with it. Libraries find the others via sysfs.
+ */
 const KEEP_FIRST_PATH = ["tty", "video4linux", "block"];
 
 /** Something that a source matched, before it has an ID. */
 export interface MatchedNode extends Description {
-  /** What it goes by if it is virtual: its path, less any leading /dev/. */
+  /** Its name if it is virtual: its path without a leading /dev/. */
   readonly name: string;
   readonly nodes: readonly DeviceNode[];
-  readonly fault?: string;
+  readonly unhealthyReason?: string;
   /** Its hardware keys. Without them, they are made from its nodes. */
   readonly hardware?: readonly string[];
 }
 
-/** Gives each match an ID that outlives the kernel's numbering, and joins matches into devices as `group` says. */
-export function identify(found: readonly MatchedNode[], { ids, group }: ResourceSpec, memory: IdentityStore): Device[] {
-  const located = found.flatMap(({ whereabouts }) => (whereabouts && ids !== "path" ? whereabouts : []));
+/** Gives each match an ID that is independent of the kernel's numbering, and groups matches into devices by `group`. */
+export function identify(
+  found: readonly MatchedNode[],
+  { ids, group }: ResourceSpec,
+  identities: IdentityStore,
+): Device[] {
+  const located = found.flatMap(({ location }) => (location && ids !== "path" ? location : []));
   const owners = new Map<string | undefined, string | undefined>();
-  for (const [serial, places] of Map.groupBy(located, ({ serial }) => serial)) {
-    const ports = [...new Set(places.map(({ port }) => port))];
-    if (serial && ids === "serial") owners.set(serial, memory.ownerOf(serial, ports));
+  for (const [serial, locations] of Map.groupBy(located, ({ serial }) => serial)) {
+    const ports = [...new Set(locations.map(({ port }) => port))];
+    if (serial && ids === "serial") owners.set(serial, identities.ownerOf(serial, ports));
   }
-  const hardwareOf = ({ serial, port }: Whereabouts): string => (serial && owners.get(serial) === port ? serial : port);
+  const hardwareOf = ({ serial, port }: DeviceLocation): string =>
+    serial && owners.get(serial) === port ? serial : port;
 
   const taken = new Set<string>();
   const members = found.map((match) => {
-    const { whereabouts, name, attributes } = match;
-    if (!whereabouts || ids === "path") {
+    const { location, name, attributes } = match;
+    if (!location || ids === "path") {
       const id = toDeviceId(name);
-      return { match, id, hardware: whereabouts?.port ?? name, nodes: match.nodes };
+      return { match, id, hardware: location?.port ?? name, nodes: match.nodes };
     }
-    const hardware = hardwareOf(whereabouts);
-    const stable = toDeviceId([hardware, whereabouts.part].filter(Boolean).join("-"));
-    // A driver that numbers its nodes in some unforeseen way must still not lose one.
+    const hardware = hardwareOf(location);
+    const stable = toDeviceId([hardware, location.part].filter(Boolean).join("-"));
+    // If two device nodes get the same stable ID, the second has its kernel name appended.
     const id = taken.has(stable) ? toDeviceId(`${stable}-${name}`) : stable;
     taken.add(id);
     const keepsPath = KEEP_FIRST_PATH.includes(attributes.subsystem ?? "") && !name.includes("/by-");
@@ -46,7 +53,7 @@ export function identify(found: readonly MatchedNode[], { ids, group }: Resource
         : {
             ...node,
             link: id,
-            containerPath: keepsPath ? memory.containerPathOf(id, node.containerPath) : node.containerPath,
+            containerPath: keepsPath ? identities.containerPathOf(id, node.containerPath) : node.containerPath,
           },
     );
     return { match, id, hardware, nodes };
@@ -57,7 +64,7 @@ export function identify(found: readonly MatchedNode[], { ids, group }: Resource
   );
   return Array.from(groups, ([id, parts]) => ({
     id,
-    unhealthyReason: parts.find(({ match }) => match.fault)?.match.fault,
+    unhealthyReason: parts.find(({ match }) => match.unhealthyReason)?.match.unhealthyReason,
     numaNodes: [...new Set(parts.flatMap(({ match }) => match.numaNodes))],
     attributes: parts[0]?.match.attributes ?? {},
     nodes: parts.flatMap(({ nodes }) => nodes),

@@ -2,7 +2,7 @@ import * as v from "valibot";
 import { messageOf } from "../../runtime/errors.ts";
 import { StoredFile } from "../../runtime/stored-file.ts";
 
-/** Of each kind; a test bench that sees new hardware all day must not fill the disk. */
+/** The limit for each table, so that a test bench that sees new hardware all day cannot fill the disk. */
 const MAX_RECORDS = 4096;
 
 const Stored = v.object({
@@ -11,13 +11,13 @@ const Stored = v.object({
 });
 
 interface SerialRecord {
-  /** Where the device that goes by this serial was last seen. */
+  /** The port at which the device identified by this serial was last seen. */
   readonly port?: string;
-  /** Two devices have had it at once, so that it no longer follows a device to another port. */
+  /** Two devices have had this serial at once, so its ID now stays with `port`. */
   readonly shared: boolean;
 }
 
-/** What one resource remembers of its hardware across reboots, so that neither IDs nor container paths move. */
+/** Stores one resource's serials and container paths, so that its device IDs and paths stay the same across reboots. */
 export class IdentityStore {
   private readonly serials = new Map<string, SerialRecord>();
   private readonly containerPaths = new Map<string, string>();
@@ -25,7 +25,7 @@ export class IdentityStore {
   private readonly warning?: string;
   private changed = false;
 
-  /** Throws while the file cannot be read, since IDs made without it might not last. */
+  /** Throws if the file is unreadable, since IDs assigned without it could change later. */
   constructor(
     path: string,
     private readonly writable: boolean,
@@ -42,7 +42,7 @@ export class IdentityStore {
     }
   }
 
-  /** Which of the ports where a serial is now seen goes by that serial. Any others go by their port. */
+  /** Returns the port whose device is identified by this serial. Others with the same serial are identified by port. */
   ownerOf(serial: string, ports: readonly string[]): string | undefined {
     const known = this.serials.get(serial);
     if (known?.shared) return known.port;
@@ -58,7 +58,7 @@ export class IdentityStore {
     return this.containerPaths.get(id) ?? current;
   }
 
-  /** Gives warnings. A disk that is full or read-only costs no device. */
+  /** Writes any changes, and returns warnings. It does not throw, so devices are still offered if the disk is full. */
   save(): string[] {
     if (this.changed && this.writable) {
       try {

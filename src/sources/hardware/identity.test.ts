@@ -9,7 +9,7 @@ const NAME = "example.com/stick";
 const STICKS = { name: NAME, usb: { vendor: "10c4", subsystem: "tty" } };
 const BY_SERIAL = "usb-A7K2-if00-ttyUSB";
 const atPort = (port) => `usb-0000:00:14.0-${port}-if00-ttyUSB`;
-const MEMORY = "state/resources/example.com/stick/hardware.json";
+const IDENTITY_FILE = "state/resources/example.com/stick/hardware.json";
 
 async function serve(plugIn, resource = STICKS) {
   const served = await TestNode.serving((node) => {
@@ -43,7 +43,7 @@ test("after a replug that renames the node, the ID and the whole Allocate reply 
   expect(kubelet.registrations).toHaveLength(1);
 });
 
-test("a stick with no serial goes by its port, whatever number its bus is given at the next boot", async () => {
+test("a stick with no serial is identified by its port, whatever number its bus is given at the next boot", async () => {
   const { node, kubelet, agent, sysfs, holds } = await serve((sysfs) => sysfs.stick("1-2.4", "ttyUSB0"));
   const reply = await kubelet.allocate(NAME, [atPort("2.4")]);
   await agent.stop();
@@ -114,7 +114,7 @@ test("a path to physical hardware gets the same ID, and two paths to it are one 
   expect(kubelet.healthy(NAME)).toEqual([BY_SERIAL]);
 });
 
-test("disks go by their own serial, and partitions by their number", async () => {
+test("disks are identified by their own serial, and partitions by their number", async () => {
   const plugIn = (sysfs) => {
     const host = sysfs.add(`${sysfs.pci("0000:00:17.0", "mpt3sas")}/host4`, "scsi");
     for (const [target, name, attributes] of [
@@ -147,7 +147,7 @@ test("a hostile serial stays text in IDs, file names and variables", async () =>
 });
 
 describe("hot-plug", () => {
-  test("waits for udev's record before judging a rule that needs it", async () => {
+  test("waits for udev's record before matching a rule that needs it", async () => {
     const resource = { name: NAME, udev: 'SUBSYSTEM=="tty", ENV{ID_IGNORE}!="1"' };
     const { kubelet, sysfs, holds } = await serve((sysfs) => sysfs.record("c1:1"), resource);
     const everListed = new Set();
@@ -170,7 +170,7 @@ describe("hot-plug", () => {
     await holds("usb-OTHER-if00-ttyUSB");
   });
 
-  test("settles a burst into one change", async () => {
+  test("coalesces a burst of events into one change", async () => {
     const { agent, sysfs, kubelet } = await serve((sysfs) => sysfs.usb("1-9", { idVendor: "0403" }));
     for (let port = 1; port <= 8; port++) sysfs.stick(`1-${port}`, `ttyUSB${port}`);
     await kubelet.until(() => kubelet.healthy(NAME).length === 8);
@@ -178,9 +178,9 @@ describe("hot-plug", () => {
   });
 });
 
-describe("what is remembered", () => {
+describe("hardware.json", () => {
   const plugIn = (content) => (sysfs, node) =>
-    write(node.path(MEMORY), content) && sysfs.stick("1-1", "ttyUSB7", "A7K2");
+    write(node.path(IDENTITY_FILE), content) && sysfs.stick("1-1", "ttyUSB7", "A7K2");
 
   test("opens in format 1", async () => {
     const serials = [{ serial: "usb-A7K2", port: "usb-0000:00:14.0-2", shared: true }];
@@ -193,13 +193,13 @@ describe("what is remembered", () => {
     const { node, agent, holds } = await serve(plugIn('{"version": 1, "ser'));
     await holds(BY_SERIAL);
     await agent.logs("was damaged and is kept");
-    expect(readFileSync(node.path(`${MEMORY}.damaged`), "utf8")).toBe('{"version": 1, "ser');
+    expect(readFileSync(node.path(`${IDENTITY_FILE}.damaged`), "utf8")).toBe('{"version": 1, "ser');
   });
 
   test("is left alone if a newer release wrote it", async () => {
     const { node, agent } = await serve(plugIn('{"version": 2}'));
     await agent.logs("from a newer devplugd");
-    expect(readFileSync(node.path(MEMORY), "utf8")).toBe('{"version": 2}');
+    expect(readFileSync(node.path(IDENTITY_FILE), "utf8")).toBe('{"version": 2}');
   });
 });
 

@@ -1,7 +1,7 @@
 /** About a millisecond of work. */
 const BATCH_SIZE = 32;
 
-/** Maps a long list a little at a time, so that kubelet's calls are answered in between. */
+/** Maps a list in batches, and yields to the event loop between them so that kubelet's calls are answered. */
 export async function inBatches<T, U>(items: readonly T[], work: (item: T) => U | Promise<U>): Promise<U[]> {
   const results: U[] = [];
   for (let start = 0; start < items.length; start += BATCH_SIZE) {

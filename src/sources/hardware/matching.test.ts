@@ -130,7 +130,7 @@ test("rules share one reading of sysfs, and after a hot-plug only the new device
   const reads = spyOn(SysDevice.prototype, "attribute");
   afterTest(() => reads.mockRestore());
   sysfs.usb("1-4", { idVendor: "10c4" });
-  tree.forget(() => false);
+  tree.invalidate(() => false);
   expect(await first.select(tree)).toHaveLength(2);
   expect(reads.mock.contexts.map(({ name }) => name)).toEqual(["1-4"]);
 });

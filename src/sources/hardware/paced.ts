@@ -1,4 +1,4 @@
-/** A tenth of a second at the very worst, without the JIT. */
+/** Keeps one match under about 100 ms without the JIT. */
 const MAX_STEPS = 250_000;
 const SLICE_MS = 5;
 
@@ -6,10 +6,10 @@ let sliceStart = 0;
 let pause: Promise<void> | undefined;
 
 /**
- * Runs one match of a pattern that whoever can write a Configuration has chosen. Matching takes at most the pattern's
- * size times the value's; that is limited, and the event loop gets a turn whenever matching has used up a slice.
+ * Runs one match of an untrusted pattern from an Akri Configuration. Refuses it if its worst case, the pattern's size
+ * times the value's, is too large, and yields to the event loop after each SLICE_MS of matching.
  */
-export async function paced(patternSize: number, value: string, match: () => boolean): Promise<boolean> {
+export async function throttleMatch(patternSize: number, value: string, match: () => boolean): Promise<boolean> {
   if (patternSize * value.length > MAX_STEPS) {
     throw new Error(`a pattern is too large to be matched against a value of ${value.length} characters`);
   }

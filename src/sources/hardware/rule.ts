@@ -2,12 +2,12 @@ import type { DeviceTree } from "./device-tree.ts";
 import { inBatches } from "./in-batches.ts";
 import type { SysDevice } from "./sys-device.ts";
 
-/** What a device has for a key: several values for tags and links, and undefined where it cannot be judged. */
+/** A device's values for a key: several for tags and links. Undefined fails both `==` and `!=`. */
 export type Values = readonly string[] | undefined;
 
 export interface Clause {
   readonly text: string;
-  /** The value asked for, to tell a near miss from a far one. */
+  /** The rule's pattern, which `explain` uses to rank near misses. */
   readonly wanted: string;
   read(device: SysDevice): Values | Promise<Values>;
   accepts(values: Values): boolean;
@@ -15,52 +15,52 @@ export interface Clause {
 
 export interface RuleParts {
   readonly text: string;
-  /** Lets whole subsystems go unread. The clauses alone still decide a match. */
+  /** Lets the scan skip whole subsystems. It is only an optimisation: the clauses decide a match. */
   wantsSubsystem(subsystem: string): boolean;
-  /** What a near miss has to be, so that a console is not offered as the nearest to a USB stick. */
+  /** Limits the near misses in `explain`, so that a console is not reported as the nearest to a USB selector. */
   readonly kind?: { readonly name: string; includes(device: SysDevice): boolean };
-  /** Cheapest first. */
+  /** The clauses on the device itself, cheapest first. */
   readonly own: readonly Clause[];
-  /** Must all hold on one device: this one or an ancestor. */
+  /** The parent clauses, such as ATTRS. All must match the same device: this one or an ancestor. */
   readonly inherited: readonly Clause[];
 }
 
 /** A udev rule or a USB selector, ready to be matched. */
 export class Rule {
-  private readonly verdicts = new WeakMap<SysDevice, boolean>();
-  private readonly inheritedVerdicts = new WeakMap<SysDevice, Promise<boolean>>();
+  private readonly results = new WeakMap<SysDevice, boolean>();
+  private readonly inheritedResults = new WeakMap<SysDevice, Promise<boolean>>();
 
   constructor(readonly parts: RuleParts) {}
 
-  /** Only devices that it has not judged before cost anything. */
+  /** Returns the matching devices. Results are cached, so only new or invalidated devices are read. */
   async select(tree: DeviceTree): Promise<SysDevice[]> {
     const candidates = await tree.devices(this.parts.wantsSubsystem);
     await inBatches(
-      candidates.filter((device) => !this.verdicts.has(device)),
-      async (device) => this.verdicts.set(device, await this.matches(device)),
+      candidates.filter((device) => !this.results.has(device)),
+      async (device) => this.results.set(device, await this.matches(device)),
     );
-    return candidates.filter((device) => this.verdicts.get(device));
+    return candidates.filter((device) => this.results.get(device));
   }
 
   private async matches(device: SysDevice): Promise<boolean> {
     const { own, inherited } = this.parts;
-    return (await allHold(own, device)) && (inherited.length === 0 || this.holdsAtOrAbove(device));
+    return (await allMatch(own, device)) && (inherited.length === 0 || this.matchesAtOrAbove(device));
   }
 
-  private holdsAtOrAbove(device: SysDevice): Promise<boolean> {
-    let verdict = this.inheritedVerdicts.get(device);
-    if (!verdict) {
+  private matchesAtOrAbove(device: SysDevice): Promise<boolean> {
+    let result = this.inheritedResults.get(device);
+    if (!result) {
       const [, parent] = device.lineage;
-      verdict = allHold(this.parts.inherited, device).then(
-        (holds) => holds || (!!parent && this.holdsAtOrAbove(parent)),
+      result = allMatch(this.parts.inherited, device).then(
+        (matched) => matched || (!!parent && this.matchesAtOrAbove(parent)),
       );
-      this.inheritedVerdicts.set(device, verdict);
+      this.inheritedResults.set(device, result);
     }
-    return verdict;
+    return result;
   }
 }
 
-async function allHold(clauses: readonly Clause[], device: SysDevice): Promise<boolean> {
+async function allMatch(clauses: readonly Clause[], device: SysDevice): Promise<boolean> {
   for (const clause of clauses) {
     const values = clause.read(device);
     if (!clause.accepts(values instanceof Promise ? await values : values)) return false;

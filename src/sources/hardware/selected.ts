@@ -10,7 +10,7 @@ import { inBatches } from "./in-batches.ts";
 import type { Rule } from "./rule.ts";
 import type { Roots, SysDevice } from "./sys-device.ts";
 
-/** What the rules select, as things that a container can be given. */
+/** Finds the devices that the rules select, with the device nodes that a container would get. */
 export async function findSelected(
   tree: DeviceTree,
   rules: readonly Rule[],
@@ -31,10 +31,10 @@ export async function findSelected(
   const plain = await inBatches(others, async (device): Promise<MatchedNode[]> => {
     const [description, node] = await Promise.all([describe(device), device.node()]);
     const described = { ...description, hardware: [device.devpath] };
-    // Looked for last: the kernel removes the node first, so what was read before it was whole.
+    // Checked last: the kernel removes the device node first, so if it exists, the sysfs reads above were complete.
     if (node && stat(join(tree.roots.dev, node)))
       return [{ ...described, name: node, nodes: [toNode(tree.roots, node)] }];
-    // A parent key also matches the interfaces and ports on the way down, which are of no use to a container.
+    // Of devices without a node, only PCI ones that were asked for are kept: parent keys also match USB interfaces.
     if (!node && askedForPci.has(device.devpath)) return [{ ...described, name: device.name, nodes: [] }];
     withoutNode.push(node ? `${device.name} (${join(tree.roots.dev, node)} is missing)` : device.name);
     return [];
@@ -62,13 +62,13 @@ async function findVfio(roots: Roots, group: string | undefined, members: readon
   const attributes = { ...description.attributes, pciAddress: members.map(({ name }) => name).join() };
   const node = [`vfio/${group}`, `vfio/noiommu-${group}`].find((name) => stat(join(roots.dev, name)));
   const nodes = node ? [toNode(roots, node), toNode(roots, "vfio/vfio")] : [];
-  const fault = node
+  const unhealthyReason = node
     ? undefined
     : group
       ? `/dev/vfio/${group} is missing`
       : "it is in no IOMMU group; is the IOMMU on?";
   const hardware = [...members.map(({ devpath }) => devpath), ...hardwareOf(roots.sys, nodes)];
-  return { ...description, attributes, name: first.name, nodes, fault, hardware };
+  return { ...description, attributes, name: first.name, nodes, unhealthyReason, hardware };
 }
 
 function toNode(roots: Roots, name: string): DeviceNode {

@@ -5,7 +5,7 @@ import type { Directories } from "../../config/config.ts";
 import { errorCode } from "../../runtime/errors.ts";
 import { lstat } from "../../runtime/files.ts";
 
-/** Sysfs answers with all manner of errors for "no value". Only these mean that it was never asked. */
+/** Sysfs returns many different errors for "no value". Only these are real failures. */
 const OUT_OF_RESOURCES = ["EMFILE", "ENFILE", "ENOMEM"];
 const LINKED_ATTRIBUTES = ["driver", "subsystem", "module"];
 
@@ -20,18 +20,18 @@ export interface UdevRecord {
 }
 
 /**
- * A device in sysfs as it was when first looked at: each fact is read once, when it is first needed. File contents
- * are read off the event loop, because a driver can hold such a read for seconds.
+ * A device in sysfs. Each value is read at first use and then cached. File contents are read asynchronously, because a
+ * driver can block such a read for seconds.
  */
 export class SysDevice {
   readonly name: string;
-  private facts?: Map<string, unknown>;
+  private cache?: Map<string, unknown>;
 
-  /** `relatives` lets the devices of one scan share their ancestors, and so what has been read of those. */
+  /** `ancestors` is shared between devices, so that a common parent is read only once. */
   constructor(
     readonly roots: Roots,
     readonly devpath: string,
-    private readonly relatives = new Map<string, SysDevice | undefined>(),
+    private readonly ancestors = new Map<string, SysDevice | undefined>(),
     private knownSubsystem?: string,
   ) {
     this.name = devpath.slice(devpath.lastIndexOf("/") + 1).replaceAll("!", "/");
@@ -52,19 +52,19 @@ export class SysDevice {
 
   /** Itself, then its ancestors. */
   get lineage(): readonly SysDevice[] {
-    return this.once("lineage", () => [this, ...(this.deviceAtOrAbove(dirname(this.devpath))?.lineage ?? [])]);
+    return this.cached("lineage", () => [this, ...(this.deviceAtOrAbove(dirname(this.devpath))?.lineage ?? [])]);
   }
 
   linkName(link: string): string | undefined {
-    return this.once(`link ${link}`, () => {
+    return this.cached(`link ${link}`, () => {
       const target = readLink(`${this.path}/${link}`);
       return target && basename(target);
     });
   }
 
-  /** Without its final newline. */
+  /** A sysfs attribute, without its final newline. */
   attribute(name: string): Promise<string | undefined> {
-    return this.once(`attribute ${name}`, async () =>
+    return this.cached(`attribute ${name}`, async () =>
       LINKED_ATTRIBUTES.includes(name)
         ? this.linkName(name)
         : (await read(`${this.path}/${name}`))?.replace(/\n+$/, ""),
@@ -72,7 +72,7 @@ export class SysDevice {
   }
 
   kernelProperties(): Promise<ReadonlyMap<string, string>> {
-    return this.once("uevent", async () => {
+    return this.cached("uevent", async () => {
       const properties = parseProperties((await read(`${this.path}/uevent`))?.split("\n") ?? []);
       const node = properties.get("DEVNAME");
       if (node) properties.set("DEVNAME", `/dev/${node}`);
@@ -85,9 +85,9 @@ export class SysDevice {
     return (await this.kernelProperties()).get("DEVNAME")?.slice("/dev/".length);
   }
 
-  /** Undefined where udev has written nothing, or nothing yet. */
+  /** The device's record in udev's database; undefined if udev has not written one. */
   udev(): Promise<UdevRecord | undefined> {
-    return this.once("udev", async () => {
+    return this.cached("udev", async () => {
       const lines = (await read(`${this.roots.udev}/data/${await this.udevName()}`))?.split("\n");
       const entries = (kind: string): string[] =>
         lines?.flatMap((line) => (line.startsWith(kind) ? line.slice(2) : [])) ?? [];
@@ -102,23 +102,23 @@ export class SysDevice {
     return netIndex ? `n${netIndex}` : `+${this.subsystem}:${basename(this.devpath)}`;
   }
 
-  /** Directories without a uevent file, such as the `tty` in `ttyUSB0/tty/ttyUSB0`, only group devices. */
+  /** Skips directories without a uevent file, such as the `tty` in `ttyUSB0/tty/ttyUSB0`, which are not devices. */
   private deviceAtOrAbove(devpath: string): SysDevice | undefined {
     if (!devpath.startsWith("/devices/")) return undefined;
-    if (!this.relatives.has(devpath)) {
+    if (!this.ancestors.has(devpath)) {
       const isDevice = lstat(`${this.roots.sys}${devpath}/uevent`) !== undefined;
       const device = isDevice
-        ? new SysDevice(this.roots, devpath, this.relatives)
+        ? new SysDevice(this.roots, devpath, this.ancestors)
         : this.deviceAtOrAbove(dirname(devpath));
-      this.relatives.set(devpath, device);
+      this.ancestors.set(devpath, device);
     }
-    return this.relatives.get(devpath);
+    return this.ancestors.get(devpath);
   }
 
-  private once<T>(fact: string, find: () => T): T {
-    this.facts ??= new Map();
-    if (!this.facts.has(fact)) this.facts.set(fact, find());
-    return this.facts.get(fact) as T;
+  private cached<T>(key: string, find: () => T): T {
+    this.cache ??= new Map();
+    if (!this.cache.has(key)) this.cache.set(key, find());
+    return this.cache.get(key) as T;
   }
 }
 

@@ -6,7 +6,7 @@ import type { SysDevice, UdevRecord } from "./sys-device.ts";
 
 const NO_RECORD: UdevRecord = { properties: new Map(), tags: [], links: [] };
 
-/** Cheapest first. */
+/** Reads each key's values, cheapest first. */
 const READERS: Record<UdevKey, (device: SysDevice, clause: UdevClause) => Values | Promise<Values>> = {
   SUBSYSTEM: (device) => [device.subsystem],
   KERNEL: (device) => [device.name],
@@ -29,7 +29,7 @@ const READERS: Record<UdevKey, (device: SysDevice, clause: UdevClause) => Values
   SYMLINK: async (device) => (await recordOf(device))?.links,
 };
 
-/** Gives a rule the meaning that udev gives it. */
+/** Compiles a rule with udev's own semantics. */
 export function udevRule(text: string): Rule {
   const order = Object.keys(READERS);
   const clauses = parseUdevRule(text).sort((one, other) => order.indexOf(one.key) - order.indexOf(other.key));
@@ -59,8 +59,8 @@ function compile(clause: UdevClause): Clause {
 }
 
 /**
- * Udev writes a record for every node, a moment after the node appears. Until then the device cannot be judged:
- * `ENV{X}!="1"` would otherwise match a device that it is meant to exclude.
+ * Udev writes a record a moment after each device node appears. Until then this returns undefined, so that no clause
+ * matches: `ENV{X}!="1"` would otherwise select a device that it is meant to exclude.
  */
 export async function recordOf(device: SysDevice): Promise<UdevRecord | undefined> {
   const record = await device.udev();

@@ -9,7 +9,7 @@ function isUsbDevice(device: SysDevice): boolean {
   return /^(\d+-[\d.]+|usb\d+)$/.test(device.name) && device.subsystem === "usb";
 }
 
-/** The nearest only: a hub's IDs are not those of what is plugged into it. */
+/** The nearest USB device at or above this one. Hubs further up are ignored, since their IDs are not this device's. */
 export function usbDeviceOf(device: SysDevice): SysDevice | undefined {
   return device.lineage.find(isUsbDevice);
 }
