@@ -1,5 +1,5 @@
 import { cannot } from "../../runtime/errors.ts";
-import { throttleMatch } from "./paced.ts";
+import { throttleMatch } from "./throttle-match.ts";
 
 /** A short pattern can compile to a large program: `x{1000}` does. */
 const MAX_PROGRAM_SIZE = 1000;

@@ -2,9 +2,9 @@ import { compileFnmatch } from "../../model/fnmatch.ts";
 import { parseUdevRule, type UdevClause, type UdevKey } from "../../model/udev-rule.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { compileAkriRegex } from "./akri-regex.ts";
-import { throttleMatch } from "./paced.ts";
 import { type Clause, Rule, type Values } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
+import { throttleMatch } from "./throttle-match.ts";
 import { recordOf } from "./udev.ts";
 
 const NOT_IN_VALUES = /[^\w $.*:?[\]|\\/%{}-]/u;

@@ -7,9 +7,9 @@ import { akriRule } from "./akri-rule.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import type { HardwareSources } from "./hardware.ts";
 import { inBatches } from "./in-batches.ts";
-import { throttleMatch } from "./paced.ts";
 import { type Clause, Rule } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
+import { throttleMatch } from "./throttle-match.ts";
 import { udevRule } from "./udev.ts";
 
 const MAX_TOTAL_LENGTH = 32 * 1024;
