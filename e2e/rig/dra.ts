@@ -28,7 +28,7 @@ export async function publishedIds(cluster: Cluster, resource: string): Promise<
   const whole = { ...slices[0]?.pool, resourceSliceCount: slices.length };
   if (!slices.every(({ pool }) => Bun.deepEquals(pool, whole))) throw new Error(`the pool of ${resource} is not whole`);
   return slices
-    .flatMap(({ devices = [] }) => devices.flatMap(({ attributes }) => Object.values(attributes.id ?? {}).map(String)))
+    .flatMap(({ devices = [] }) => devices.flatMap(({ attributes }) => Object.values(attributes?.id ?? {}).map(String)))
     .sort();
 }
 

@@ -1,4 +1,9 @@
-import type { Kind } from "../kube/objects.ts";
+import type {
+  V1CustomResourceColumnDefinition,
+  V1CustomResourceDefinition,
+  V1JSONSchemaProps,
+} from "@kubernetes/client-node";
+import type { Kind, Wire } from "../kube/objects.ts";
 import { allow, type Rights, roleManifests } from "../kube/rbac.ts";
 import { AKRI_GROUP, CONFIGURATION, INSTANCE } from "./objects.ts";
 
@@ -34,12 +39,19 @@ const CONTROLLER_RIGHTS: Rights = {
   ],
 };
 
+type Schema = Wire<V1JSONSchemaProps>;
+type Column = V1CustomResourceColumnDefinition;
+
 const string = { type: "string" };
 const stringMap = { type: "object", additionalProperties: string };
 const embeddedSpec = { type: "object", nullable: true, "x-kubernetes-preserve-unknown-fields": true };
 
-const object = (properties: object, more: object = {}): object => ({ type: "object", ...more, properties });
-const exactlyOneOf = (...fields: string[]): object => ({ oneOf: fields.map((field) => ({ required: [field] })) });
+const object = (properties: Schema["properties"], more: Schema = {}): Schema => ({
+  type: "object",
+  ...more,
+  properties,
+});
+const exactlyOneOf = (...fields: string[]): Schema => ({ oneOf: fields.map((field) => ({ required: [field] })) });
 
 const keyRef = object(
   { name: string, key: string, namespace: string, optional: { type: "boolean" } },
@@ -85,11 +97,16 @@ const instanceSpec = object(
   { required: ["configurationName", "cdiName", "capacity"] },
 );
 
-function column(name: string, type: string, jsonPath: string): object {
+function column(name: string, type: string, jsonPath: string): Column {
   return { name, type, jsonPath };
 }
 
-function definition({ kind, plural }: Kind, shortName: string, spec: object, columns: readonly object[]): object {
+function definition(
+  { kind, plural }: Kind,
+  shortName: string,
+  spec: Schema,
+  columns: readonly Column[],
+): Wire<V1CustomResourceDefinition> {
   return {
     apiVersion: "apiextensions.k8s.io/v1",
     kind: "CustomResourceDefinition",

@@ -1,3 +1,4 @@
+import type { V1DeviceClass } from "@kubernetes/client-node";
 import { allow, roleManifests } from "../kube/rbac.ts";
 import { driverNameOf } from "../model/names.ts";
 import { DRA_GROUP, DRA_VERSION } from "./objects.ts";
@@ -13,11 +14,13 @@ const RIGHTS = {
 
 /** A DeviceClass for each resource, named as its driver is, and the agent's role. */
 export function draManifests(namespace: string, resources: readonly string[]): object[] {
-  const classes = resources.map(driverNameOf).map((name) => ({
-    apiVersion: DRA_VERSION,
-    kind: "DeviceClass",
-    metadata: { name },
-    spec: { selectors: [{ cel: { expression: `device.driver == "${name}"` } }] },
-  }));
+  const classes = resources.map(driverNameOf).map(
+    (name): V1DeviceClass => ({
+      apiVersion: DRA_VERSION,
+      kind: "DeviceClass",
+      metadata: { name },
+      spec: { selectors: [{ cel: { expression: `device.driver == "${name}"` } }] },
+    }),
+  );
   return [...classes, ...roleManifests("dra", namespace, RIGHTS)];
 }

@@ -1,3 +1,4 @@
+import type { V1ResourcePool } from "@kubernetes/client-node";
 import type { KubeClient } from "../kube/client.ts";
 import { isConflict, isNotFound } from "../kube/errors.ts";
 import { Informer } from "../kube/informer.ts";
@@ -129,7 +130,7 @@ export class Publisher {
   private writesFor(
     planned: readonly PlannedSlice[],
     stored: readonly ResourceSlice[],
-  ): { pool: ResourceSlice["spec"]["pool"]; writes: readonly PlannedSlice[] } {
+  ): { pool: V1ResourcePool; writes: readonly PlannedSlice[] } {
     const generation = Math.max(0, ...stored.map(({ spec }) => spec.pool.generation));
     const pool = { name: this.options.node, generation, resourceSliceCount: planned.length };
     const isComplete = planned.every((slice) => Bun.deepEquals(slice.stored?.spec.pool, pool));

@@ -1,8 +1,9 @@
+import type { V1ListMeta, V1Preconditions } from "@kubernetes/client-node";
 import type { Clock } from "../runtime/clock.ts";
 import { Semaphore } from "../runtime/semaphore.ts";
 import type { Credentials } from "./credentials.ts";
 import { ApiError, isNotFound, type Status } from "./errors.ts";
-import { type Draft, type Kind, type KubeObject, keyOf, type Ref } from "./objects.ts";
+import { type Draft, type Kind, type KubeObject, keyOf, type Ref, type Wire } from "./objects.ts";
 import { type Rate, RateLimiter } from "./rate-limiter.ts";
 import { type Call, type Fetch, type Request, Transport } from "./transport.ts";
 
@@ -42,12 +43,6 @@ export interface WatchOptions<T> extends Selection {
   readonly onEvent: (event: WatchEvent<T>) => void;
 }
 
-/** The server refuses with 409 unless the object still has these. */
-export interface Preconditions {
-  readonly uid?: string;
-  readonly resourceVersion?: string;
-}
-
 interface ClientOptions {
   readonly rate?: Rate;
   readonly send?: Fetch;
@@ -76,7 +71,7 @@ export class KubeClient {
     do {
       const { items, metadata } = await this.send<{
         items: T[];
-        metadata: { resourceVersion: string; continue?: string };
+        metadata: Wire<V1ListMeta>;
       }>({
         ...call,
         action: `list ${kind.plural}`,
@@ -84,7 +79,7 @@ export class KubeClient {
         path: pathOf(kind, namespace),
         query: { labelSelector, fieldSelector, limit, continue: next },
       });
-      yield { items, resourceVersion: metadata.resourceVersion };
+      yield { items, resourceVersion: metadata.resourceVersion ?? "" };
       next = metadata.continue;
     } while (next);
   }
@@ -127,8 +122,8 @@ export class KubeClient {
     });
   }
 
-  /** An object that is already gone is no error. Its dependents go too, in the background. */
-  async delete(kind: Kind, ref: Ref, { uid, resourceVersion }: Preconditions, call?: Call): Promise<void> {
+  /** A failed precondition is a 409, and an object that is already gone is no error. Dependents go in the background. */
+  async delete(kind: Kind, ref: Ref, { uid, resourceVersion }: V1Preconditions, call?: Call): Promise<void> {
     const body = { preconditions: { uid, resourceVersion }, propagationPolicy: "Background" };
     await this.send({ ...call, ...about("delete", kind, ref), method: "DELETE", body }).catch(unlessNotFound);
   }

@@ -1,3 +1,6 @@
+import type { V1Status } from "@kubernetes/client-node";
+import type { Wire } from "./objects.ts";
+
 /** The server answered, and refused. Any other error from a write leaves open whether that write has landed. */
 export class ApiError extends Error {
   constructor(
@@ -11,11 +14,7 @@ export class ApiError extends Error {
 }
 
 /** The body of a refusal, and of a watch's ERROR event. */
-export interface Status {
-  readonly code?: number;
-  readonly reason?: string;
-  readonly message?: string;
-}
+export type Status = Wire<V1Status>;
 
 export function isNotFound(error: unknown): error is ApiError {
   return error instanceof ApiError && error.status === 404;

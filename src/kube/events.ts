@@ -1,3 +1,4 @@
+import type { CoreV1Event, V1EventSource } from "@kubernetes/client-node";
 import { shortHash } from "../model/names.ts";
 import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
@@ -6,37 +7,22 @@ import { printable } from "../runtime/text.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import type { KubeClient } from "./client.ts";
 import { isConflict, wasRefused } from "./errors.ts";
-import type { Draft, Kind, KubeObject } from "./objects.ts";
+import type { Draft, Kind, KubeObject, Stored } from "./objects.ts";
 
 /** The server drops an Event after an hour, so a warning that is still being given is renewed before that. */
 const QUIET_MS = 30 * 60_000;
 const MAX_MESSAGE_LENGTH = 1024;
 const MAX_NAME_PREFIX_LENGTH = 200;
 
-interface Event extends KubeObject {
-  readonly type: "Warning";
-  readonly reason: string;
-  readonly message: string;
-  readonly involvedObject: object;
-  readonly source: EventSource;
-  readonly firstTimestamp: string;
-  readonly lastTimestamp: string;
-  readonly count: number;
-}
+type Event = Stored<CoreV1Event>;
 
 const EVENT: Kind<Event> = { apiVersion: "v1", kind: "Event", plural: "events" };
-
-interface EventSource {
-  readonly component: string;
-  /** The node, where each has its own reporter. */
-  readonly host?: string;
-}
 
 export interface EventRecorderOptions {
   readonly client: KubeClient;
   readonly clock: Clock;
   readonly log: Log;
-  readonly source: EventSource;
+  readonly source: V1EventSource;
 }
 
 /** Shows warnings in `kubectl describe`. The same warning is one Event, however often and by whichever process given. */

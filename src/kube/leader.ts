@@ -1,3 +1,4 @@
+import type { V1Lease } from "@kubernetes/client-node";
 import type { Cancel, Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Log } from "../runtime/log.ts";
@@ -5,7 +6,7 @@ import type { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import type { KubeClient } from "./client.ts";
 import { isConflict } from "./errors.ts";
-import type { Kind, KubeObject, Ref } from "./objects.ts";
+import type { Kind, Ref, Stored } from "./objects.ts";
 
 const LEASE_SECONDS = 15;
 /** The leader gives up well before anyone else may begin, which allows for clocks that run at different rates. */
@@ -13,15 +14,7 @@ const TERM_MS = 10_000;
 const ROUND_MS = 2000;
 const CALL_TIMEOUT_MS = 3000;
 
-export interface Lease extends KubeObject {
-  readonly spec?: {
-    readonly holderIdentity?: string;
-    readonly leaseDurationSeconds?: number;
-    readonly acquireTime?: string;
-    readonly renewTime?: string;
-    readonly leaseTransitions?: number;
-  };
-}
+export type Lease = Stored<V1Lease>;
 
 export const LEASE: Kind<Lease> = { apiVersion: "coordination.k8s.io/v1", kind: "Lease", plural: "leases" };
 

@@ -1,10 +1,6 @@
-import type { Kind, KubeObject } from "./objects.ts";
+import type { V1Node } from "@kubernetes/client-node";
+import type { Kind, Stored } from "./objects.ts";
 
-export interface Node extends KubeObject {
-  readonly status?: {
-    readonly capacity?: Readonly<Record<string, string>>;
-    readonly conditions?: readonly { readonly type: string; readonly status: string }[];
-  };
-}
+export type Node = Stored<V1Node>;
 
 export const NODE: Kind<Node> = { apiVersion: "v1", kind: "Node", plural: "nodes" };

@@ -1,3 +1,21 @@
+import type { V1ObjectMeta, V1OwnerReference } from "@kubernetes/client-node";
+
+/** The library spells the field `int` as `_int`, and `x-kubernetes-map-type` with underscores. */
+type WireName<Field> = Field extends `_${infer Name}`
+  ? Name
+  : Field extends `${infer Head}_${infer Tail}`
+    ? `${Head}-${WireName<Tail>}`
+    : Field;
+
+/** A type of @kubernetes/client-node as it is in JSON, where a `Date` is a string. */
+export type Wire<T> = T extends Date
+  ? string
+  : T extends readonly (infer Item)[]
+    ? readonly Wire<Item>[]
+    : T extends object
+      ? { readonly [Field in keyof T as WireName<Field>]: Wire<T[Field]> }
+      : T;
+
 /** Where an object is. `namespace` is absent for one that belongs to the whole cluster. */
 export interface Ref {
   readonly namespace?: string;
@@ -6,38 +24,21 @@ export interface Ref {
 
 export type Labels = Readonly<Record<string, string>>;
 
-export interface OwnerReference {
-  readonly apiVersion: string;
-  readonly kind: string;
+export type OwnerReference = Wire<V1OwnerReference>;
+
+/** Every object read from the server has a name, a UID and a version. */
+export interface Metadata extends Wire<V1ObjectMeta> {
   readonly name: string;
   readonly uid: string;
-  readonly controller?: boolean;
-  readonly blockOwnerDeletion?: boolean;
-}
-
-interface ManagedFields {
-  readonly manager?: string;
-  readonly operation?: "Apply" | "Update";
-  readonly fieldsV1?: object;
-}
-
-/** Every object read from the server has these. */
-export interface Metadata extends Ref {
-  readonly uid: string;
   readonly resourceVersion: string;
-  readonly generation?: number;
-  readonly creationTimestamp?: string;
-  readonly deletionTimestamp?: string;
-  readonly labels?: Labels;
-  readonly annotations?: Labels;
-  readonly finalizers?: readonly string[];
-  readonly ownerReferences?: readonly OwnerReference[];
-  readonly managedFields?: readonly ManagedFields[];
 }
 
 export interface KubeObject {
   readonly metadata: Metadata;
 }
+
+/** One of Kubernetes' own objects, as the server returns it. */
+export type Stored<T> = Omit<Wire<T>, "metadata"> & KubeObject;
 
 /** An object to be written: the server fills in the rest. */
 export type Draft<T extends KubeObject> = { readonly metadata: Ref & Partial<Metadata> } & {
@@ -70,7 +71,7 @@ export function controllerOf({ metadata }: KubeObject): OwnerReference | undefin
   return metadata.ownerReferences?.find((owner) => owner.controller);
 }
 
-/** The record of who wrote which field is often the larger half of an object. */
+/** Saves memory: `managedFields` is often more than half of an object. */
 export function withoutManagedFields<T extends KubeObject>(object: T): T {
   return { ...object, metadata: { ...object.metadata, managedFields: undefined } };
 }

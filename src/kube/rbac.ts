@@ -1,13 +1,9 @@
-import type { Ref } from "./objects.ts";
+import type { RbacV1Subject, V1PolicyRule, V1Role, V1RoleBinding, V1ServiceAccount } from "@kubernetes/client-node";
+import type { Ref, Wire } from "./objects.ts";
 
 const apiVersion = "rbac.authorization.k8s.io/v1";
 
-export interface Rule {
-  readonly apiGroups: readonly string[];
-  readonly resources: readonly string[];
-  readonly resourceNames?: readonly string[];
-  readonly verbs: readonly string[];
-}
+type Rule = Wire<V1PolicyRule>;
 
 export interface Rights {
   readonly cluster: readonly Rule[];
@@ -31,11 +27,11 @@ export function allow(apiGroup: string, resources: readonly string[], verbs: rea
  */
 export function roleManifests(role: string, namespace: string, { cluster, local, within }: Rights): object[] {
   const name = `devplugd-${role}`;
-  const subjects = [
+  const subjects: RbacV1Subject[] = [
     { kind: "ServiceAccount", name, namespace },
     { kind: "Group", name: `devplugd:${role}`, apiGroup: "rbac.authorization.k8s.io" },
   ];
-  const grant = (kind: string, metadata: Ref, rules: readonly Rule[]): object[] => [
+  const grant = (kind: string, metadata: Ref, rules: readonly Rule[]): [Wire<V1Role>, Wire<V1RoleBinding>] => [
     { apiVersion, kind, metadata, rules },
     {
       apiVersion,
@@ -46,7 +42,7 @@ export function roleManifests(role: string, namespace: string, { cluster, local,
     },
   ];
   return [
-    { apiVersion: "v1", kind: "ServiceAccount", metadata: { name, namespace } },
+    { apiVersion: "v1", kind: "ServiceAccount", metadata: { name, namespace } } satisfies V1ServiceAccount,
     ...grant("ClusterRole", { name }, cluster),
     ...(local ? grant("Role", { name, namespace }, local) : []),
     ...(within?.namespaces.flatMap((other) =>

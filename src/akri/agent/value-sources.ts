@@ -1,18 +1,14 @@
+import type { V1ConfigMap, V1Secret } from "@kubernetes/client-node";
 import type { KubeClient } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
-import type { Kind, KubeObject } from "../../kube/objects.ts";
+import type { Kind, KubeObject, Stored } from "../../kube/objects.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { type Reference, sourceOf } from "./parsed-spec.ts";
 
 /** Each takes a connection, and Bun's `fetch` has 256 for everything. */
 const MAX_WATCHES = 128;
 
-type Texts = Readonly<Record<string, string>>;
-
-interface DataObject extends KubeObject {
-  readonly data?: Texts;
-  readonly binaryData?: Texts;
-}
+type DataObject = Stored<V1Secret & V1ConfigMap>;
 
 interface Values extends KubeObject {
   readonly values: ReadonlyMap<string, Uint8Array>;
@@ -100,7 +96,7 @@ export class ValueSources {
 }
 
 function valuesOf(kind: Reference["kind"], { metadata, data, binaryData }: DataObject): Values {
-  const decode = (texts: Texts | undefined, encoding: "base64" | "utf8"): [string, Uint8Array][] =>
+  const decode = (texts: DataObject["data"], encoding: "base64" | "utf8"): [string, Uint8Array][] =>
     Object.entries(texts ?? {}).map(([key, text]) => [key, Buffer.from(text ?? "", encoding)]);
   const { namespace, name, uid, resourceVersion } = metadata;
   return {

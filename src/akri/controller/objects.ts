@@ -1,4 +1,5 @@
-import { controllerOf, type Kind, type KubeObject, keyOf, type Ref } from "../../kube/objects.ts";
+import type { V1PodStatus } from "@kubernetes/client-node";
+import { controllerOf, type Kind, type KubeObject, keyOf, type Ref, type Wire } from "../../kube/objects.ts";
 import { AKRI_GROUP, type EmbeddedSpec } from "../objects.ts";
 
 export const CONTROLLER_LABEL = "controller";
@@ -8,10 +9,10 @@ export const NODE_LABEL = `${AKRI_GROUP}/target-node`;
 /** Which spec an object was made from. Its own spec cannot tell, once defaults and admission have been at it. */
 export const SPEC_HASH_ANNOTATION = "devplugd/spec-hash";
 
-/** A Pod, Job or Service that is made for an Instance or a Configuration. */
+/** A Pod, Job or Service made for an Instance or a Configuration. Its spec is the user's, so it can have any shape. */
 export interface Dependent extends KubeObject {
   readonly spec?: EmbeddedSpec;
-  readonly status?: { readonly phase?: string; readonly startTime?: string };
+  readonly status?: Pick<Wire<V1PodStatus>, "phase" | "startTime">;
 }
 
 export const POD: Kind<Dependent> = { apiVersion: "v1", kind: "Pod", plural: "pods" };
