@@ -128,11 +128,11 @@ test("an informer pages, resumes a broken watch, and lists anew once the server 
   const create = (name) => admin.create(CONFIGURATION, { metadata: at(name) });
   await Promise.all(Array.from({ length: 300 }, (_, index) => create(`c${index}`)));
 
-  let cable = new AbortController();
+  let connection = new AbortController();
   const requests = [];
   const client = await adminClient(cluster, (url, init) => {
-    if (!cable.signal.aborted) requests.push(/watch=true/.test(url) ? "watch" : "page");
-    return fetch(url, { ...init, signal: AbortSignal.any([init.signal, cable.signal]) });
+    if (!connection.signal.aborted) requests.push(/watch=true/.test(url) ? "watch" : "page");
+    return fetch(url, { ...init, signal: AbortSignal.any([init.signal, connection.signal]) });
   });
   const changes = [];
   const { problems } = recordLog();
@@ -144,12 +144,12 @@ test("an informer pages, resumes a broken watch, and lists anew once the server 
     keep: withoutManagedFields,
     onChange: (key, current) => changes.push(`${current ? "+" : "-"}${key}`),
   });
-  const whileUnplugged = async (act) => {
-    cable.abort();
+  const whileDisconnected = async (act) => {
+    connection.abort();
     await eventually(() => expect(problems.list()).toHaveLength(1));
     changes.length = requests.length = 0;
     await act();
-    cable = new AbortController();
+    connection = new AbortController();
     await eventually(() => expect([changes.length, problems.list()]).toEqual([2, []]));
   };
 
@@ -157,13 +157,13 @@ test("an informer pages, resumes a broken watch, and lists anew once the server 
     await eventually(() => expect(requests).toEqual(["page", "page", "watch"]));
     expect(new Set(changes).size).toBe(300);
 
-    await whileUnplugged(async () => {
+    await whileDisconnected(async () => {
       await admin.delete(CONFIGURATION, at("c0"), {});
       await create("early");
     });
     expect([requests, changes]).toEqual([["watch"], ["-default/c0", "+default/early"]]);
 
-    await whileUnplugged(async () => {
+    await whileDisconnected(async () => {
       await admin.delete(CONFIGURATION, at("c1"), {});
       await create("late");
       await cluster.systemctl("restart", "apiserver");

@@ -105,7 +105,7 @@ export class DraDriver {
       resource,
       listen: () => this.listen(),
       onRegistered: (outageMs) => {
-        this.publisher.look();
+        this.publisher.resync();
         if (outageMs !== undefined) context.onRecovered(resource, outageMs);
       },
     });

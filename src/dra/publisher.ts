@@ -54,18 +54,18 @@ export class Publisher {
       fieldSelector: this.selector,
       keep: ({ metadata: { name, uid, resourceVersion } }) => ({ metadata: { name, uid, resourceVersion } }),
       onChange: () => this.queue.add(),
-      onListed: () => this.look(),
-      onReconnected: () => this.look(),
+      onListed: () => this.resync(),
+      onReconnected: () => this.resync(),
     });
   }
 
   publish(devices: readonly SliceDevice[]): void {
     if (Bun.deepEquals(devices, this.devices)) return;
     this.devices = devices;
-    this.look();
+    this.resync();
   }
 
-  look(): void {
+  resync(): void {
     this.queue.retryNow();
   }
 

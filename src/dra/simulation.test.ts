@@ -12,21 +12,21 @@ import { Publisher } from "./publisher.ts";
 
 // A failure prints its seed and the shortest schedule that shows it. SEED and RUNS replay or widen the search.
 const SEARCH = { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 1000) };
-const CALM_MS = 60_000;
+const SETTLE_MS = 60_000;
 const DEVICES = Array.from({ length: 2 * DEVICES_PER_SLICE + 1 }, (_, index) => ({
   name: `d${index}`,
   attributes: {},
 }));
 const SIZES = [0, 1, 2, DEVICES_PER_SLICE, DEVICES_PER_SLICE + 1, DEVICES.length];
 
-/** The real publisher and registrar, between an API server and a plugin watcher that misbehave on invented time. */
+/** The real publisher and registration, between an API server and a plugin watcher that misbehave on invented time. */
 class World {
   clock = new FakeClock();
   api = new FakeApi(this.clock);
   devices = DEVICES.slice(0, 1);
   /** What becomes of the next calls to the API server, and of the next registrations. */
   fates = [];
-  verdicts = [];
+  registrationResults = [];
   sockets = new Set();
   kubelet = { seen: new Set(), holds: undefined };
 
@@ -38,21 +38,21 @@ class World {
   startAgent() {
     const { clock } = this;
     const { log, problems } = recordLog();
-    const context = { clock, log, problems, resource: "a.com/b", onRegistered: () => publisher.look() };
+    const context = { clock, log, problems, resource: "a.com/b", onRegistered: () => publisher.resync() };
     const client = this.api.client(() => this.fates.shift() ?? {});
     const publisher = new Publisher({
       ...context,
       client,
       driver: "b.a.com",
       node: "n",
-      isRegistered: () => registrar.registeredAt !== undefined,
+      isRegistered: () => registration.registeredAt !== undefined,
     });
-    const registrar = new DriverRegistration({
+    const registration = new DriverRegistration({
       ...context,
       listen: async () => this.listen(),
       isKubeletUp: () => !!this.kubelet,
     });
-    Object.assign(this, { publisher, registrar, problems });
+    Object.assign(this, { publisher, registration, problems });
     publisher.publish(this.devices);
   }
 
@@ -67,9 +67,9 @@ class World {
   watchSockets() {
     for (const socket of this.kubelet ? this.sockets.difference(this.kubelet.seen) : []) {
       this.kubelet.seen.add(socket);
-      const verdict = this.verdicts.shift();
-      if (!verdict) this.kubelet.holds = socket;
-      if (verdict !== "silence") this.registrar.notified(verdict);
+      const result = this.registrationResults.shift();
+      if (!result) this.kubelet.holds = socket;
+      if (result !== "silence") this.registration.notified(result);
     }
   }
 
@@ -84,29 +84,29 @@ class World {
   }
 }
 
-const FAULTS = {
+const EVENTS = {
   kubeletCrash(world) {
     world.kubelet = undefined;
-    world.registrar.kubeletChanged();
+    world.registration.kubeletChanged();
   },
   kubeletStart(world, pick) {
-    FAULTS.kubeletCrash(world);
+    EVENTS.kubeletCrash(world);
     world.kubelet = { seen: new Set() };
-    world.registrar.kubeletChanged();
+    world.registration.kubeletChanged();
     world.watchSockets();
     world.clock.after(pick % 50, () => world.wipe());
   },
   agentCrash(world) {
-    void Promise.all([world.publisher.stop(), world.registrar.stop()]);
+    void Promise.all([world.publisher.stop(), world.registration.stop()]);
     world.run(0);
     world.startAgent();
   },
   deleteSocket(world) {
     world.sockets.clear();
-    world.registrar.look();
+    world.registration.look();
   },
-  refuse: (world, pick) => world.verdicts.push(pick % 2 ? "no" : "silence"),
-  trouble(world, pick) {
+  refuse: (world, pick) => world.registrationResults.push(pick % 2 ? "no" : "silence"),
+  apiFailure(world, pick) {
     const fate = [{ lose: "request" }, { lose: "reply" }, { delayMs: pick }][pick % 3];
     world.fates.push(...Array(pick % 4).fill({}), fate);
   },
@@ -116,28 +116,28 @@ const FAULTS = {
   },
 };
 
-const step = fc.tuple(fc.constantFrom(...Object.keys(FAULTS)), fc.nat(200), fc.constantFrom(0, 1, 3, 10, 2000));
+const step = fc.tuple(fc.constantFrom(...Object.keys(EVENTS)), fc.nat(200), fc.constantFrom(0, 1, 3, 10, 2000));
 
 function play(schedule) {
   const world = new World();
-  for (const [fault, pick, pauseMs] of schedule) {
-    FAULTS[fault](world, pick);
+  for (const [event, pick, pauseMs] of schedule) {
+    EVENTS[event](world, pick);
     world.run(pauseMs);
   }
-  Object.assign(world, { fates: [], verdicts: [] });
-  if (!world.kubelet) FAULTS.kubeletStart(world, 0);
-  world.run(CALM_MS);
+  Object.assign(world, { fates: [], registrationResults: [] });
+  if (!world.kubelet) EVENTS.kubeletStart(world, 0);
+  world.run(SETTLE_MS);
 
   const slices = world.api.all(SLICE).map(({ spec }) => spec);
   const names = (devices) => devices.map(({ name }) => name).sort();
   expect(names(slices.flatMap(({ devices }) => devices))).toEqual(names(world.devices));
   for (const { pool } of slices) expect(pool).toEqual({ ...slices[0].pool, resourceSliceCount: slices.length });
   expect([...world.sockets]).toEqual([world.kubelet.holds]);
-  expect(world.registrar.registeredAt).toBeDefined();
+  expect(world.registration.registeredAt).toBeDefined();
   expect(world.problems.list()).toEqual([]);
 
   const writes = world.api.history.length;
-  world.run(CALM_MS);
+  world.run(SETTLE_MS);
   expect(world.api.history.length).toBe(writes);
 }
 
@@ -146,14 +146,14 @@ const search = () => fc.assert(fc.property(fc.array(step, { maxLength: 12 }), pl
 test("whatever fails, the pool ends up whole, kubelet knows the driver, and then nothing is written", search);
 
 test("the simulation fails without watching for slices that kubelet deletes", async () => {
-  const spy = spyOn(Informer.prototype, "take").mockReturnValue(undefined);
+  const spy = spyOn(Informer.prototype, "handleEvent").mockReturnValue(undefined);
   afterTest(() => spy.mockRestore());
   await expect((async () => search())()).rejects.toThrow("Property failed");
 });
 
 test("nothing is published before kubelet knows the driver", () => {
   const world = new World();
-  world.verdicts.push("silence");
+  world.registrationResults.push("silence");
   world.run(5000);
   expect(world.api.all(SLICE)).toEqual([]);
   world.run(15_000);
@@ -162,11 +162,11 @@ test("nothing is published before kubelet knows the driver", () => {
 
 test("a pool's generation rises with each change, also past a predecessor's", () => {
   const world = new World();
-  const generationAfter = (fault, pick) => {
-    FAULTS[fault](world, pick);
+  const generationAfter = (event, pick) => {
+    EVENTS[event](world, pick);
     world.run(1000);
     return world.api.all(SLICE)[0].spec.pool.generation;
   };
   const steps = [["hotPlug", 1], ["hotPlug", 2], ["agentCrash"], ["hotPlug", 5], ["kubeletStart", 0]];
-  expect(steps.map(([fault, pick]) => generationAfter(fault, pick))).toEqual([1, 2, 2, 3, 4]);
+  expect(steps.map(([event, pick]) => generationAfter(event, pick))).toEqual([1, 2, 2, 3, 4]);
 });

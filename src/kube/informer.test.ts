@@ -52,11 +52,11 @@ test("a watch resumes from the last event or bookmark", () => {
 test.each([
   new ApiError("too old", 410, "Expired"),
   new ApiError("Timeout: Too large resource version: 10, current: 5", 504, "Timeout"),
-])("a new list reports only differences, and none until it is whole (%#)", (lostPlace) => {
+])("a new list reports only differences, and none until it is whole (%#)", (expired) => {
   const [a, b, c] = [thing("a", "1"), thing("b", "2"), thing("c", "3")];
   const { clock, watches, changes, informer, lists } = start([[a, b], [c]], [[a], new Error("reset")]);
   changes.length = 0;
-  watches[0].fail(lostPlace);
+  watches[0].fail(expired);
   clock.advance(60_000);
   expect([changes, [...informer.values()]]).toEqual([[], [a, b, c]]);
   lists.push([[a], [thing("c", "9")]]);

@@ -12,7 +12,7 @@ const WATCH_SECONDS = 60;
 /** A server or proxy that ends every watch at once must not be asked in a tight loop. */
 const MIN_ROUND_MS = 1000;
 
-interface Following<T extends KubeObject, Kept extends KubeObject> extends Selection {
+interface BaseOptions<T extends KubeObject, Kept extends KubeObject> extends Selection {
   readonly client: KubeClient;
   readonly clock: Clock;
   readonly kind: Kind<T>;
@@ -26,8 +26,8 @@ interface Following<T extends KubeObject, Kept extends KubeObject> extends Selec
   readonly onReconnected?: () => void;
 }
 
-/** A failure to list or watch is a problem of the whole process, unless `onError` takes it. Undefined ends a fault. */
-export type InformerOptions<T extends KubeObject, Kept extends KubeObject> = Following<T, Kept> &
+/** A failure to list or watch is a problem of the whole process, unless `onError` takes it. Undefined ends a error. */
+export type InformerOptions<T extends KubeObject, Kept extends KubeObject> = BaseOptions<T, Kept> &
   ({ readonly problems: Problems } | { readonly onError: (message: string | undefined) => void });
 
 /** A copy of the server's objects of one kind. While the server is away it keeps what it last knew. */
@@ -45,7 +45,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
     this.queue = new WorkQueue({
       clock: options.clock,
       backoff: { firstMs: 250, capMs: 10_000 },
-      handle: () => this.follow(),
+      handle: () => this.listAndWatch(),
       onError: (_, error) => {
         this.failing = true;
         if (!this.stopping.signal.aborted) this.report(messageOf(error));
@@ -68,7 +68,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
     this.report(undefined);
   }
 
-  private async follow(): Promise<Outcome> {
+  private async listAndWatch(): Promise<Outcome> {
     const { client, clock, kind, namespace, labelSelector, fieldSelector } = this.options;
     const selection = { namespace, labelSelector, fieldSelector };
     const startedAt = clock.now();
@@ -81,7 +81,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
         seconds: Math.round(WATCH_SECONDS * (1 + Math.random() / 2)),
         signal: this.stopping.signal,
         onOpen: () => this.opened(),
-        onEvent: (event) => this.take(event),
+        onEvent: (event) => this.handleEvent(event),
       });
     } catch (error) {
       if (!needsList(error)) throw error;
@@ -121,7 +121,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
     this.options.onReconnected?.();
   }
 
-  private take({ type, object }: WatchEvent<T>): void {
+  private handleEvent({ type, object }: WatchEvent<T>): void {
     this.resourceVersion = object.metadata.resourceVersion;
     if (type === "BOOKMARK") return;
     const key = keyOf(object.metadata);
@@ -132,11 +132,11 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
     this.options.onChange(key, current, previous);
   }
 
-  private report(fault: string | undefined): void {
+  private report(error: string | undefined): void {
     const { options } = this;
     const topic = `watch ${keyOf({ namespace: options.namespace, name: options.kind.plural })}` as const;
-    if ("onError" in options) options.onError(fault);
-    else options.problems.set(topic, undefined, fault === undefined ? [] : [fault]);
+    if ("onError" in options) options.onError(error);
+    else options.problems.set(topic, undefined, error === undefined ? [] : [error]);
   }
 }
 

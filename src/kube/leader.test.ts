@@ -22,13 +22,13 @@ function race(fates) {
 }
 
 test("whatever is lost or late, there are never two leaders, and there is one once the network heals", () => {
-  const SPELL_MS = 7000;
-  const spell = fc.record({ delayMs: fc.nat(1400), lose: fc.constantFrom(undefined, "request", "reply") });
-  const weather = fc.array(spell, { minLength: 20, maxLength: 20 });
+  const PERIOD_MS = 7000;
+  const period = fc.record({ delayMs: fc.nat(1400), lose: fc.constantFrom(undefined, "request", "reply") });
+  const schedule = fc.array(period, { minLength: 20, maxLength: 20 });
   fc.assert(
-    fc.property(fc.tuple(weather, weather, weather), (weathers) => {
-      const { clock, leaders } = race(weathers.map((spells) => (now) => spells[Math.floor(now / SPELL_MS)] ?? {}));
-      clock.advance(20 * SPELL_MS + 25_000, () => expect(leaders.size).toBeLessThan(2));
+    fc.property(fc.tuple(schedule, schedule, schedule), (schedules) => {
+      const { clock, leaders } = race(schedules.map((periods) => (now) => periods[Math.floor(now / PERIOD_MS)] ?? {}));
+      clock.advance(20 * PERIOD_MS + 25_000, () => expect(leaders.size).toBeLessThan(2));
       expect(leaders.size).toBe(1);
     }),
     { seed: 6, numRuns: 50 },

@@ -10,8 +10,8 @@ import type { Kind, Ref, Stored } from "./objects.ts";
 
 const LEASE_SECONDS = 15;
 /** The leader gives up well before anyone else may begin, which allows for clocks that run at different rates. */
-const TERM_MS = 10_000;
-const ROUND_MS = 2000;
+const RENEW_DEADLINE_MS = 10_000;
+const RETRY_PERIOD_MS = 2000;
 const CALL_TIMEOUT_MS = 3000;
 
 export type Lease = Stored<V1Lease>;
@@ -50,8 +50,8 @@ export class Election<W extends Work> {
   constructor(private readonly options: ElectionOptions<W>) {
     this.queue = new WorkQueue({
       clock: options.clock,
-      backoff: { firstMs: 250, capMs: ROUND_MS },
-      handle: () => this.round(),
+      backoff: { firstMs: 250, capMs: RETRY_PERIOD_MS },
+      handle: () => this.acquireOrRenew(),
       onError: (_, error) => {
         if (isConflict(error) || this.stopping.signal.aborted) return;
         options.problems.set("lease", undefined, [messageOf(error)]);
@@ -77,7 +77,7 @@ export class Election<W extends Work> {
     }
   }
 
-  private async round(): Promise<Outcome> {
+  private async acquireOrRenew(): Promise<Outcome> {
     const { client, clock, problems, lease, identity } = this.options;
     const call = { signal: this.stopping.signal, timeoutMs: CALL_TIMEOUT_MS };
     const current = await client.get(LEASE, lease, call);
@@ -91,14 +91,14 @@ export class Election<W extends Work> {
       const renewal = { holderIdentity: identity, leaseDurationSeconds: LEASE_SECONDS, renewTime: now };
       const spec = { ...current?.spec, ...takeOver, ...renewal };
       // Counted from before the write, since others may see it long before its answer arrives.
-      const termEndsAt = clock.now() + TERM_MS;
+      const termEndsAt = clock.now() + RENEW_DEADLINE_MS;
       await (current
         ? client.update(LEASE, { ...current, spec }, call)
         : client.create(LEASE, { metadata: lease, spec }, call));
       this.leadUntil(termEndsAt);
     }
     problems.set("lease", undefined, []);
-    return { againInMs: ROUND_MS };
+    return { againInMs: RETRY_PERIOD_MS };
   }
 
   private isHeldByAnother(lease: Lease): boolean {

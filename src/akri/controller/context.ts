@@ -17,33 +17,33 @@ export interface Context {
   readonly problems: Problems;
   readonly events: EventRecorder;
   /** A pass waits for its turn before it reads, so that it never writes what it decided long before. */
-  readonly turns: Semaphore;
+  readonly workers: Semaphore;
   /** Aborts when the term ends. */
   readonly signal: AbortSignal;
 }
 
 export function ownerQueue(
-  { clock, log, problems, turns, signal }: Context,
+  { clock, log, problems, workers, signal }: Context,
   job: string,
-  pass: (owner: OwnerKey) => Promise<Outcome>,
+  reconcile: (owner: OwnerKey) => Promise<Outcome>,
 ): WorkQueue<OwnerKey> {
   return new WorkQueue<OwnerKey>({
     clock,
     backoff: { firstMs: 100, capMs: 120_000 },
     async handle(owner) {
-      const outcome = await turns.run(() => pass(owner), signal);
+      const outcome = await workers.run(() => reconcile(owner), signal);
       problems.set(`reconcile ${job}`, owner, []);
       return outcome;
     },
     onError(owner, error) {
       if (signal.aborted) return;
-      if (wasOvertaken(error)) log("debug", messageOf(error), { resource: owner });
+      if (isStale(error)) log("debug", messageOf(error), { resource: owner });
       else problems.set(`reconcile ${job}`, owner, [messageOf(error)]);
     },
   });
 }
 
 /** The object changed after it was read. That is routine: the next pass sees the change. */
-export function wasOvertaken(error: unknown): boolean {
+export function isStale(error: unknown): boolean {
   return isConflict(error) || isNotFound(error);
 }

@@ -38,7 +38,7 @@ class World {
     );
   }
 
-  serve(name, nodes) {
+  setInstance(name, nodes) {
     if (this.api.get(INSTANCE, at(name))) return this.api.mergePatch(INSTANCE, at(name), { spec: { nodes } });
     const ownerReferences = [controlledBy(CONFIGURATION, this.api.get(CONFIGURATION, at("cam")))];
     const spec = { configurationName: "cam", shared: true, nodes };
@@ -58,29 +58,29 @@ test("after any edits, restarts and lost messages the brokers are right, and not
   const services = { instanceServiceSpec: {}, configurationServiceSpec: {} };
   const instance = fc.constantFrom("cam-1", "cam-2");
   const acts = {
-    serve: (world, name, nodes) => world.serve(name, nodes),
+    setInstance: (world, name, nodes) => world.setInstance(name, nodes),
     unplug: ({ api }, name) => api.delete(INSTANCE, at(name)),
     edit: ({ api }, version) => api.mergePatch(CONFIGURATION, at("cam"), { spec: podSpec(version) }),
-    vandalise: ({ api }, kind) => api.all(kind).map(({ metadata }) => api.delete(kind, metadata)),
+    deleteAll: ({ api }, kind) => api.all(kind).map(({ metadata }) => api.delete(kind, metadata)),
     restart: (world) => world.start(),
     wait: ({ clock }, ms) => clock.advance(ms),
   };
   const act = fc.oneof(
-    fc.tuple(fc.constant("serve"), instance, fc.subarray(["a", "b"], { minLength: 1 })),
+    fc.tuple(fc.constant("setInstance"), instance, fc.subarray(["a", "b"], { minLength: 1 })),
     fc.tuple(fc.constant("unplug"), instance),
     fc.tuple(fc.constant("edit"), fc.nat(2)),
-    fc.tuple(fc.constant("vandalise"), fc.constantFrom(POD, SERVICE)),
+    fc.tuple(fc.constant("deleteAll"), fc.constantFrom(POD, SERVICE)),
     fc.constant(["restart"]),
     { weight: 4, arbitrary: fc.tuple(fc.constant("wait"), fc.nat(1500)) },
   );
   const fate = fc.record({ delayMs: fc.nat(200), lose: fc.constantFrom(...Array(6), "request", "reply") });
   fc.assert(
-    fc.property(fc.array(act, { size: "large", maxLength: 40 }), fc.array(fate, { minLength: 7 }), (story, fates) => {
+    fc.property(fc.array(act, { size: "large", maxLength: 40 }), fc.array(fate, { minLength: 7 }), (steps, fates) => {
       const world = new World({ ...podSpec(0), ...services });
       const { api, clock } = world;
       let calls = 0;
       world.fate = () => fates[calls++ % fates.length];
-      for (const [name, ...args] of story) acts[name](world, ...args);
+      for (const [name, ...args] of steps) acts[name](world, ...args);
       world.fate = () => ({});
       clock.advance(150_000);
 
@@ -103,7 +103,7 @@ test("after any edits, restarts and lost messages the brokers are right, and not
 
 test("brokers stay while their Configuration is unknown, or says two things", () => {
   const world = new World();
-  world.serve("cam-1", ["a"]);
+  world.setInstance("cam-1", ["a"]);
   expect(world.namesAfter(1000, POD)).toEqual(["a-cam-1-pod"]);
   world.api.mergePatch(CONFIGURATION, at("cam"), { spec: { brokerSpec: { brokerJobSpec: {} } } });
   expect([world.namesAfter(1000, POD), world.namesAfter(0, JOB)]).toEqual([["a-cam-1-pod"], []]);
@@ -115,14 +115,14 @@ test("brokers stay while their Configuration is unknown, or says two things", ()
 test("an Instance with no spec disturbs no other, and is deleted", () => {
   const world = new World({ configurationServiceSpec: {} });
   world.api.create(INSTANCE, { metadata: at("blank") });
-  world.serve("cam-1", ["a"]);
+  world.setInstance("cam-1", ["a"]);
   expect([world.namesAfter(1000, INSTANCE), world.namesAfter(0, SERVICE)]).toEqual([["cam-1"], ["cam-svc"]]);
 });
 
 describe("a node is lost", () => {
   test("only once it has been unready for the whole grace period", () => {
     const world = new World();
-    world.serve("cam-1", ["a"]);
+    world.setInstance("cam-1", ["a"]);
     for (let outage = 0; outage < 3; outage++) {
       world.setReady("a", true);
       world.clock.advance(1000);
@@ -134,11 +134,11 @@ describe("a node is lost", () => {
 
   test("at once when it is deleted, but an agent that carries on is not fought", () => {
     const world = new World();
-    world.serve("cam-1", ["a", "b"]);
+    world.setInstance("cam-1", ["a", "b"]);
     world.clock.advance(1000);
     world.api.delete(NODE, { name: "a" });
     expect(world.namesAfter(1000, POD)).toEqual(["b-cam-1-pod"]);
-    world.serve("cam-1", ["a", "b"]);
+    world.setInstance("cam-1", ["a", "b"]);
     expect(world.namesAfter(GRACE_MS - 1000, POD)).toEqual(["a-cam-1-pod", "b-cam-1-pod"]);
     expect(world.namesAfter(2000, POD)).toEqual(["b-cam-1-pod"]);
   });

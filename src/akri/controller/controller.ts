@@ -1,6 +1,6 @@
 import { type KubeClient, MAX_IN_FLIGHT } from "../../kube/client.ts";
 import { EventRecorder } from "../../kube/events.ts";
-import { Grouping } from "../../kube/grouping.ts";
+import { Indexer } from "../../kube/indexer.ts";
 import { Informer } from "../../kube/informer.ts";
 import { controllerOf, type KubeObject, keyOf, type Ref, refOf } from "../../kube/objects.ts";
 import type { Rate } from "../../kube/rate-limiter.ts";
@@ -9,10 +9,10 @@ import type { Log } from "../../runtime/log.ts";
 import { Problems } from "../../runtime/problems.ts";
 import { Semaphore } from "../../runtime/semaphore.ts";
 import { CONFIGURATION, type Configuration, INSTANCE, type Instance, withSpec } from "../objects.ts";
-import { type Blueprint, brokerJobs, brokerPods, configurationServices, instanceServices } from "./blueprints.ts";
 import type { Context } from "./context.ts";
 import { Dependents, type Wanted } from "./dependents.ts";
-import { LostNodes, type Served, withAgents } from "./lost-nodes.ts";
+import { brokerJobs, brokerPods, configurationServices, type DesiredObject, instanceServices } from "./desired.ts";
+import { LostNodes, type WithAgents, withAgents } from "./lost-nodes.ts";
 import { type Dependent, JOB, type OwnerKey, ownerKey, ownerKeyOf, POD, SERVICE, splitOwnerKey } from "./objects.ts";
 
 /** Twice a node's rate, since one controller writes for the whole cluster. */
@@ -26,17 +26,17 @@ export interface ControllerOptions {
   readonly nodeGraceMs: number;
 }
 
-type ForInstance = (configuration: Configuration, instance: Instance) => Blueprint[];
+type ForInstance = (configuration: Configuration, instance: Instance) => DesiredObject[];
 
-const NOTHING: Wanted = { blueprints: [] };
+const NOTHING: Wanted = { objects: [] };
 
 /** One term as leader: watches Configurations and Instances, and says what each of them wants. */
 export class Controller {
   private readonly context: Context;
   private readonly stopping = new AbortController();
-  private readonly configurations: Informer<Configuration, Served<Configuration>>;
-  private readonly instances: Informer<Instance, Served<Instance>>;
-  private readonly byConfiguration = new Grouping<Instance>((instance) => [keyOf(parentOf(instance))]);
+  private readonly configurations: Informer<Configuration, WithAgents<Configuration>>;
+  private readonly instances: Informer<Instance, WithAgents<Instance>>;
+  private readonly byConfiguration = new Indexer<Instance>((instance) => [keyOf(parentOf(instance))]);
   private readonly pods: Dependents;
   private readonly dependents: readonly Dependents[];
   private readonly lostNodes: LostNodes;
@@ -45,8 +45,8 @@ export class Controller {
 
   constructor({ client, clock, log, nodeGraceMs }: ControllerOptions) {
     const events = new EventRecorder({ client, clock, log, source: { component: "devplugd-akri-controller" } });
-    const [problems, turns] = [new Problems(log), new Semaphore(MAX_IN_FLIGHT)];
-    const context = { client, clock, log, problems, events, turns, signal: this.stopping.signal };
+    const [problems, workers] = [new Problems(log), new Semaphore(MAX_IN_FLIGHT)];
+    const context = { client, clock, log, problems, events, workers, signal: this.stopping.signal };
     this.context = context;
     this.pods = new Dependents(context, POD, (owner) => this.wanted(owner, brokerPods));
     this.dependents = [
@@ -70,7 +70,7 @@ export class Controller {
       keep: (instance) => withAgents(withSpec(instance)),
       onChange: (...change) => this.instanceChanged(...change),
     });
-    void this.begin();
+    void this.start();
   }
 
   brokerPods(): Dependent[] {
@@ -83,7 +83,7 @@ export class Controller {
     await Promise.all(parts.map((part) => part.stop()));
   }
 
-  private async begin(): Promise<void> {
+  private async start(): Promise<void> {
     const { log, signal } = this.context;
     const dependents = this.dependents.map(({ informer }) => informer);
     for (const { synced } of [this.configurations, this.instances, this.lostNodes.informer, ...dependents]) {
@@ -98,36 +98,40 @@ export class Controller {
     ]);
     log("info", "in step with the cluster", { instances: [...this.instances.values()].length });
     for (const owner of owners) {
-      this.reconsider(owner);
-      this.lostNodes.reconsider(owner);
+      this.requeue(owner);
+      this.lostNodes.requeue(owner);
     }
   }
 
-  private configurationChanged(key: string, current?: Served<Configuration>, previous?: Served<Configuration>): void {
+  private configurationChanged(
+    key: string,
+    current?: WithAgents<Configuration>,
+    previous?: WithAgents<Configuration>,
+  ): void {
     const owner = ownerKey("Configuration", refOf(key));
     this.lostNodes.changed(owner, current, previous);
-    if (isSameFor(current, previous, ({ metadata }) => metadata.generation)) return;
-    this.reconsider(owner);
-    for (const { metadata } of this.byConfiguration.members(key)) this.reconsider(ownerKey("Instance", metadata));
+    if (isUnchanged(current, previous, ({ metadata }) => metadata.generation)) return;
+    this.requeue(owner);
+    for (const { metadata } of this.byConfiguration.members(key)) this.requeue(ownerKey("Instance", metadata));
   }
 
-  private instanceChanged(key: string, current?: Served<Instance>, previous?: Served<Instance>): void {
+  private instanceChanged(key: string, current?: WithAgents<Instance>, previous?: WithAgents<Instance>): void {
     const owner = ownerKey("Instance", refOf(key));
     this.lostNodes.changed(owner, current, previous);
     const parents = this.byConfiguration.update(key, current, previous);
-    if (isSameFor(current, previous, ({ spec }) => [spec.configurationName, spec.shared, spec.nodes])) return;
-    this.reconsider(owner);
-    for (const parent of parents) this.reconsider(ownerKey("Configuration", refOf(parent)));
+    if (isUnchanged(current, previous, ({ spec }) => [spec.configurationName, spec.shared, spec.nodes])) return;
+    this.requeue(owner);
+    for (const parent of parents) this.requeue(ownerKey("Configuration", refOf(parent)));
   }
 
-  private reconsider(owner: OwnerKey): void {
-    if (this.synced) for (const dependents of this.dependents) dependents.reconsider(owner);
+  private requeue(owner: OwnerKey): void {
+    if (this.synced) for (const dependents of this.dependents) dependents.requeue(owner);
   }
 
   private wanted(
     owner: OwnerKey,
     forInstance: ForInstance,
-    forConfiguration?: (configuration: Configuration) => Blueprint[],
+    forConfiguration?: (configuration: Configuration) => DesiredObject[],
   ): Wanted | undefined {
     if (!this.synced) return undefined;
     const { isInstance, key } = splitOwnerKey(owner);
@@ -135,10 +139,10 @@ export class Controller {
     const configuration = this.configurations.get(key);
     if (!configuration || configuration.metadata.deletionTimestamp) return afterDeletion(configuration);
     const isInUse = this.byConfiguration.members(key).length > 0;
-    return { configuration, blueprints: (isInUse && forConfiguration?.(configuration)) || [] };
+    return { configuration, objects: (isInUse && forConfiguration?.(configuration)) || [] };
   }
 
-  private wantedByInstance(key: string, blueprintsOf: ForInstance): Wanted | undefined {
+  private wantedByInstance(key: string, objectsOf: ForInstance): Wanted | undefined {
     const instance = this.instances.get(key);
     if (!instance || instance.metadata.deletionTimestamp) return afterDeletion(instance);
     const configuration = this.configurations.get(parentOf(instance));
@@ -153,7 +157,7 @@ export class Controller {
       this.context.events.warn(CONFIGURATION, configuration, "InvalidBrokerSpec", message);
       return undefined;
     }
-    return { configuration, blueprints: blueprintsOf(configuration, instance) };
+    return { configuration, objects: objectsOf(configuration, instance) };
   }
 }
 
@@ -167,14 +171,14 @@ function afterDeletion(owner: KubeObject | undefined): Wanted | undefined {
 }
 
 /** Claims, labels and annotations change all the time, and are no reason to cut a backoff short. */
-function isSameFor<T extends KubeObject>(
+function isUnchanged<T extends KubeObject>(
   one: T | undefined,
   other: T | undefined,
   own: (object: T) => unknown,
 ): boolean {
-  const essence = (object: T): unknown => {
+  const relevant = (object: T): unknown => {
     const { uid, deletionTimestamp, ownerReferences } = object.metadata;
     return [uid, deletionTimestamp, ownerReferences, own(object)];
   };
-  return Bun.deepEquals(one && essence(one), other && essence(other));
+  return Bun.deepEquals(one && relevant(one), other && relevant(other));
 }

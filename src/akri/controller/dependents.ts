@@ -1,5 +1,5 @@
 import { ApiError, isConflict, wasRefused } from "../../kube/errors.ts";
-import { Grouping } from "../../kube/grouping.ts";
+import { Indexer } from "../../kube/indexer.ts";
 import { Informer } from "../../kube/informer.ts";
 import { controllerOf, type Kind, keyOf, type Ref } from "../../kube/objects.ts";
 import type { Call } from "../../kube/transport.ts";
@@ -7,16 +7,16 @@ import { within } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import { AKRI_GROUP, CONFIGURATION, type Configuration } from "../objects.ts";
-import type { Blueprint } from "./blueprints.ts";
-import { type Context, ownerQueue, wasOvertaken } from "./context.ts";
+import { type Context, isStale, ownerQueue } from "./context.ts";
+import type { DesiredObject } from "./desired.ts";
 import { CONTROLLER_LABEL, type Dependent, type OwnerKey, ownerKeyOf, SERVICE } from "./objects.ts";
 import { plan, type Step } from "./plan.ts";
 
 /** How long a write waits to be seen by the watch. */
-const ECHO_MS = 2000;
+const OBSERVE_TIMEOUT_MS = 2000;
 
 export interface Wanted {
-  readonly blueprints: readonly Blueprint[];
+  readonly objects: readonly DesiredObject[];
   /** Where they come from, and where their faults are reported. */
   readonly configuration?: Configuration;
 }
@@ -26,8 +26,8 @@ class NameTaken extends Error {}
 /** Keeps the objects of one kind as their owners want them. Each kind has its own queue, and fails on its own. */
 export class Dependents {
   readonly informer: Informer<Dependent>;
-  private readonly byOwner = new Grouping<Dependent>((object) => [ownerKeyOf(object) ?? []].flat());
-  private readonly echoes = new Map<string, () => void>();
+  private readonly byOwner = new Indexer<Dependent>((object) => [ownerKeyOf(object) ?? []].flat());
+  private readonly expectations = new Map<string, () => void>();
   private readonly queue: WorkQueue<OwnerKey>;
 
   /** `wantedBy` gives undefined where it cannot tell, and the owner's objects are then left alone. */
@@ -36,7 +36,7 @@ export class Dependents {
     private readonly kind: Kind<Dependent>,
     private readonly wantedBy: (owner: OwnerKey) => Wanted | undefined,
   ) {
-    this.queue = ownerQueue(context, kind.plural, (owner) => this.pass(owner));
+    this.queue = ownerQueue(context, kind.plural, (owner) => this.reconcile(owner));
     this.informer = new Informer<Dependent>({
       ...context,
       kind,
@@ -47,39 +47,40 @@ export class Dependents {
       }),
       onChange: (key, current, previous) => {
         for (const owner of this.byOwner.update(key, current, previous)) this.queue.add(owner as OwnerKey);
-        this.echoes.get(key)?.();
+        this.expectations.get(key)?.();
       },
     });
   }
 
   /** What the owner wants may have changed, and with it the cause of any failure. */
-  reconsider(owner: OwnerKey): void {
+  requeue(owner: OwnerKey): void {
     this.queue.retryNow(owner);
   }
 
   async stop(): Promise<void> {
-    for (const heard of this.echoes.values()) heard();
+    for (const resolve of this.expectations.values()) resolve();
     await Promise.all([this.queue.stop(), this.informer.stop()]);
   }
 
-  private async pass(owner: OwnerKey): Promise<Outcome> {
+  private async reconcile(owner: OwnerKey): Promise<Outcome> {
     const wanted = this.wantedBy(owner);
     if (!wanted) return;
     const delays: number[] = [];
     const failures: unknown[] = [];
-    for (const step of plan(this.kind, wanted.blueprints, this.byOwner.members(owner), Date.now())) {
+    for (const step of plan(this.kind, wanted.objects, this.byOwner.members(owner), Date.now())) {
       if (step.do === "wait") {
         delays.push(step.delayMs);
         continue;
       }
-      const { metadata } = step.do === "create" ? step.blueprint : step.object;
+      const { metadata } = step.do === "create" ? step.desired : step.object;
       const warn = (reason: string, message: string): void => this.warn(wanted, metadata, reason, message);
       const call = { signal: this.context.signal, onWarning: (message: string) => warn("Questionable", message) };
       try {
         // An object that came and went while the watch was down leaves no event, so look again regardless.
-        if (!(await this.echoOf(metadata, () => this.take(step, owner, call)))) delays.push(ECHO_MS);
+        if (!(await this.writeAndObserve(metadata, () => this.apply(step, owner, call))))
+          delays.push(OBSERVE_TIMEOUT_MS);
       } catch (error) {
-        if (isFaultOfSpec(error)) warn("Failed", messageOf(error));
+        if (isSpecError(error)) warn("Failed", messageOf(error));
         failures.push(error);
       }
     }
@@ -88,67 +89,67 @@ export class Dependents {
   }
 
   /** Writes, and says whether the watch then saw a change. Without the wait, the next pass would write again. */
-  private async echoOf(ref: Ref, write: () => Promise<void>): Promise<boolean> {
-    const echo = Promise.withResolvers<boolean>();
-    this.echoes.set(keyOf(ref), () => echo.resolve(true));
+  private async writeAndObserve(ref: Ref, write: () => Promise<void>): Promise<boolean> {
+    const observed = Promise.withResolvers<boolean>();
+    this.expectations.set(keyOf(ref), () => observed.resolve(true));
     try {
       await write();
-      return await within(this.context.clock, ECHO_MS, echo.promise, () => false);
+      return await within(this.context.clock, OBSERVE_TIMEOUT_MS, observed.promise, () => false);
     } finally {
-      this.echoes.delete(keyOf(ref));
+      this.expectations.delete(keyOf(ref));
     }
   }
 
-  private take(step: Exclude<Step, { do: "wait" }>, owner: OwnerKey, call: Call): Promise<void> {
+  private apply(step: Exclude<Step, { do: "wait" }>, owner: OwnerKey, call: Call): Promise<void> {
     switch (step.do) {
       case "create":
-        return this.create(step.blueprint, owner, call);
+        return this.create(step.desired, owner, call);
       case "adopt":
-        return this.adopt(step.object, step.blueprint, call);
-      case "renew":
-        return this.renew(step.object, step.blueprint, call);
+        return this.adopt(step.object, step.desired, call);
+      case "replace":
+        return this.replace(step.object, step.desired, call);
       case "delete":
         return this.delete(step.object, step.cause, call);
     }
   }
 
-  private async create(blueprint: Blueprint, owner: OwnerKey, call: Call): Promise<void> {
+  private async create(desired: DesiredObject, owner: OwnerKey, call: Call): Promise<void> {
     const { client } = this.context;
     try {
-      this.note("created", await client.create(this.kind, blueprint, call));
+      this.logWrite("created", await client.create(this.kind, desired, call));
     } catch (error) {
-      const holder = isConflict(error) ? await client.get(this.kind, blueprint.metadata, call) : undefined;
+      const holder = isConflict(error) ? await client.get(this.kind, desired.metadata, call) : undefined;
       if (!holder || ownerKeyOf(holder) === owner) throw error;
       throw new NameTaken(`cannot create ${this.kind.kind} ${keyOf(holder.metadata)}: something else has that name`);
     }
   }
 
   /** There is no telling which spec Akri made an object from, so it counts as made from the present one. */
-  private async adopt(object: Dependent, { metadata: wanted }: Blueprint, call: Call): Promise<void> {
+  private async adopt(object: Dependent, { metadata: wanted }: DesiredObject, call: Call): Promise<void> {
     const { resourceVersion, annotations, ownerReferences = [] } = object.metadata;
     const metadata = {
       resourceVersion,
       annotations: { ...wanted.annotations, ...annotations },
       ownerReferences: controllerOf(object) ? undefined : [...ownerReferences, ...wanted.ownerReferences],
     };
-    this.note("adopted", await this.context.client.mergePatch(this.kind, object.metadata, { metadata }, call));
+    this.logWrite("adopted", await this.context.client.mergePatch(this.kind, object.metadata, { metadata }, call));
   }
 
-  private async renew(object: Dependent, blueprint: Blueprint, call: Call): Promise<void> {
-    if (this.kind === SERVICE && (await this.updateInPlace(object, blueprint, call))) return;
+  private async replace(object: Dependent, desired: DesiredObject, call: Call): Promise<void> {
+    if (this.kind === SERVICE && (await this.updateInPlace(object, desired, call))) return;
     // What works is never given up for something that the server would refuse.
-    await this.context.client.create(this.kind, blueprint, { ...call, dryRun: true }).catch((error: unknown) => {
-      if (!isInTheWayOfItself(error)) throw error;
+    await this.context.client.create(this.kind, desired, { ...call, dryRun: true }).catch((error: unknown) => {
+      if (!isBlockedByOldObject(error)) throw error;
     });
     await this.delete(object, "its spec has changed", call);
   }
 
   /** Keeps a Service's address. False where the new spec is invalid, or changes what cannot be changed. */
-  private async updateInPlace({ metadata }: Dependent, blueprint: Blueprint, call: Call): Promise<boolean> {
-    const annotations = { ...metadata.annotations, ...blueprint.metadata.annotations };
-    const updated = { metadata: { ...metadata, annotations }, spec: blueprint.spec };
+  private async updateInPlace({ metadata }: Dependent, desired: DesiredObject, call: Call): Promise<boolean> {
+    const annotations = { ...metadata.annotations, ...desired.metadata.annotations };
+    const updated = { metadata: { ...metadata, annotations }, spec: desired.spec };
     try {
-      this.note("updated", await this.context.client.update(this.kind, updated, call));
+      this.logWrite("updated", await this.context.client.update(this.kind, updated, call));
       return true;
     } catch (error) {
       if (error instanceof ApiError && error.reason === "Invalid") return false;
@@ -158,10 +159,10 @@ export class Dependents {
 
   private async delete(object: Dependent, cause: string, call: Call): Promise<void> {
     await this.context.client.delete(this.kind, object.metadata, object.metadata, call);
-    this.note("deleted", object, cause);
+    this.logWrite("deleted", object, cause);
   }
 
-  private note(verb: string, { metadata }: Dependent, cause?: string): void {
+  private logWrite(verb: string, { metadata }: Dependent, cause?: string): void {
     this.context.log("info", `${verb} ${this.kind.kind} ${keyOf(metadata)}`, { cause });
   }
 
@@ -172,11 +173,11 @@ export class Dependents {
   }
 }
 
-function isFaultOfSpec(error: unknown): boolean {
-  return error instanceof NameTaken || (wasRefused(error) && !wasOvertaken(error) && error.status !== 429);
+function isSpecError(error: unknown): boolean {
+  return error instanceof NameTaken || (wasRefused(error) && !isStale(error) && error.status !== 429);
 }
 
 /** The object that is to be replaced still has its name, and its share of any quota. */
-function isInTheWayOfItself(error: unknown): boolean {
+function isBlockedByOldObject(error: unknown): boolean {
   return isConflict(error) || (wasRefused(error) && error.message.includes("exceeded quota"));
 }

@@ -1,4 +1,4 @@
-import { Grouping } from "../../kube/grouping.ts";
+import { Indexer } from "../../kube/indexer.ts";
 import { Informer } from "../../kube/informer.ts";
 import { NODE, type Node } from "../../kube/node.ts";
 import type { KubeObject } from "../../kube/objects.ts";
@@ -10,7 +10,7 @@ import { type Context, ownerQueue } from "./context.ts";
 import type { OwnerKey } from "./objects.ts";
 
 /** An Instance or a Configuration, with the nodes whose agents have left something in it. */
-export type Served<T extends Instance | Configuration = Instance | Configuration> = T & {
+export type WithAgents<T extends Instance | Configuration = Instance | Configuration> = T & {
   readonly agents: readonly string[];
 };
 
@@ -19,7 +19,7 @@ interface Readiness extends KubeObject {
 }
 
 /** Trades the field managers for what they tell: which finalizers are the names of nodes. */
-export function withAgents<T extends Instance | Configuration>(object: T): Served<T> {
+export function withAgents<T extends Instance | Configuration>(object: T): WithAgents<T> {
   const { managedFields = [], finalizers = [], annotations: _, ...metadata } = object.metadata;
   const managers = new Set(managedFields.map(({ manager }) => manager));
   const agents = new Set(finalizers.filter((name) => managers.has(fieldManagers(name).finalizer)));
@@ -28,14 +28,14 @@ export function withAgents<T extends Instance | Configuration>(object: T): Serve
     const holders = Object.values(deviceUsage).flatMap((value) => decodeUsage(value)?.node ?? []);
     for (const node of [...nodes, ...holders]) agents.add(node);
   }
-  const slim: T = { ...object, metadata: { ...metadata, finalizers } };
-  return { ...slim, agents: [...agents] };
+  const trimmed: T = { ...object, metadata: { ...metadata, finalizers } };
+  return { ...trimmed, agents: [...agents] };
 }
 
 /** Clears away what a node's agent would have, had the node not been deleted or stayed unready. */
 export class LostNodes {
   readonly informer: Informer<Node, Readiness>;
-  private readonly byNode = new Grouping<{ readonly owner: OwnerKey; readonly agents: readonly string[] }>(
+  private readonly byNode = new Indexer<{ readonly owner: OwnerKey; readonly agents: readonly string[] }>(
     ({ agents }) => agents,
   );
   /** Kept for each object, so that an agent which comes back before its node does gets a grace period anew. */
@@ -45,9 +45,9 @@ export class LostNodes {
   constructor(
     private readonly context: Context,
     private readonly graceMs: number,
-    private readonly find: (owner: OwnerKey) => Served | undefined,
+    private readonly find: (owner: OwnerKey) => WithAgents | undefined,
   ) {
-    this.queue = ownerQueue(context, "lost nodes", (owner) => this.pass(owner));
+    this.queue = ownerQueue(context, "lost nodes", (owner) => this.reconcile(owner));
     this.informer = new Informer({
       ...context,
       kind: NODE,
@@ -66,15 +66,15 @@ export class LostNodes {
     });
   }
 
-  changed(owner: OwnerKey, current: Served | undefined, previous: Served | undefined): void {
-    const entry = (object: Served | undefined) => object && { owner, agents: object.agents };
+  changed(owner: OwnerKey, current: WithAgents | undefined, previous: WithAgents | undefined): void {
+    const entry = (object: WithAgents | undefined) => object && { owner, agents: object.agents };
     this.byNode.update(owner, entry(current), entry(previous));
     const lostAt = this.lostAt.get(owner);
     for (const node of lostAt?.keys() ?? []) if (!current?.agents.includes(node)) lostAt?.delete(node);
     this.queue.add(owner);
   }
 
-  reconsider(owner: OwnerKey): void {
+  requeue(owner: OwnerKey): void {
     this.queue.retryNow(owner);
   }
 
@@ -82,7 +82,7 @@ export class LostNodes {
     await Promise.all([this.queue.stop(), this.informer.stop()]);
   }
 
-  private async pass(owner: OwnerKey): Promise<Outcome> {
+  private async reconcile(owner: OwnerKey): Promise<Outcome> {
     const { client, clock, log, signal } = this.context;
     const object = this.find(owner);
     const now = clock.now();
@@ -109,7 +109,7 @@ export class LostNodes {
 }
 
 /** A slot is removed, not emptied: an empty value would belong to us, and every later claim would conflict with it. */
-function without(lost: readonly string[], object: Served): object {
+function without(lost: readonly string[], object: WithAgents): object {
   const remains = (node: string): boolean => !lost.includes(node);
   const { resourceVersion, finalizers } = object.metadata;
   const metadata = { resourceVersion, finalizers: finalizers?.filter(remains) };

@@ -6,16 +6,16 @@ const NOW = Date.parse("2030-01-01T00:00:00Z");
 const ago = (seconds) => new Date(NOW - seconds * 1000).toISOString();
 const hashed = (hash) => ({ annotations: { [SPEC_HASH_ANNOTATION]: hash } });
 const ownedBy = (uid) => ({ ownerReferences: [{ uid, controller: true }] });
-const blueprint = { metadata: { name: "broker", labels: {}, ...hashed("new"), ...ownedBy("instance") } };
-const object = (metadata, status) => ({ metadata: { ...blueprint.metadata, ...metadata }, status });
-const stepsFor = (kind, actual, wanted = [blueprint]) =>
+const desired = { metadata: { name: "broker", labels: {}, ...hashed("new"), ...ownedBy("instance") } };
+const object = (metadata, status) => ({ metadata: { ...desired.metadata, ...metadata }, status });
+const stepsFor = (kind, actual, wanted = [desired]) =>
   plan(kind, wanted, [actual], NOW).map((step) => step.delayMs ?? step.do);
 
 test.each([
   ["is as wanted", object({}, { phase: "Running" }), []],
   ["is Akri's", object({ annotations: undefined }), ["adopt"]],
   ["has lost its owner", object({ ownerReferences: undefined }), ["adopt"]],
-  ["has an older spec", object(hashed("old")), ["renew"]],
+  ["has an older spec", object(hashed("old")), ["replace"]],
   ["belongs to an earlier Instance of that name", object(ownedBy("earlier")), ["delete"]],
   ["is terminating", object({ ...ownedBy("earlier"), deletionTimestamp: ago(1) }), []],
   ["is for another node", object({ labels: { "akri.sh/target-node": "other" } }), ["delete"]],

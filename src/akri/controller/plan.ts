@@ -1,5 +1,5 @@
 import { controllerOf, type Kind } from "../../kube/objects.ts";
-import type { Blueprint } from "./blueprints.ts";
+import type { DesiredObject } from "./desired.ts";
 import { type Dependent, hasEnded, JOB, NODE_LABEL, SPEC_HASH_ANNOTATION } from "./objects.ts";
 
 /** A broker that fails as it starts is replaced no faster than this. */
@@ -7,29 +7,29 @@ const MIN_LIFETIME_MS = 5000;
 const MAX_PENDING_MS = 5 * 60_000;
 
 export type Step =
-  | { readonly do: "create"; readonly blueprint: Blueprint }
-  | { readonly do: "adopt" | "renew"; readonly blueprint: Blueprint; readonly object: Dependent }
+  | { readonly do: "create"; readonly desired: DesiredObject }
+  | { readonly do: "adopt" | "replace"; readonly desired: DesiredObject; readonly object: Dependent }
   | { readonly do: "delete"; readonly object: Dependent; readonly cause: string }
   | { readonly do: "wait"; readonly delayMs: number };
 
-/** What brings one owner's objects of one kind closer to its blueprints. `now` is wall-clock time. */
-export function plan(kind: Kind, wanted: readonly Blueprint[], actual: readonly Dependent[], now: number): Step[] {
+/** What brings one owner's objects of one kind closer to its objects. `now` is wall-clock time. */
+export function plan(kind: Kind, wanted: readonly DesiredObject[], actual: readonly Dependent[], now: number): Step[] {
   const steps: Step[] = [];
   const missing = new Set(wanted);
   for (const object of actual) {
-    const blueprint = wanted.find((candidate) => isFor(kind, candidate, object));
-    if (blueprint) missing.delete(blueprint);
+    const desired = wanted.find((candidate) => isFor(kind, candidate, object));
+    if (desired) missing.delete(desired);
     if (object.metadata.deletionTimestamp) continue;
-    const step = blueprint ? upkeep(blueprint, object, now) : removal(object, wanted);
+    const step = desired ? updateStep(desired, object, now) : deleteStep(object, wanted);
     if (step) steps.push(step);
   }
   // A name that is still taken is free once its object has gone, and that brings us here again.
   const taken = new Set(actual.map(({ metadata }) => metadata.name));
-  for (const blueprint of missing) if (!taken.has(blueprint.metadata.name)) steps.push({ do: "create", blueprint });
+  for (const desired of missing) if (!taken.has(desired.metadata.name)) steps.push({ do: "create", desired });
   return steps;
 }
 
-function isFor(kind: Kind, { metadata: wanted }: Blueprint, object: Dependent): boolean {
+function isFor(kind: Kind, { metadata: wanted }: DesiredObject, object: Dependent): boolean {
   const owner = controllerOf(object);
   if (owner && owner.uid !== wanted.ownerReferences[0]?.uid) return false;
   // A Job's name has the Configuration's generation in it, which any edit raises.
@@ -37,17 +37,17 @@ function isFor(kind: Kind, { metadata: wanted }: Blueprint, object: Dependent): 
   return object.metadata.name === wanted.name && object.metadata.labels?.[NODE_LABEL] === wanted.labels[NODE_LABEL];
 }
 
-function removal(object: Dependent, wanted: readonly Blueprint[]): Step | undefined {
+function deleteStep(object: Dependent, wanted: readonly DesiredObject[]): Step | undefined {
   // Someone orphaned it on purpose, so it stays unless it is in the way.
   const isKept = !controllerOf(object) && !wanted.some(({ metadata }) => metadata.name === object.metadata.name);
   return isKept ? undefined : { do: "delete", object, cause: "it is no longer wanted" };
 }
 
-function upkeep(blueprint: Blueprint, object: Dependent, now: number): Step | undefined {
+function updateStep(desired: DesiredObject, object: Dependent, now: number): Step | undefined {
   const { annotations, creationTimestamp = "" } = object.metadata;
   const hash = annotations?.[SPEC_HASH_ANNOTATION];
-  if (!hash || !controllerOf(object)) return { do: "adopt", blueprint, object };
-  if (hash !== blueprint.metadata.annotations[SPEC_HASH_ANNOTATION]) return { do: "renew", blueprint, object };
+  if (!hash || !controllerOf(object)) return { do: "adopt", desired, object };
+  if (hash !== desired.metadata.annotations[SPEC_HASH_ANNOTATION]) return { do: "replace", desired, object };
 
   const deleteAt = (time: number, cause: string): Step =>
     time > now ? { do: "wait", delayMs: time - now } : { do: "delete", object, cause };

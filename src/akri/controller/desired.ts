@@ -16,29 +16,29 @@ const PLACEHOLDER = "{{PLACEHOLDER}}";
 const MAX_LABEL_LENGTH = 63;
 
 /** An object that should exist. */
-export interface Blueprint {
+export interface DesiredObject {
   readonly metadata: Ref & Required<Pick<Metadata, "labels" | "annotations" | "ownerReferences">>;
   readonly spec: EmbeddedSpec;
 }
 
 /** One on each node that sees the device. */
-export function brokerPods(configuration: Configuration, instance: Instance): Blueprint[] {
+export function brokerPods(configuration: Configuration, instance: Instance): DesiredObject[] {
   const template = configuration.spec?.brokerSpec?.brokerPodSpec;
   if (!template) return [];
   const { shared, nodes = [] } = instance.spec;
   // Two nodes in an unshared Instance are a hash collision, and there is one name for both.
   return (shared ? nodes : nodes.slice(0, 1)).map((node) => {
-    const name = `${shared ? `${node}-` : ""}${stem(instance)}-pod`;
-    const labels = { ...brokerLabels(instance), [NODE_LABEL]: fit(node) };
+    const name = `${shared ? `${node}-` : ""}${namePrefix(instance)}-pod`;
+    const labels = { ...brokerLabels(instance), [NODE_LABEL]: asLabel(node) };
     const spec = onNode(node, withDevice(instance, template));
     return { metadata: metadataOf(name, labels, template, INSTANCE, instance), spec };
   });
 }
 
-export function brokerJobs(configuration: Configuration, instance: Instance): Blueprint[] {
+export function brokerJobs(configuration: Configuration, instance: Instance): DesiredObject[] {
   const template = configuration.spec?.brokerSpec?.brokerJobSpec;
   if (!template) return [];
-  const name = fit(`${stem(instance)}-${configuration.metadata.generation}-job`);
+  const name = asLabel(`${namePrefix(instance)}-${configuration.metadata.generation}-job`);
   const labels = brokerLabels(instance);
   // The finished Job is the record that it has run. If it expired, it would run again, for ever.
   const { ttlSecondsAfterFinished: _, ...job } = template;
@@ -47,11 +47,11 @@ export function brokerJobs(configuration: Configuration, instance: Instance): Bl
   return [{ metadata: metadataOf(name, labels, template, INSTANCE, instance), spec }];
 }
 
-export function instanceServices(configuration: Configuration, instance: Instance): Blueprint[] {
+export function instanceServices(configuration: Configuration, instance: Instance): DesiredObject[] {
   return services(configuration.spec?.instanceServiceSpec, INSTANCE_LABEL, INSTANCE, instance);
 }
 
-export function configurationServices(configuration: Configuration): Blueprint[] {
+export function configurationServices(configuration: Configuration): DesiredObject[] {
   return services(configuration.spec?.configurationServiceSpec, CONFIGURATION_LABEL, CONFIGURATION, configuration);
 }
 
@@ -60,11 +60,11 @@ function services(
   label: string,
   kind: Kind,
   owner: KubeObject,
-): Blueprint[] {
+): DesiredObject[] {
   if (!template) return [];
-  const labels = { [CONTROLLER_LABEL]: AKRI_GROUP, [label]: fit(owner.metadata.name) };
+  const labels = { [CONTROLLER_LABEL]: AKRI_GROUP, [label]: asLabel(owner.metadata.name) };
   const spec = edit(template, ["selector"], (own) => ({ ...own, ...labels }));
-  return [{ metadata: metadataOf(fit(`${stem(owner)}-svc`), labels, template, kind, owner), spec }];
+  return [{ metadata: metadataOf(asLabel(`${namePrefix(owner)}-svc`), labels, template, kind, owner), spec }];
 }
 
 function metadataOf(
@@ -73,11 +73,11 @@ function metadataOf(
   template: EmbeddedSpec,
   ownerKind: Kind,
   owner: KubeObject,
-): Blueprint["metadata"] {
+): DesiredObject["metadata"] {
   return {
     namespace: owner.metadata.namespace,
     name,
-    labels: { app: fit(name), [CONTROLLER_LABEL]: AKRI_GROUP, ...labels },
+    labels: { app: asLabel(name), [CONTROLLER_LABEL]: AKRI_GROUP, ...labels },
     // Of the spec as written, so that an upgrade of devplugd replaces nothing. The server sorts its keys.
     annotations: { [SPEC_HASH_ANNOTATION]: shortHash(JSON.stringify(template)) },
     ownerReferences: [{ ...controlledBy(ownerKind, owner), blockOwnerDeletion: true }],
@@ -85,14 +85,14 @@ function metadataOf(
 }
 
 function brokerLabels({ metadata, spec }: Instance): Labels {
-  return { [CONFIGURATION_LABEL]: fit(spec.configurationName), [INSTANCE_LABEL]: fit(metadata.name) };
+  return { [CONFIGURATION_LABEL]: asLabel(spec.configurationName), [INSTANCE_LABEL]: asLabel(metadata.name) };
 }
 
-function stem({ metadata }: KubeObject): string {
+function namePrefix({ metadata }: KubeObject): string {
   return metadata.name.replaceAll(".", "-");
 }
 
-function fit(text: string): string {
+function asLabel(text: string): string {
   return shorten(text, MAX_LABEL_LENGTH);
 }
 

@@ -1,14 +1,14 @@
 import { expect, test } from "bun:test";
 import * as fc from "fast-check";
-import { brokerJobs, brokerPods, configurationServices, instanceServices } from "./blueprints.ts";
+import { brokerJobs, brokerPods, configurationServices, instanceServices } from "./desired.ts";
 
 const configuration = (spec, name = "cam") => ({ metadata: { namespace: "home", name, generation: 4 }, spec });
 const instance = (spec = {}, name = "cam-8120fe") => ({
   metadata: { namespace: "home", name },
   spec: { configurationName: "cam", nodes: ["node-a"], ...spec },
 });
-const podsOf = (brokerPodSpec, served = instance()) =>
-  brokerPods(configuration({ brokerSpec: { brokerPodSpec } }), served);
+const podsOf = (brokerPodSpec, found = instance()) =>
+  brokerPods(configuration({ brokerSpec: { brokerPodSpec } }), found);
 
 test("the placeholder becomes the Instance's resource wherever it stands, and nothing else asks for it", () => {
   const amounts = { "{{PLACEHOLDER}}": "2", cpu: "1" };

@@ -1,5 +1,5 @@
 /** Finds an informer's objects by something other than their key, such as their owner. */
-export class Grouping<T> {
+export class Indexer<T> {
   private readonly groups = new Map<string, Map<string, T>>();
 
   constructor(private readonly groupsOf: (object: T) => readonly string[]) {}
