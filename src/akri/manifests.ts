@@ -24,7 +24,7 @@ const CONTROLLER_RIGHTS: Rights = {
   cluster: [
     allow(AKRI_GROUP, ["configurations"], ["list", "watch", "patch"]),
     allow(AKRI_GROUP, ["instances"], ["list", "watch", "patch", "delete"]),
-    // Some clusters demand this of whoever sets blockOwnerDeletion.
+    // The OwnerReferencesPermissionEnforcement admission plugin requires this for blockOwnerDeletion.
     allow(AKRI_GROUP, ["configurations/finalizers", "instances/finalizers"], ["update"]),
     allow("", ["pods"], ["get", "list", "watch", "create", "patch", "delete"]),
     allow("", ["services"], ["get", "list", "watch", "create", "update", "patch", "delete"]),
@@ -83,7 +83,7 @@ const configurationSpec = object({
   brokerProperties: stringMap,
 });
 
-// The list and map types let each node's field manager own its entries alone, which is what makes a claim a lock.
+// The list and map types let each node's field manager own single entries, so two applies for one slot conflict.
 const instanceSpec = object(
   {
     configurationName: string,

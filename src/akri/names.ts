@@ -1,7 +1,7 @@
 import { blake2b } from "@noble/hashes/blake2.js";
 import { AKRI_GROUP } from "./objects.ts";
 
-/** Six hex digits. `node` is absent for a shared device, which every node has to name alike. */
+/** Six hex digits. `node` is absent for a shared device, so that every node computes the same name. */
 export function instanceHash(deviceId: string, node?: string): string {
   return Buffer.from(blake2b(Buffer.from(`${deviceId}${node ?? ""}`), { dkLen: 3 })).toString("hex");
 }
@@ -19,7 +19,10 @@ export function resourceName(name: string): string {
   return `${AKRI_GROUP}/${name}`;
 }
 
-/** A device ID at either level. An Instance's is also the slot's key in `deviceUsage`. */
+/**
+ * A device ID of an Instance's or a Configuration's resource. An Instance's is also the slot's key in
+ * `deviceUsage`.
+ */
 export function slotName(owner: string, index: number): string {
   return `${owner}-${index}`;
 }

@@ -58,7 +58,10 @@ const apiVersion = `${AKRI_GROUP}/v0`;
 export const CONFIGURATION: Kind<Configuration> = { apiVersion, kind: "Configuration", plural: "configurations" };
 export const INSTANCE: Kind<Instance> = { apiVersion, kind: "Instance", plural: "instances" };
 
-/** The CRD allows an Instance with no spec, and applying a finalizer to one that has just gone makes one. */
+/**
+ * Fills in a missing spec. The CRD allows that, and applying a finalizer to a deleted Instance creates
+ * such an object.
+ */
 export function withSpec(instance: Instance): Instance {
   return instance.spec ? instance : { ...instance, spec: { configurationName: "", cdiName: "", capacity: 0 } };
 }
@@ -74,7 +77,7 @@ export function encodeUsage(usage: Usage): string {
 
 /**
  * Undefined for a free slot. In the older form, `C:0:<node>`, the device ID is the bare number. A value of no known
- * form is held by a node of that name, so it is never taken for free.
+ * form is held by a node of that name, so it never counts as free.
  */
 export function decodeUsage(value: string | undefined): Usage | undefined {
   if (!value) return undefined;

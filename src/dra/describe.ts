@@ -5,11 +5,14 @@ import type { SliceDevice } from "./objects.ts";
 
 const MAX_TEXT_BYTES = 64;
 
-/** Every device has these, if only empty: a selector that reads a missing attribute fails the whole allocation. */
+/**
+ * Every device has these attributes, empty if unknown, because a selector that reads a missing
+ * attribute fails the whole allocation.
+ */
 const ALWAYS = ["vendor", "product", "manufacturer", "model", "serial", "port", "pciAddress", "subsystem", "driver"];
 const WHERE_KNOWN = ["uuid", "index", "migProfile", "driverVersion"];
 
-/** What the scheduler may allocate: one entry for each replica of a healthy device, in an order that lasts. */
+/** The devices that the scheduler may allocate: one for each replica of a healthy device, sorted by name. */
 export function sliceDevicesOf(slots: Slots): SliceDevice[] {
   return [...slots]
     .filter(([, { unhealthyReason }]) => unhealthyReason === undefined)
@@ -19,7 +22,7 @@ export function sliceDevicesOf(slots: Slots): SliceDevice[] {
 
 function describe(name: string, { id, attributes, numaNodes }: Device): SliceDevice {
   const keys = [...ALWAYS, ...WHERE_KNOWN.filter((key) => key in attributes)];
-  // The start of a longer text could match a selector that the whole does not.
+  // A text that is too long is left empty. Cut short, it could match a selector that the whole text does not.
   const text = (value = ""): { string: string } => ({
     string: Buffer.byteLength(value) <= MAX_TEXT_BYTES ? value.toWellFormed() : "",
   });
@@ -35,7 +38,7 @@ function describe(name: string, { id, attributes, numaNodes }: Device): SliceDev
   };
 }
 
-/** In the form that the server stores, or a slice would never equal what was written. */
+/** Uses the canonical form that the server stores, so that a stored slice compares equal to the desired one. */
 function quantityOf(mebibytes: number): string {
   if (mebibytes % 1024 ** 2 === 0) return `${mebibytes / 1024 ** 2}Ti`;
   return mebibytes % 1024 === 0 ? `${mebibytes / 1024}Gi` : `${mebibytes}Mi`;

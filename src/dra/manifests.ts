@@ -7,7 +7,7 @@ const RIGHTS = {
   cluster: [
     allow(DRA_GROUP, ["resourceslices"], ["list", "watch", "create", "update", "delete"]),
     allow(DRA_GROUP, ["resourceclaims"], ["get"]),
-    // For its UID: the Node owns the slices, so that they go with it.
+    // The slices' owner reference needs the Node's UID.
     allow("", ["nodes"], ["get"]),
   ],
 };

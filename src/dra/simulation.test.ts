@@ -19,7 +19,7 @@ const DEVICES = Array.from({ length: 2 * DEVICES_PER_SLICE + 1 }, (_, index) => 
 }));
 const SIZES = [0, 1, 2, DEVICES_PER_SLICE, DEVICES_PER_SLICE + 1, DEVICES.length];
 
-/** The real publisher and registration, between an API server and a plugin watcher that misbehave on invented time. */
+/** The real publisher and registration, between an API server and a plugin watcher that misbehave, on a fake clock. */
 class World {
   clock = new FakeClock();
   api = new FakeApi(this.clock);
@@ -63,7 +63,7 @@ class World {
     return socket;
   }
 
-  /** As kubelet's watcher: each socket gets one try. */
+  /** Like kubelet's plugin watcher, tries each socket once. */
   watchSockets() {
     for (const socket of this.kubelet ? this.sockets.difference(this.kubelet.seen) : []) {
       this.kubelet.seen.add(socket);

@@ -1,7 +1,7 @@
 import type { V1Status } from "@kubernetes/client-node";
 import type { Wire } from "./objects.ts";
 
-/** The server answered, and refused. Any other error from a write leaves open whether that write has landed. */
+/** An HTTP error status from the API server. After any other error, a write may or may not have been stored. */
 export class ApiError extends Error {
   constructor(
     message: string,
@@ -13,7 +13,7 @@ export class ApiError extends Error {
   }
 }
 
-/** The body of a refusal, and of a watch's ERROR event. */
+/** The body of an error reply, and of a watch's ERROR event. */
 export type Status = Wire<V1Status>;
 
 export function isNotFound(error: unknown): error is ApiError {

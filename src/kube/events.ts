@@ -9,8 +9,8 @@ import type { KubeClient } from "./client.ts";
 import { isConflict, wasRefused } from "./errors.ts";
 import type { Draft, Kind, KubeObject, Stored } from "./objects.ts";
 
-/** The server drops an Event after an hour, so a warning that is still being given is renewed before that. */
-const QUIET_MS = 30 * 60_000;
+/** A repeated warning is sent again after this long, since the server deletes an Event after an hour. */
+const RESEND_MS = 30 * 60_000;
 const MAX_MESSAGE_LENGTH = 1024;
 const MAX_NAME_PREFIX_LENGTH = 200;
 
@@ -25,7 +25,7 @@ export interface EventRecorderOptions {
   readonly source: V1EventSource;
 }
 
-/** Shows warnings in `kubectl describe`. The same warning is one Event, however often and by whichever process given. */
+/** Records Warning Events. An Event is named by a hash of its content, so repeats make one, even across restarts. */
 export class EventRecorder {
   private readonly recent = new Map<string, { readonly event: Draft<Event>; readonly at: number }>();
   private readonly stopping = new AbortController();
@@ -45,7 +45,7 @@ export class EventRecorder {
     const { clock, source } = this.options;
     const { namespace, name, uid } = metadata;
     for (const [id, { at }] of this.recent) {
-      if (clock.now() - at < QUIET_MS) break;
+      if (clock.now() - at < RESEND_MS) break;
       this.recent.delete(id);
     }
     const id = shortHash(JSON.stringify([uid, source, reason, message]));

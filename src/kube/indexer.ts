@@ -1,10 +1,10 @@
-/** Finds an informer's objects by something other than their key, such as their owner. */
+/** Indexes an informer's objects by something other than their key, such as their owner. */
 export class Indexer<T> {
   private readonly groups = new Map<string, Map<string, T>>();
 
   constructor(private readonly groupsOf: (object: T) => readonly string[]) {}
 
-  /** Takes an informer's change, and gives the groups that it touched. */
+  /** Applies an informer's change, and returns the groups that the object left or joined. */
   update(key: string, current: T | undefined, previous: T | undefined): Set<string> {
     const [left, joined] = [previous ? this.groupsOf(previous) : [], current ? this.groupsOf(current) : []];
     for (const group of left) {

@@ -6,7 +6,10 @@ import { Informer } from "./informer.ts";
 
 const thing = (name, resourceVersion) => ({ metadata: { name, resourceVersion } });
 
-/** Each list gives the next set of pages, of which an Error breaks it off. A watch lasts until the test ends it. */
+/**
+ * Each list returns the next set of pages, and fails at a page that is an Error. A watch lasts until
+ * the test ends it.
+ */
 function start(...lists) {
   const [clock, changes, watches, { problems }] = [new FakeClock(), [], [], recordLog()];
   const client = {

@@ -7,7 +7,7 @@ import type { KubeClient, Selection, WatchEvent } from "./client.ts";
 import { ApiError } from "./errors.ts";
 import { type Kind, type KubeObject, keyOf, type Ref } from "./objects.ts";
 
-/** A silent watch looks like a dead one until the server is due to end it, so watches are short. */
+/** Watches are short, because a dead connection is noticed only when the server fails to end its watch on time. */
 const WATCH_SECONDS = 60;
 /** A server or proxy that ends every watch at once must not be asked in a tight loop. */
 const MIN_ROUND_MS = 1000;
@@ -18,21 +18,21 @@ interface BaseOptions<T extends KubeObject, Kept extends KubeObject> extends Sel
   readonly kind: Kind<T>;
   /** What to keep of each object; `withoutManagedFields` keeps all that most readers need. */
   readonly keep: (object: T) => Kept;
-  /** Called once the copy has changed. After a gap, `previous` may be another object of the same name. */
+  /** Called after the cache has changed. After a relist, `previous` may be another object of the same name. */
   readonly onChange: (key: string, current: Kept | undefined, previous: Kept | undefined) => void;
   /** Called after each complete list, and its changes. */
   readonly onListed?: () => void;
-  /** Called when a watch opens after a failure: the moment to retry what failed with it. */
+  /** Called when a watch opens after a failure. The server is back, so failed writes can be retried now. */
   readonly onReconnected?: () => void;
 }
 
-/** A failure to list or watch is a problem of the whole process, unless `onError` takes it. Undefined ends a error. */
+/** A failure to list or watch goes to `problems`, or to `onError`, which gets undefined once the failure has ended. */
 export type InformerOptions<T extends KubeObject, Kept extends KubeObject> = BaseOptions<T, Kept> &
   ({ readonly problems: Problems } | { readonly onError: (message: string | undefined) => void });
 
-/** A copy of the server's objects of one kind. While the server is away it keeps what it last knew. */
+/** Caches the objects of one kind by list and watch. While the server is unreachable, the cache stays as it was. */
 export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
-  /** False until the first complete list. Until then, an object's absence means nothing. */
+  /** False until the first complete list. Until then, an object that is not in the cache may still exist. */
   readonly synced = new Latest(false);
   private objects = new Map<string, Kept>();
   /** Where the next watch starts; absent when a list is needed. */
@@ -77,7 +77,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
       await client.watch(kind, {
         ...selection,
         resourceVersion: this.resourceVersion,
-        // Spread out, so that a cluster's nodes do not all return together.
+        // Jittered, so that a cluster's nodes do not all reconnect together.
         seconds: Math.round(WATCH_SECONDS * (1 + Math.random() / 2)),
         signal: this.stopping.signal,
         onOpen: () => this.opened(),
@@ -93,7 +93,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
     return undefined;
   }
 
-  /** The copy changes only once the last page is in, so a list that breaks off removes nothing. */
+  /** Replaces the cache only after the last page, so a list that fails halfway removes nothing. */
   private async list(selection: Selection): Promise<string> {
     const { client, kind, keep, onChange, onListed } = this.options;
     const [before, after] = [this.objects, new Map<string, Kept>()];
@@ -140,7 +140,7 @@ export class Informer<T extends KubeObject, Kept extends KubeObject = T> {
   }
 }
 
-/** The server has forgotten that version or, after etcd was restored from a backup, has not reached it. */
+/** True if the resourceVersion has been compacted or, after etcd was restored from a backup, is in the future. */
 function needsList(error: unknown): boolean {
   return error instanceof ApiError && (error.status === 410 || /too large resource version/i.test(error.message));
 }

@@ -9,7 +9,7 @@ import { isConflict } from "./errors.ts";
 import type { Kind, Ref, Stored } from "./objects.ts";
 
 const LEASE_SECONDS = 15;
-/** The leader gives up well before anyone else may begin, which allows for clocks that run at different rates. */
+/** A leader that cannot renew for this long stops. It is well below the Lease's duration, to allow for clock drift. */
 const RENEW_DEADLINE_MS = 10_000;
 const RETRY_PERIOD_MS = 2000;
 const CALL_TIMEOUT_MS = 3000;
@@ -24,7 +24,7 @@ export interface Work {
 }
 
 export interface ElectionOptions<W extends Work> {
-  /** Not the work's own client, or a renewal would queue behind its requests. */
+  /** Must not be the work's own client, or a renewal would wait behind the work's requests. */
   readonly client: KubeClient;
   readonly clock: Clock;
   readonly log: Log;
@@ -32,15 +32,18 @@ export interface ElectionOptions<W extends Work> {
   readonly lease: Ref;
   /** Unique to this process. */
   readonly identity: string;
-  /** Called afresh for each term, so that nothing believed in one carries over to the next. */
+  /** Called at the start of each term, so that no cached state carries over from the last. */
   readonly lead: () => W;
 }
 
-/** Runs the work in one process at a time. The Lease's times are never compared with this machine's. */
+/**
+ * Leader election: runs the work in one process at a time. It never compares the Lease's times with
+ * the local clock.
+ */
 export class Election<W extends Work> {
   /** Present while this process leads. */
   work?: W;
-  /** The Lease expires once it has not changed for its duration. */
+  /** The Lease, and when it was last seen to change. It expires its duration after that. */
   private observed?: { readonly lease: Lease; readonly at: number };
   private cancelExpiry?: Cancel;
   private resigned: Promise<unknown> = Promise.resolve();
@@ -60,7 +63,7 @@ export class Election<W extends Work> {
     this.queue.add();
   }
 
-  /** Hands the Lease back, so that a successor need not wait for it to expire. */
+  /** Releases the Lease, so that a successor need not wait for it to expire. */
   async stop(): Promise<void> {
     const { client, lease, identity, log } = this.options;
     this.stopping.abort();

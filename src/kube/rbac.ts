@@ -7,9 +7,9 @@ type Rule = Wire<V1PolicyRule>;
 
 export interface Rights {
   readonly cluster: readonly Rule[];
-  /** Those that it has in its own namespace only. */
+  /** Rules for the account's own namespace. */
   readonly local?: readonly Rule[];
-  /** Those that it has in each of the namespaces named. */
+  /** Rules for each of the given namespaces. */
   readonly within?: {
     readonly purpose: string;
     readonly namespaces: readonly string[];
@@ -22,8 +22,8 @@ export function allow(apiGroup: string, resources: readonly string[], verbs: rea
 }
 
 /**
- * The ServiceAccount `devplugd-ROLE` and its rights. The group `devplugd:ROLE` has them too, for a node that is known
- * by a client certificate.
+ * The ServiceAccount `devplugd-ROLE` and its rights. The group `devplugd:ROLE` has them too, for a node that
+ * authenticates with a client certificate.
  */
 export function roleManifests(role: string, namespace: string, { cluster, local, within }: Rights): object[] {
   const name = `devplugd-${role}`;

@@ -11,7 +11,10 @@ function merged(target, patch) {
   return result;
 }
 
-/** Objects in memory behind KubeClient's methods, on invented time. It has no finalizers, selectors or collector. */
+/**
+ * Objects in memory behind KubeClient's methods, on a fake clock. It has no finalizers, selectors or
+ * garbage collector.
+ */
 export class FakeApi {
   /** Every change, in order; an object's resourceVersion is its place here. */
   history = [];
@@ -49,7 +52,7 @@ export class FakeApi {
     if (this.get(kind, ref)) this.store(kind, "DELETED", this.checked(kind, ref, preconditions));
   }
 
-  /** `fate` says of each call how long each way takes, and whether the request or the reply is lost. */
+  /** `fate` returns, for each call, its one-way delay and whether the request or the reply is lost. */
   client(fate = () => ({})) {
     const send = async (act, signal) => {
       const { delayMs = 1, lose } = fate();

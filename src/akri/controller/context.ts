@@ -16,7 +16,7 @@ export interface Context {
   readonly log: Log;
   readonly problems: Problems;
   readonly events: EventRecorder;
-  /** A pass waits for its turn before it reads, so that it never writes what it decided long before. */
+  /** Limits concurrent reconciles. Each waits here before it reads, so that it never acts on an old decision. */
   readonly workers: Semaphore;
   /** Aborts when the term ends. */
   readonly signal: AbortSignal;
@@ -43,7 +43,7 @@ export function ownerQueue(
   });
 }
 
-/** The object changed after it was read. That is routine: the next pass sees the change. */
+/** True if the object changed or was deleted after it was read. That is routine, and the retry sees the change. */
 export function isStale(error: unknown): boolean {
   return isConflict(error) || isNotFound(error);
 }

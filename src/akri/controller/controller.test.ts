@@ -101,7 +101,7 @@ test("after any edits, restarts and lost messages the brokers are right, and not
   );
 });
 
-test("brokers stay while their Configuration is unknown, or says two things", () => {
+test("brokers stay while their Configuration is unknown, or has both a Pod and a Job spec", () => {
   const world = new World();
   world.setInstance("cam-1", ["a"]);
   expect(world.namesAfter(1000, POD)).toEqual(["a-cam-1-pod"]);
@@ -132,7 +132,7 @@ describe("a node is lost", () => {
     expect([world.namesAfter(2000, INSTANCE), world.namesAfter(0, POD)]).toEqual([[], []]);
   });
 
-  test("at once when it is deleted, but an agent that carries on is not fought", () => {
+  test("at once when it is deleted, but an agent that adds itself again gets a new grace period", () => {
     const world = new World();
     world.setInstance("cam-1", ["a", "b"]);
     world.clock.advance(1000);
@@ -143,7 +143,7 @@ describe("a node is lost", () => {
     expect(world.namesAfter(2000, POD)).toEqual(["b-cam-1-pod"]);
   });
 
-  test("also where only a finalizer is left of it; other finalizers are not taken for nodes", () => {
+  test("also where only its finalizer is left, and other finalizers stay", () => {
     const world = new World();
     const metadata = {
       finalizers: ["gone", "backup", "a"],

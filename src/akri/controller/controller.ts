@@ -30,7 +30,7 @@ type ForInstance = (configuration: Configuration, instance: Instance) => Desired
 
 const NOTHING: Wanted = { objects: [] };
 
-/** One term as leader: watches Configurations and Instances, and says what each of them wants. */
+/** Runs for one term as leader. It watches Configurations and Instances, and works out the objects that each needs. */
 export class Controller {
   private readonly context: Context;
   private readonly stopping = new AbortController();
@@ -40,7 +40,7 @@ export class Controller {
   private readonly pods: Dependents;
   private readonly dependents: readonly Dependents[];
   private readonly lostNodes: LostNodes;
-  /** Nothing is decided before every kind has been listed: until then, absence means nothing. */
+  /** Nothing is reconciled until every informer has synced, since until then an object may only seem to be missing. */
   private synced = false;
 
   constructor({ client, clock, log, nodeGraceMs }: ControllerOptions) {
@@ -146,7 +146,7 @@ export class Controller {
     const instance = this.instances.get(key);
     if (!instance || instance.metadata.deletionTimestamp) return afterDeletion(instance);
     const configuration = this.configurations.get(parentOf(instance));
-    // The two watches are not in step. Either the Configuration is about to be seen, or the Instance is about to go.
+    // One watch may lag behind the other: either the Configuration will appear, or the Instance will be deleted.
     if (!configuration || configuration.metadata.deletionTimestamp) return undefined;
     const { uid } = configuration.metadata;
     if ((controllerOf(instance)?.uid ?? uid) !== uid) return undefined;
@@ -165,12 +165,12 @@ function parentOf({ metadata, spec }: Instance): Ref {
   return { namespace: metadata.namespace, name: spec.configurationName };
 }
 
-/** The garbage collector would get there too, but at 20 objects a second. `--cascade=orphan` is honoured. */
+/** Deletes a deleted owner's objects, except after `--cascade=orphan`. The garbage collector does only 20 a second. */
 function afterDeletion(owner: KubeObject | undefined): Wanted | undefined {
   return owner?.metadata.finalizers?.includes("orphan") ? undefined : NOTHING;
 }
 
-/** Claims, labels and annotations change all the time, and are no reason to cut a backoff short. */
+/** Ignores slots, labels and annotations, which change often and must not reset a backoff. */
 function isUnchanged<T extends KubeObject>(
   one: T | undefined,
   other: T | undefined,

@@ -12,25 +12,25 @@ import type { DesiredObject } from "./desired.ts";
 import { CONTROLLER_LABEL, type Dependent, type OwnerKey, ownerKeyOf, SERVICE } from "./objects.ts";
 import { plan, type Step } from "./plan.ts";
 
-/** How long a write waits to be seen by the watch. */
+/** How long to wait for the informer to see a write. */
 const OBSERVE_TIMEOUT_MS = 2000;
 
 export interface Wanted {
   readonly objects: readonly DesiredObject[];
-  /** Where they come from, and where their faults are reported. */
+  /** The Configuration that they come from, which gets the Events about them. */
   readonly configuration?: Configuration;
 }
 
 class NameTaken extends Error {}
 
-/** Keeps the objects of one kind as their owners want them. Each kind has its own queue, and fails on its own. */
+/** Reconciles the Pods, the Jobs or the Services. Each kind has its own queue, so a failing one delays no other. */
 export class Dependents {
   readonly informer: Informer<Dependent>;
   private readonly byOwner = new Indexer<Dependent>((object) => [ownerKeyOf(object) ?? []].flat());
   private readonly expectations = new Map<string, () => void>();
   private readonly queue: WorkQueue<OwnerKey>;
 
-  /** `wantedBy` gives undefined where it cannot tell, and the owner's objects are then left alone. */
+  /** `wantedBy` returns undefined while the desired state is unknown. The owner's objects are then left alone. */
   constructor(
     private readonly context: Context,
     private readonly kind: Kind<Dependent>,
@@ -52,7 +52,7 @@ export class Dependents {
     });
   }
 
-  /** What the owner wants may have changed, and with it the cause of any failure. */
+  /** Reconciles without waiting for a backoff, since the owner's change may have fixed the failure. */
   requeue(owner: OwnerKey): void {
     this.queue.retryNow(owner);
   }
@@ -76,7 +76,7 @@ export class Dependents {
       const warn = (reason: string, message: string): void => this.warn(wanted, metadata, reason, message);
       const call = { signal: this.context.signal, onWarning: (message: string) => warn("Questionable", message) };
       try {
-        // An object that came and went while the watch was down leaves no event, so look again regardless.
+        // Requeues after an unseen write: an object created and deleted while the watch was down causes no event.
         if (!(await this.writeAndObserve(metadata, () => this.apply(step, owner, call))))
           delays.push(OBSERVE_TIMEOUT_MS);
       } catch (error) {
@@ -88,7 +88,7 @@ export class Dependents {
     return delays.length > 0 ? { againInMs: Math.min(...delays) } : undefined;
   }
 
-  /** Writes, and says whether the watch then saw a change. Without the wait, the next pass would write again. */
+  /** Writes, and returns whether the informer then saw a change. A stale cache would cause the same write again. */
   private async writeAndObserve(ref: Ref, write: () => Promise<void>): Promise<boolean> {
     const observed = Promise.withResolvers<boolean>();
     this.expectations.set(keyOf(ref), () => observed.resolve(true));
@@ -124,7 +124,7 @@ export class Dependents {
     }
   }
 
-  /** There is no telling which spec Akri made an object from, so it counts as made from the present one. */
+  /** Marks an object as made from the present spec. Akri's controller does not record which spec it used. */
   private async adopt(object: Dependent, { metadata: wanted }: DesiredObject, call: Call): Promise<void> {
     const { resourceVersion, annotations, ownerReferences = [] } = object.metadata;
     const metadata = {
@@ -137,14 +137,17 @@ export class Dependents {
 
   private async replace(object: Dependent, desired: DesiredObject, call: Call): Promise<void> {
     if (this.kind === SERVICE && (await this.updateInPlace(object, desired, call))) return;
-    // What works is never given up for something that the server would refuse.
+    // A dry run comes first, so that a working object is never deleted for one that the server would refuse.
     await this.context.client.create(this.kind, desired, { ...call, dryRun: true }).catch((error: unknown) => {
       if (!isBlockedByOldObject(error)) throw error;
     });
     await this.delete(object, "its spec has changed", call);
   }
 
-  /** Keeps a Service's address. False where the new spec is invalid, or changes what cannot be changed. */
+  /**
+   * Updates a Service, which keeps its address. Returns false if the new spec is invalid or changes an
+   * immutable field.
+   */
   private async updateInPlace({ metadata }: Dependent, desired: DesiredObject, call: Call): Promise<boolean> {
     const annotations = { ...metadata.annotations, ...desired.metadata.annotations };
     const updated = { metadata: { ...metadata, annotations }, spec: desired.spec };
@@ -166,7 +169,7 @@ export class Dependents {
     this.context.log("info", `${verb} ${this.kind.kind} ${keyOf(metadata)}`, { cause });
   }
 
-  /** Without the object's name, a fault that every Instance shares is one Event. */
+  /** Replaces the object's name with `*`, so that an error which every Instance shares makes one Event. */
   private warn({ configuration }: Wanted, { name }: Ref, reason: string, message: string): void {
     if (!configuration) return;
     this.context.events.warn(CONFIGURATION, configuration, `${reason}${this.kind.kind}`, message.replaceAll(name, "*"));
@@ -177,7 +180,7 @@ function isSpecError(error: unknown): boolean {
   return error instanceof NameTaken || (wasRefused(error) && !isStale(error) && error.status !== 429);
 }
 
-/** The object that is to be replaced still has its name, and its share of any quota. */
+/** True if a dry run may have failed only because the old object still has the name, or its share of a quota. */
 function isBlockedByOldObject(error: unknown): boolean {
   return isConflict(error) || (wasRefused(error) && error.message.includes("exceeded quota"));
 }

@@ -10,7 +10,7 @@ const instance = (spec = {}, name = "cam-8120fe") => ({
 const podsOf = (brokerPodSpec, found = instance()) =>
   brokerPods(configuration({ brokerSpec: { brokerPodSpec } }), found);
 
-test("the placeholder becomes the Instance's resource wherever it stands, and nothing else asks for it", () => {
+test("the placeholder becomes the Instance's resource in every container that has it, and in no other", () => {
   const amounts = { "{{PLACEHOLDER}}": "2", cpu: "1" };
   const container = { resources: { limits: amounts, requests: amounts } };
   const [{ spec }] = podsOf({ containers: [container, { name: "plain" }], initContainers: [container] });
@@ -49,7 +49,7 @@ test("a node with a long name still gets a broker with valid labels", () => {
   for (const value of Object.values(metadata.labels)) expect(value).toMatch(/^\w[\w.-]{0,61}\w$/);
 });
 
-test("a spec of any shape is passed on for the server to judge, and is itself left as it was", () => {
+test("a spec of any shape is passed on for the server to validate, and is not modified", () => {
   const fields = ["containers", "resources", "limits", "affinity", "nodeAffinity", "template", "spec", "selector"];
   const { map } = fc.letrec((tie) => ({
     map: fc.dictionary(fc.constantFrom(...fields), tie("any"), { maxKeys: 3, noNullPrototype: true }),

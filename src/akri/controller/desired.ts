@@ -12,21 +12,22 @@ import {
 import { CONFIGURATION_LABEL, CONTROLLER_LABEL, INSTANCE_LABEL, NODE_LABEL, SPEC_HASH_ANNOTATION } from "./objects.ts";
 
 const PLACEHOLDER = "{{PLACEHOLDER}}";
-/** Longer names and labels are refused, so shortening them changes nothing that worked under Akri. */
+/** The server refuses longer labels and Service names, so shortening them changes no name that worked under Akri. */
 const MAX_LABEL_LENGTH = 63;
 
-/** An object that should exist. */
+/** A Pod, Job or Service that should exist. */
 export interface DesiredObject {
   readonly metadata: Ref & Required<Pick<Metadata, "labels" | "annotations" | "ownerReferences">>;
   readonly spec: EmbeddedSpec;
 }
 
-/** One on each node that sees the device. */
+/** One broker Pod for each node that sees the device. */
 export function brokerPods(configuration: Configuration, instance: Instance): DesiredObject[] {
   const template = configuration.spec?.brokerSpec?.brokerPodSpec;
   if (!template) return [];
   const { shared, nodes = [] } = instance.spec;
-  // Two nodes in an unshared Instance are a hash collision, and there is one name for both.
+  // An unshared Instance lists two nodes only after a hash collision.
+  // Their Pods would have one name, so the first wins.
   return (shared ? nodes : nodes.slice(0, 1)).map((node) => {
     const name = `${shared ? `${node}-` : ""}${namePrefix(instance)}-pod`;
     const labels = { ...brokerLabels(instance), [NODE_LABEL]: asLabel(node) };
@@ -40,7 +41,7 @@ export function brokerJobs(configuration: Configuration, instance: Instance): De
   if (!template) return [];
   const name = asLabel(`${namePrefix(instance)}-${configuration.metadata.generation}-job`);
   const labels = brokerLabels(instance);
-  // The finished Job is the record that it has run. If it expired, it would run again, for ever.
+  // Drops the TTL. The finished Job is the only record that it has run, so one that expired would be created again.
   const { ttlSecondsAfterFinished: _, ...job } = template;
   const labelled = edit(job, ["template", "metadata", "labels"], (own) => ({ ...own, ...labels }));
   const spec = edit(labelled, ["template", "spec"], (pod) => withDevice(instance, pod));
@@ -78,7 +79,7 @@ function metadataOf(
     namespace: owner.metadata.namespace,
     name,
     labels: { app: asLabel(name), [CONTROLLER_LABEL]: AKRI_GROUP, ...labels },
-    // Of the spec as written, so that an upgrade of devplugd replaces nothing. The server sorts its keys.
+    // Hashes the user's spec, not ours, so that an upgrade of devplugd replaces nothing. The server sorts the keys.
     annotations: { [SPEC_HASH_ANNOTATION]: shortHash(JSON.stringify(template)) },
     ownerReferences: [{ ...controlledBy(ownerKind, owner), blockOwnerDeletion: true }],
   };
@@ -120,7 +121,7 @@ function onNode(node: string, pod: EmbeddedSpec): EmbeddedSpec {
   }));
 }
 
-/** A copy with the map at `path` changed, or made. Where there is something else, it stays for the server to refuse. */
+/** Copies `spec` with the map at a path changed or created. A value that is no map is left for the server to refuse. */
 function edit(
   spec: EmbeddedSpec,
   [field, ...rest]: readonly string[],

@@ -9,7 +9,7 @@ import { CONFIGURATION, type Configuration, decodeUsage, INSTANCE, type Instance
 import { type Context, ownerQueue } from "./context.ts";
 import type { OwnerKey } from "./objects.ts";
 
-/** An Instance or a Configuration, with the nodes whose agents have left something in it. */
+/** An Instance or a Configuration, with the nodes that its `nodes`, slots or finalizers name. */
 export type WithAgents<T extends Instance | Configuration = Instance | Configuration> = T & {
   readonly agents: readonly string[];
 };
@@ -18,7 +18,7 @@ interface Readiness extends KubeObject {
   readonly ready: boolean;
 }
 
-/** Trades the field managers for what they tell: which finalizers are the names of nodes. */
+/** Adds `agents` and drops `managedFields`. A finalizer is a node's name if that node's field manager is listed. */
 export function withAgents<T extends Instance | Configuration>(object: T): WithAgents<T> {
   const { managedFields = [], finalizers = [], annotations: _, ...metadata } = object.metadata;
   const managers = new Set(managedFields.map(({ manager }) => manager));
@@ -32,13 +32,16 @@ export function withAgents<T extends Instance | Configuration>(object: T): WithA
   return { ...trimmed, agents: [...agents] };
 }
 
-/** Clears away what a node's agent would have, had the node not been deleted or stayed unready. */
+/** Removes a node from Instances and Configurations once it is deleted, or has been unready for the grace period. */
 export class LostNodes {
   readonly informer: Informer<Node, Readiness>;
   private readonly byNode = new Indexer<{ readonly owner: OwnerKey; readonly agents: readonly string[] }>(
     ({ agents }) => agents,
   );
-  /** Kept for each object, so that an agent which comes back before its node does gets a grace period anew. */
+  /**
+   * When each node counts as lost. It is kept per object, so an agent that adds itself again gets a new
+   * grace period.
+   */
   private readonly lostAt = new Map<OwnerKey, Map<string, number>>();
   private readonly queue: WorkQueue<OwnerKey>;
 
@@ -108,7 +111,10 @@ export class LostNodes {
   }
 }
 
-/** A slot is removed, not emptied: an empty value would belong to us, and every later claim would conflict with it. */
+/**
+ * The patch that removes nodes. It deletes their slots: we would own an empty value, and agents'
+ * applies would conflict.
+ */
 function without(lost: readonly string[], object: WithAgents): object {
   const remains = (node: string): boolean => !lost.includes(node);
   const { resourceVersion, finalizers } = object.metadata;

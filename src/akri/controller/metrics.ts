@@ -1,7 +1,7 @@
 import { Gauge, Registry } from "prom-client";
 import { CONFIGURATION_LABEL, type Dependent, hasEnded, NODE_LABEL } from "./objects.ts";
 
-/** `brokers` is absent on a standby, which reports none, so that a sum over all replicas is right. */
+/** `brokers` is undefined on a standby. Only the leader counts Pods, so that a sum over all replicas is right. */
 export async function metricsResponse(brokers: readonly Dependent[] | undefined): Promise<Response> {
   const registry = new Registry();
   const gauge = (name: string, help: string, ...labelNames: string[]): Gauge =>

@@ -6,7 +6,10 @@ export const CONTROLLER_LABEL = "controller";
 export const CONFIGURATION_LABEL = `${AKRI_GROUP}/configuration`;
 export const INSTANCE_LABEL = `${AKRI_GROUP}/instance`;
 export const NODE_LABEL = `${AKRI_GROUP}/target-node`;
-/** Which spec an object was made from. Its own spec cannot tell, once defaults and admission have been at it. */
+/**
+ * Records which spec an object was made from. Its own spec cannot be compared, since defaults and
+ * admission change it.
+ */
 export const SPEC_HASH_ANNOTATION = "devplugd/spec-hash";
 
 /** A Pod, Job or Service made for an Instance or a Configuration. Its spec is the user's, so it can have any shape. */
@@ -19,7 +22,7 @@ export const POD: Kind<Dependent> = { apiVersion: "v1", kind: "Pod", plural: "po
 export const JOB: Kind<Dependent> = { apiVersion: "batch/v1", kind: "Job", plural: "jobs" };
 export const SERVICE: Kind<Dependent> = { apiVersion: "v1", kind: "Service", plural: "services" };
 
-/** An Instance or a Configuration, whichever object has that name at the time. */
+/** Names an Instance or a Configuration by kind, namespace and name, without its UID. */
 export type OwnerKey = `${"Instance" | "Configuration"} ${string}`;
 
 export function ownerKey(kind: "Instance" | "Configuration", ref: Ref): OwnerKey {
@@ -30,7 +33,7 @@ export function splitOwnerKey(owner: OwnerKey): { readonly isInstance: boolean; 
   return { isInstance: owner.startsWith("Instance "), key: owner.slice(owner.indexOf(" ") + 1) };
 }
 
-/** Undefined for an object that is someone else's. Labels speak for one that has lost its owner, as in a restore. */
+/** Undefined for an object that is not Akri's. Without an owner reference, as after a restore, the labels decide. */
 export function ownerKeyOf(dependent: Dependent): OwnerKey | undefined {
   const { namespace, labels = {} } = dependent.metadata;
   if (labels[CONTROLLER_LABEL] !== AKRI_GROUP) return undefined;

@@ -12,7 +12,7 @@ export type Step =
   | { readonly do: "delete"; readonly object: Dependent; readonly cause: string }
   | { readonly do: "wait"; readonly delayMs: number };
 
-/** What brings one owner's objects of one kind closer to its objects. `now` is wall-clock time. */
+/** The next steps that bring one owner's objects of one kind to the desired state. `now` is wall-clock time. */
 export function plan(kind: Kind, wanted: readonly DesiredObject[], actual: readonly Dependent[], now: number): Step[] {
   const steps: Step[] = [];
   const missing = new Set(wanted);
@@ -23,7 +23,7 @@ export function plan(kind: Kind, wanted: readonly DesiredObject[], actual: reado
     const step = desired ? updateStep(desired, object, now) : deleteStep(object, wanted);
     if (step) steps.push(step);
   }
-  // A name that is still taken is free once its object has gone, and that brings us here again.
+  // Waits for a name that is still in use. The deletion of its object causes another reconcile.
   const taken = new Set(actual.map(({ metadata }) => metadata.name));
   for (const desired of missing) if (!taken.has(desired.metadata.name)) steps.push({ do: "create", desired });
   return steps;
@@ -32,13 +32,13 @@ export function plan(kind: Kind, wanted: readonly DesiredObject[], actual: reado
 function isFor(kind: Kind, { metadata: wanted }: DesiredObject, object: Dependent): boolean {
   const owner = controllerOf(object);
   if (owner && owner.uid !== wanted.ownerReferences[0]?.uid) return false;
-  // A Job's name has the Configuration's generation in it, which any edit raises.
+  // A Job's name is not compared: it contains the Configuration's generation, which every edit raises.
   if (kind === JOB) return true;
   return object.metadata.name === wanted.name && object.metadata.labels?.[NODE_LABEL] === wanted.labels[NODE_LABEL];
 }
 
 function deleteStep(object: Dependent, wanted: readonly DesiredObject[]): Step | undefined {
-  // Someone orphaned it on purpose, so it stays unless it is in the way.
+  // An object with no owner was orphaned on purpose, so it stays unless its name is needed.
   const isKept = !controllerOf(object) && !wanted.some(({ metadata }) => metadata.name === object.metadata.name);
   return isKept ? undefined : { do: "delete", object, cause: "it is no longer wanted" };
 }
