@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import type { Ref } from "../kube/objects.ts";
+import { withDistinctPaths } from "../model/container-paths.ts";
 import type { ContainerEdits, Device } from "../model/device.ts";
 import { deviceIdOf, toDnsLabel } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
@@ -132,27 +133,11 @@ export class Preparer {
     };
     const requests = Map.groupBy(devices, ({ request }) => request);
     const edits = new Map<string, ContainerEdits>();
-    for (const [request, own] of requests) edits.set(request, await resource.allocate(own.map(healthy)));
-    return withPathsApart(edits);
+    // One container may use several requests, so their nodes must not share a path either.
+    const taken = new Map<string, string>();
+    for (const [request, own] of requests) {
+      edits.set(request, withDistinctPaths(await resource.allocate(own.map(healthy)), taken));
+    }
+    return edits;
   }
-}
-
-/** One container may use several requests, and of two nodes at one path it would get only the last. */
-function withPathsApart(requests: ReadonlyMap<string, ContainerEdits>): Map<string, ContainerEdits> {
-  const owners = new Map<string, string>();
-  const freePath = (wanted: string, hostPath: string, use = 1): string => {
-    const path = use === 1 ? wanted : `${wanted}-${use}`;
-    if ((owners.get(path) ?? hostPath) !== hostPath) return freePath(wanted, hostPath, use + 1);
-    owners.set(path, hostPath);
-    return path;
-  };
-  return new Map(
-    Array.from(requests, ([request, edits]) => [
-      request,
-      {
-        ...edits,
-        nodes: edits.nodes.map((node) => ({ ...node, containerPath: freePath(node.containerPath, node.hostPath) })),
-      },
-    ]),
-  );
 }

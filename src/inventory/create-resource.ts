@@ -1,6 +1,7 @@
 import { basename } from "node:path";
 import type { ResourceSpec } from "../config/config.ts";
 import type { Links } from "../kubelet/links.ts";
+import { withDistinctPaths } from "../model/container-paths.ts";
 import { type ContainerEdits, type Device, type DeviceNode, NO_EDITS } from "../model/device.ts";
 import { placeReplicas } from "../model/placement.ts";
 import type { Resource } from "../model/resource.ts";
@@ -37,7 +38,7 @@ function nodesOf(spec: ResourceSpec, granted: readonly Device[], links: Links): 
   const nodes = [...new Set(granted)]
     .flatMap((device) => device.nodes)
     .map((node) => ({ ...node, hostPath: links.hostPathOf(node), containerPath: placeOf(spec, node) }));
-  return { ...NO_EDITS, nodes: apart(nodes) };
+  return withDistinctPaths({ ...NO_EDITS, nodes });
 }
 
 function withExtras(spec: ResourceSpec, granted: readonly Device[], edits: ContainerEdits): ContainerEdits {
@@ -57,16 +58,4 @@ function withExtras(spec: ResourceSpec, granted: readonly Device[], edits: Conta
 function placeOf({ containerPath }: ResourceSpec, node: DeviceNode): string {
   if (containerPath === undefined) return node.containerPath;
   return containerPath.endsWith("/") ? containerPath + basename(node.containerPath) : containerPath;
-}
-
-/** Each node once, and each at a path of its own: kubelet would silently drop a second `/dev/zigbee`. */
-function apart(nodes: readonly DeviceNode[]): DeviceNode[] {
-  const uses = new Map<string, number>();
-  const distinct = Map.groupBy(nodes, ({ hostPath }) => hostPath).values();
-  return [...distinct].flatMap(([node]) => {
-    if (!node) return [];
-    const use = (uses.get(node.containerPath) ?? 0) + 1;
-    uses.set(node.containerPath, use);
-    return use === 1 ? node : { ...node, containerPath: `${node.containerPath}-${use}` };
-  });
 }

@@ -53,7 +53,3 @@ export interface DiscoveryRequest {
 export function isVariable(name: string, value: string): boolean {
   return /^[^=\0]+$/.test(name) && !value.includes("\0");
 }
-
-export function onePerPath<T extends { readonly containerPath: string }>(items: readonly T[]): T[] {
-  return [...new Map(items.map((item) => [item.containerPath, item])).values()];
-}

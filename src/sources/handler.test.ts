@@ -192,3 +192,23 @@ test.each([
 ])("a config with %j is refused", (more, cause) => {
   expect(() => new TestNode().parse([{ ...sensor(), ...more }])).toThrow(cause);
 });
+
+test("two nodes at one container path are both given, and two mounts at one are refused by name", async () => {
+  const { node, kubelet, agent } = await TestNode.serving(() => [sensor()]);
+  const deviceAt = (id, data) => ({
+    id,
+    deviceSpecs: [{ hostPath: `/dev/${id}`, containerPath: "/dev/sensor" }],
+    mounts: [{ hostPath: data, containerPath: "/data" }],
+  });
+  await handlerOn(node).start([deviceAt("null", "/srv"), deviceAt("zero", "/srv"), deviceAt("full", "/opt")]);
+  await node.holds(NAME, ["full", "null", "zero"]);
+  expect(await kubelet.allocate(NAME, ["null", "zero"])).toMatchObject({
+    devices: [
+      { hostPath: "/dev/null", containerPath: "/dev/sensor" },
+      { hostPath: "/dev/zero", containerPath: "/dev/sensor-2" },
+    ],
+    mounts: [{ hostPath: "/srv", containerPath: "/data" }],
+  });
+  await expect(kubelet.allocate(NAME, ["null", "full"])).rejects.toThrow("cannot both be mounted");
+  expect(problemsOf(agent).join()).toContain("/srv and /opt cannot both be mounted at /data");
+});

@@ -2,8 +2,9 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { stateDirectoryOf } from "../config/config.ts";
 import type { HandlerSource } from "../config/handler-schema.ts";
+import { withDistinctPaths } from "../model/container-paths.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../model/device.ts";
-import { type DiscoveredDevice, type DiscoveryRequest, HandlerDevices, onePerPath } from "../model/discovered.ts";
+import { type DiscoveredDevice, type DiscoveryRequest, HandlerDevices } from "../model/discovered.ts";
 import { toDeviceId } from "../model/names.ts";
 import { cannot, messageOf } from "../runtime/errors.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
@@ -113,10 +114,10 @@ function edits(granted: readonly Device[]): ContainerEdits {
   const names = new Set(devices.flatMap(({ attributes }) => Object.keys(attributes)));
   const valuesOf = (name: string): string[] =>
     devices.map(({ attributes }) => (Object.hasOwn(attributes, name) && attributes[name]) || "");
-  return {
+  return withDistinctPaths({
     ...NO_EDITS,
     env: Object.fromEntries(Array.from(names, (name) => [name, valuesOf(name).join()])),
-    nodes: onePerPath(devices.flatMap(({ nodes }) => nodes)),
-    mounts: onePerPath(devices.flatMap(({ mounts = [] }) => mounts)),
-  };
+    nodes: devices.flatMap(({ nodes }) => nodes),
+    mounts: devices.flatMap(({ mounts = [] }) => mounts),
+  });
 }

@@ -1,6 +1,6 @@
 import type { Links } from "../../kubelet/links.ts";
+import { withDistinctPaths } from "../../model/container-paths.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../../model/device.ts";
-import { onePerPath } from "../../model/discovered.ts";
 import { defaultSocketName, shortHash } from "../../model/names.ts";
 import type { Choice, Resource, Route } from "../../model/resource.ts";
 import { resourceName, slotName } from "../names.ts";
@@ -182,7 +182,7 @@ export class InstanceResources {
       .flatMap(({ device }) => device.nodes)
       .map((node) => ({ ...node, hostPath: this.options.links.hostPathOf(node) }));
     const mounts = granted.flatMap(({ device }) => device.mounts);
-    return { ...NO_EDITS, env: Object.fromEntries(env), nodes: onePerPath(nodes), mounts: onePerPath(mounts) };
+    return withDistinctPaths({ ...NO_EDITS, env: Object.fromEntries(env), nodes, mounts });
   }
 
   private present(name: string): DesiredInstance {

@@ -40,6 +40,26 @@ describe("the two levels", () => {
     expect([akri.healthy("cam"), akri.healthy(OWN)]).toEqual([["cam-0"], [`${OWN}-1`]]);
   });
 
+  test("two devices of the pool with one container path are both given, unless their mounts clash", async () => {
+    const deviceAt = (id, data) =>
+      discovered(id, {
+        nodes: [{ hostPath: `/dev/${id}`, containerPath: "/dev/sensor", permissions: "rw" }],
+        mounts: [{ hostPath: data, containerPath: "/data", readOnly: false }],
+      });
+    const akri = new AkriNode().find([deviceAt("null", "/srv"), deviceAt("zero", "/srv")]);
+    akri.update(configuration("cam"));
+    const { nodes, mounts } = await akri.allocate("cam", "cam-0", "cam-1");
+    expect(nodes.map(({ hostPath, containerPath }) => [hostPath, containerPath])).toEqual([
+      ["/dev/null", "/dev/sensor"],
+      ["/dev/zero", "/dev/sensor-2"],
+    ]);
+    expect(mounts).toHaveLength(1);
+    akri.find([deviceAt("null", "/srv"), deviceAt("zero", "/opt")]);
+    await expect(akri.allocate("cam", "cam-0", "cam-1")).rejects.toThrow(
+      "/srv and /opt cannot both be mounted at /data",
+    );
+  });
+
   test("a container that asks the pool for two gets two devices", async () => {
     const akri = unshared(2).find([discovered("foo0"), discovered("foo1")]);
     const { env } = await akri.allocate("cam", "cam-0", "cam-1");
