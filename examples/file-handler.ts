@@ -25,21 +25,21 @@ function findDevices(folder: string): { id: string; properties: Record<string, s
 /** Sends the whole list at once, even if it is empty, and again whenever it changes. */
 function discover(call: grpc.ServerWritableStream<DiscoverRequest, Buffer>): void {
   let sent: Buffer | undefined;
-  function look(): void {
+  function sendIfChanged(): void {
     try {
       const devices = findDevices(call.request.discoveryDetails.trim());
       const list = Buffer.from(toBinary(DiscoverResponseSchema, create(DiscoverResponseSchema, { devices })));
       if (!sent?.equals(list)) call.write(list);
       sent = list;
     } catch (error) {
-      // An empty list would say that the devices have gone. An error leaves them be, and the agent calls again.
+      // An empty list would say that the devices have gone. After an error they stay, and the agent calls again.
       clearInterval(timer);
       call.emit("error", { code: grpc.status.UNAVAILABLE, details: String(error) });
     }
   }
-  const timer = setInterval(look, 500);
+  const timer = setInterval(sendIfChanged, 500);
   call.on("cancelled", () => clearInterval(timer));
-  look();
+  sendIfChanged();
 }
 
 function register(): void {
@@ -54,7 +54,7 @@ function register(): void {
   agent.makeUnaryRequest("/v0.Registration/RegisterDiscoveryHandler", asIs, asIs, bytes, (error) => {
     agent.close();
     if (error) console.error(`cannot register: ${error.details}`);
-    // Registering again is harmless, and reaches an agent that has given this endpoint up.
+    // Registering again is harmless, and restores the endpoint if the agent has forgotten it.
     setTimeout(register, error ? 1000 : 60_000);
   });
 }

@@ -3,18 +3,18 @@ import type { Resource } from "../model/resource.ts";
 import type { Cancel } from "../runtime/clock.ts";
 import type { Latest } from "../runtime/latest.ts";
 
-/** All that the reconciler knows of the machine. The simulation supplies its own. */
+/** The reconciler's only access to sockets and kubelet, so that the simulation can replace them. */
 export interface Host {
   /** Rejects while no kubelet accepts connections. */
   dialKubelet(): Promise<KubeletConnection>;
   kubeletView(): Promise<KubeletView>;
   /** Takes the node-wide lock on the resource, and rejects while another agent has it. */
   openEndpoint(resource: Latest<Resource>, events: EndpointEvents): Promise<Endpoint>;
-  /** Hints at the name of a socket that came or went; with no name, anything may have. */
+  /** Reports the name of a socket that was created or removed, or no name if any may have changed. */
   watchSockets(onChange: (socket: string | undefined) => void): Cancel;
 }
 
-/** A connection lasts as long as the kubelet behind it, so it also tells one kubelet from the next. */
+/** A connection to one kubelet process. It never redials, so it also identifies that process. */
 export interface KubeletConnection {
   register(resource: Resource, socket: string, signal: AbortSignal): Promise<void>;
   /** Resolves as soon as kubelet announces that it is closing the connection, or has closed it. */
@@ -32,7 +32,7 @@ export interface Endpoint {
   unlisten(): void;
   /** Ends every stream and connection. */
   hangUp(): Promise<void>;
-  /** Unlistens, hangs up and gives up the lock. */
+  /** Removes the socket, closes the connections and releases the lock. */
   close(): Promise<void>;
 }
 
@@ -41,7 +41,7 @@ export interface EndpointEvents {
   streamOpened(): StreamEvents;
   /** A client asked for the options, as kubelet does, but left without listing. */
   leftEarly(): void;
-  /** The plugin watcher has turned the plugin down. */
+  /** The plugin watcher has rejected the plugin. */
   refused(reason: string): void;
 }
 

@@ -5,10 +5,10 @@ import type { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import type { Host, KubeletConnection } from "./host.ts";
 
-/** The cap is well inside the 0.9 s between kubelet's socket and its re-admission of pods, even with no file events. */
+/** Kubelet re-admits pods about 0.9 s after it opens its socket. The cap meets that even without file events. */
 const BACKOFF = { firstMs: 1, capMs: 250 };
 
-/** What is lost sooner than this after being gained counts as failing again, so that flapping backs off. */
+/** A connection or registration resets its backoff only after lasting this long, so that flapping slows down. */
 const STABLE_AFTER_MS = 1000;
 
 export function untilStable(clock: Clock, since: number): Outcome {
@@ -47,7 +47,7 @@ export class KubeletLink {
     return this.state.kind === "connected" ? this.state.connection : undefined;
   }
 
-  /** Dials at once, unless connected: an open connection outranks any file event. */
+  /** Dials at once, unless connected: an open connection proves that kubelet has not restarted. */
   dial(): void {
     if (!this.connection) this.queue.retryNow();
   }
@@ -66,21 +66,21 @@ export class KubeletLink {
     }
     const connection = await host.dialKubelet().catch((error: unknown) => {
       problems.set("kubelet", undefined, [`waiting for kubelet: ${messageOf(error)}`]);
-      if (this.state.kind !== "absent") this.become({ kind: "absent" });
+      if (this.state.kind !== "absent") this.setState({ kind: "absent" });
       throw error;
     });
     void connection.closed.then(() => {
       this.lost = true;
-      this.become({ kind: "unknown" });
+      this.setState({ kind: "unknown" });
       this.queue.add();
     });
-    this.become({ kind: "connected", connection, since: clock.now() });
+    this.setState({ kind: "connected", connection, since: clock.now() });
     problems.set("kubelet", undefined, []);
     log("info", "connected to kubelet");
     return { againInMs: STABLE_AFTER_MS };
   }
 
-  private become(state: KubeletState): void {
+  private setState(state: KubeletState): void {
     this.state = state;
     this.onChange();
   }

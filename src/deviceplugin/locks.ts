@@ -6,24 +6,24 @@ import { cannot } from "../runtime/errors.ts";
 import { listDirectory, removeFile, unlessMissing } from "../runtime/files.ts";
 import { removeIfDead } from "../runtime/unix-socket.ts";
 
-/** How long a predecessor that is on its way out is waited for. */
+/** How long to wait for a previous agent that is shutting down. */
 const HANDOVER_MS = 1000;
 const HANDOVER_POLL_MS = 10;
 
 /**
- * Node-wide locks on resource names. A lock is a link named `<resource hash>.<agent>`, which counts for as long as
- * that agent lives. It points at the resource's socket, which is how a crashed agent's sockets are told from others'.
+ * Node-wide locks on resource names. A lock is a symlink named `<resource hash>.<agent>`, valid while that agent runs.
+ * It points at the resource's socket, so that a crashed agent's sockets can be told from other plugins'.
  */
 export class Locks {
   private readonly directory: string;
 
-  constructor(private readonly presence: AgentSocket) {
-    this.directory = join(presence.runtimeDirectory, "claims");
+  constructor(private readonly agentSocket: AgentSocket) {
+    this.directory = join(agentSocket.runtimeDirectory, "claims");
   }
 
-  /** Each contender writes its lock before it looks for others, so two may both yield but never both win. */
+  /** Writes the lock before looking for others, so two agents may both fail but never both succeed. */
   async take(resource: string, socketPath: string): Promise<() => void> {
-    const lock = join(this.directory, `${shortHash(resource)}.${this.presence.id}`);
+    const lock = join(this.directory, `${shortHash(resource)}.${this.agentSocket.id}`);
     const release = (): void => removeFile(lock);
     try {
       mkdirSync(this.directory, { recursive: true, mode: 0o700 });
@@ -38,15 +38,16 @@ export class Locks {
     throw new Error(conflict);
   }
 
-  /** Says so, if another live agent has locked the resource. */
+  /** Returns an error message if another running agent has locked the resource. */
   async conflictOver(resource: string): Promise<string | undefined> {
     for (const { agent } of this.othersLocks(shortHash(resource))) {
-      if (await this.presence.isAlive(agent)) return `already served by another devplugd (pid ${processIdOf(agent)})`;
+      if (await this.agentSocket.isAlive(agent))
+        return `already served by another devplugd (pid ${processIdOf(agent)})`;
     }
     return undefined;
   }
 
-  /** An agent with nothing of its own to serve is a mistake. One that shares only some names serves the rest. */
+  /** Throws if other agents serve all of these resources, which means that the agent was started twice. */
   async refuseIfAllTaken(resources: readonly string[]): Promise<void> {
     for (let waitedMs = 0; resources.length > 0; waitedMs += HANDOVER_POLL_MS) {
       const conflicts: string[] = [];
@@ -60,11 +61,11 @@ export class Locks {
     }
   }
 
-  /** Removes the locks of dead agents, and their sockets unless someone has taken those over. */
+  /** Removes the locks of dead agents, and their sockets unless another process listens on them. */
   async sweep(): Promise<void> {
     const byAgent = Map.groupBy(this.othersLocks(""), ({ agent }) => agent);
     for (const [agent, locks] of byAgent) {
-      if (await this.presence.isAlive(agent)) continue;
+      if (await this.agentSocket.isAlive(agent)) continue;
       await Promise.all(
         locks.map(async ({ path }) => {
           const socket = unlessMissing(() => readlinkSync(path));
@@ -77,7 +78,7 @@ export class Locks {
 
   private othersLocks(prefix: string): { agent: string; path: string }[] {
     return listDirectory(this.directory)
-      .filter((name) => name.startsWith(prefix) && !name.endsWith(`.${this.presence.id}`))
+      .filter((name) => name.startsWith(prefix) && !name.endsWith(`.${this.agentSocket.id}`))
       .map((name) => ({ agent: name.slice(name.indexOf(".") + 1), path: join(this.directory, name) }));
   }
 }

@@ -53,7 +53,7 @@ export class NodeHost implements Host {
       async register(resource, endpoint, signal) {
         const request = { version: API_VERSION, endpoint, resourceName: resource.name, options: optionsOf(resource) };
         await client.register(request, { signal }).catch((error: unknown) => {
-          // Without the one-off name, so that the same refusal reads the same each time.
+          // The one-off socket name is replaced, so that a repeated error has the same text and is logged once.
           throw cannot("register", ConnectError.from(error).rawMessage.replaceAll(endpoint, resource.socket));
         });
       },
@@ -84,8 +84,8 @@ export class NodeHost implements Host {
       isReachable: () => listener?.isReachable() ?? false,
       listen: async (kind) => {
         unlisten();
-        await this.ownTurn();
-        // Kubelet's root may have been found only now.
+        await this.nextTurn();
+        // Renew the watch, since kubelet's root directory may have been detected only now.
         if (route === "plugin-watcher") this.retrack?.();
         const path = socketPath(directories, resource.get(), kind);
         listener = { ...(await listen(path, (socket) => server.accept(socket))), name: basename(path) };
@@ -119,8 +119,8 @@ export class NodeHost implements Host {
     return () => watch.close();
   }
 
-  /** One new socket for each turn of the event loop, so that kubelet works on the first while the last are made. */
-  private ownTurn(): Promise<unknown> {
+  /** Allows one new socket per event-loop turn, so that kubelet registers the first while the rest are created. */
+  private nextTurn(): Promise<unknown> {
     this.lastTurn = this.lastTurn.then(() => new Promise(setImmediate));
     return this.lastTurn;
   }

@@ -9,7 +9,7 @@ import { eventually } from "../testing/eventually.ts";
 import { afterTest, write } from "../testing/fixtures.ts";
 import { TestNode } from "../testing/node.ts";
 
-// Real sockets and the stand-in kubelet. What needs seconds to pass is in timing.test.ts, on invented time.
+// Real sockets and the stand-in kubelet. What needs seconds to pass is in timing.test.ts, on a fake clock.
 
 const NAME = "example.com/null";
 const SOCKET = "example.com-null.sock";
@@ -128,8 +128,8 @@ describe("kubelet restarts", () => {
   });
 
   test("with every file event lost", async () => {
-    const deaf = () => ({ on() {}, close() {} });
-    const { node } = await TestNode.serving(() => ONE, { watchDirectory: deaf });
+    const noEvents = () => ({ on() {}, close() {} });
+    const { node } = await TestNode.serving(() => ONE, { watchDirectory: noEvents });
     await node.restartKubelet();
     await node.holds(NAME, ["null"]);
   });

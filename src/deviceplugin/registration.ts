@@ -7,11 +7,11 @@ import { type KubeletLink, type PluginContext, untilStable } from "./kubelet-lin
 
 /** Kubelet takes up to 10 s to dial back. */
 const ATTEMPT_LIMIT_MS = 15_000;
-/** How long kubelet is given to let go of an earlier stream; past that, another plugin has the name. */
-const RELEASE_LIMIT_MS = 1000;
-const RELEASE_POLL_MS = 20;
-/** Stands in for asking, where the pod-resources API cannot be reached or has no healthy device to show. */
-const BLIND_RELEASE_MS = 50;
+/** The longest wait for kubelet to clean up after an earlier stream. After that, its list is another plugin's. */
+const CLEANUP_LIMIT_MS = 1000;
+const CLEANUP_POLL_MS = 20;
+/** The wait when the cleanup cannot be observed: the pod-resources API is unreachable, or no device is healthy. */
+const CLEANUP_WAIT_MS = 50;
 
 export interface RegistrationContext extends PluginContext {
   readonly link: Pick<KubeletLink, "state" | "connection">;
@@ -28,17 +28,18 @@ interface Attempt {
 }
 
 /**
- * One resource's standing with kubelet. Registered means one open stream from kubelet with a list sent, and nothing
- * else does. Every fault has the same cure: hang up, wait until kubelet has let go, and register again.
+ * Keeps one resource registered with kubelet. It counts as registered only while kubelet has exactly one ListAndWatch
+ * stream open and a list has been sent. After any error it closes the connections, waits until kubelet has cleaned up,
+ * and registers again.
  */
 export class Registration {
   registeredAt?: number;
   lostAt?: number;
   private readonly streams = new Set<StreamEvents>();
   private attempt?: Attempt;
-  private fault?: string;
-  /** Set while kubelet may still be cleaning up after an earlier stream of this name, perhaps a predecessor's. */
-  private lingering?: { since?: number } = {};
+  private error?: string;
+  /** Set while kubelet may still be cleaning up after an earlier stream of this name, perhaps a previous agent's. */
+  private pendingCleanup?: { since?: number } = {};
   /** The kubelet that has refused the stable socket name. */
   private refusedBy?: KubeletConnection;
   private endpoint!: Endpoint;
@@ -51,7 +52,7 @@ export class Registration {
   static async open(resource: Resource, context: RegistrationContext): Promise<Registration> {
     const registration = new Registration(new Latest(resource), context);
     registration.endpoint = await context.host.openEndpoint(registration.resource, {
-      streamOpened: () => registration.adoptStream(),
+      streamOpened: () => registration.trackStream(),
       leftEarly: () => {
         if (registration.attempt && registration.streams.size === 0)
           registration.fail("kubelet hung up before listing");
@@ -67,33 +68,33 @@ export class Registration {
 
   /** Kubelet learns the socket and the options once, so a change to those takes a new registration. */
   canServe(wanted: Resource): boolean {
-    const served = this.resource.get();
+    const current = this.resource.get();
     return (
-      served.socket === wanted.socket &&
-      served.route === wanted.route &&
-      served.checkBeforeStart === wanted.checkBeforeStart &&
-      !served.prefer === !wanted.prefer
+      current.socket === wanted.socket &&
+      current.route === wanted.route &&
+      current.checkBeforeStart === wanted.checkBeforeStart &&
+      !current.prefer === !wanted.prefer
     );
   }
 
-  fail(fault: string): void {
-    this.fault ??= fault;
+  fail(error: string): void {
+    this.error ??= error;
     if (this.registeredAt !== undefined) this.lostAt = this.context.clock.now();
     this.registeredAt = undefined;
     this.context.wake();
   }
 
-  /** Takes the next step towards being registered. It never waits for kubelet's answer: that wakes it again. */
+  /** Takes the next step towards being registered. It does not wait for kubelet's answer, which calls `wake`. */
   async converge(): Promise<Outcome> {
     const { clock, link } = this.context;
-    this.noticeFaults();
-    if (this.fault !== undefined) throw new Error(await this.recover(this.fault));
+    this.detectErrors();
+    if (this.error !== undefined) throw new Error(await this.recover(this.error));
 
-    if (link.state.kind === "absent") this.lingering = undefined;
+    if (link.state.kind === "absent") this.pendingCleanup = undefined;
     const idle = this.streams.size === 0 && !this.attempt;
     // Kubelet wipes device-plugins before it listens, so a socket made once it has answered is safe from that.
     if (idle && (this.isDirect ? !link.connection : link.state.kind === "unknown")) return undefined;
-    if (idle && (await this.isStillHeld())) return { againInMs: RELEASE_POLL_MS };
+    if (idle && (await this.isCleanupPending())) return { againInMs: CLEANUP_POLL_MS };
 
     const kubelet = link.connection;
     if (!this.endpoint.isReachable()) {
@@ -102,13 +103,13 @@ export class Registration {
     }
 
     if (this.registeredAt !== undefined) return untilStable(clock, this.registeredAt);
-    if (!kubelet || this.fault !== undefined) return { againInMs: ATTEMPT_LIMIT_MS };
+    if (!kubelet || this.error !== undefined) return { againInMs: ATTEMPT_LIMIT_MS };
     this.attempt ??= this.begin(kubelet);
     return { againInMs: this.attempt.deadline - clock.now() };
   }
 
   close(): Promise<void> {
-    this.forgetKubelet();
+    this.dropAttemptAndStreams();
     return this.endpoint.close();
   }
 
@@ -116,8 +117,8 @@ export class Registration {
     return this.resource.get().route === "direct";
   }
 
-  /** The faults that no event announces. */
-  private noticeFaults(): void {
+  /** Checks for the errors that raise no event. */
+  private detectErrors(): void {
     const { clock, link } = this.context;
     if (this.attempt && this.attempt.kubelet !== link.connection) this.abandonAttempt();
     if (this.attempt && clock.now() >= this.attempt.deadline) {
@@ -128,18 +129,18 @@ export class Registration {
     if (!this.isDirect && this.endpoint.socket && !this.endpoint.isReachable()) this.fail("its socket was removed");
   }
 
-  private async recover(fault: string): Promise<string> {
-    this.fault = undefined;
-    this.forgetKubelet();
-    this.lingering = {};
+  private async recover(error: string): Promise<string> {
+    this.error = undefined;
+    this.dropAttemptAndStreams();
+    this.pendingCleanup = {};
     // The plugin watcher never retries a socket that it has seen.
     if (!this.isDirect || this.refusedBy) this.endpoint.unlisten();
     if (this.refusedBy !== this.context.link.connection) this.refusedBy = undefined;
     await this.endpoint.hangUp();
-    return fault;
+    return error;
   }
 
-  private forgetKubelet(): void {
+  private dropAttemptAndStreams(): void {
     this.abandonAttempt();
     this.streams.clear();
   }
@@ -149,18 +150,21 @@ export class Registration {
     this.attempt = undefined;
   }
 
-  /** When a stream ends, kubelet up to 1.36 cuts off whichever plugin has the name by the time it gets round to it. */
-  private async isStillHeld(): Promise<boolean> {
+  /**
+   * Whether kubelet may still be cleaning up after an earlier stream. Up to 1.36 that cleanup disconnects whichever
+   * plugin has the resource name at the time, so registering too early loses the new stream.
+   */
+  private async isCleanupPending(): Promise<boolean> {
     const { clock, host } = this.context;
-    if (!this.lingering) return false;
-    this.lingering.since ??= clock.now();
-    const waitedMs = clock.now() - this.lingering.since;
+    if (!this.pendingCleanup) return false;
+    this.pendingCleanup.since ??= clock.now();
+    const waitedMs = clock.now() - this.pendingCleanup.since;
     const resource = this.resource.get();
     const view = await host.kubeletView().catch(() => undefined);
-    const blind = !view || healthySlotIds(resource).length === 0;
-    const held = waitedMs < (view?.has(resource.name) ? RELEASE_LIMIT_MS : blind ? BLIND_RELEASE_MS : 0);
-    if (!held) this.lingering = undefined;
-    return held;
+    const unobservable = !view || healthySlotIds(resource).length === 0;
+    const pending = waitedMs < (view?.has(resource.name) ? CLEANUP_LIMIT_MS : unobservable ? CLEANUP_WAIT_MS : 0);
+    if (!pending) this.pendingCleanup = undefined;
+    return pending;
   }
 
   private begin(kubelet: KubeletConnection): Attempt {
@@ -168,7 +172,7 @@ export class Registration {
     const { socket } = this.endpoint;
     if (this.isDirect && socket && this.streams.size === 0) {
       kubelet.register(this.resource.get(), socket, attempt.call.signal).catch((error: unknown) => {
-        // The reply can be lost while the stream arrives, and the stream is what counts.
+        // Ignore the error if kubelet has opened its stream anyway: only the reply was lost.
         if (this.attempt !== attempt || this.streams.size > 0) return;
         if (messageOf(error).includes("already connected")) this.refusedBy = kubelet;
         this.fail(messageOf(error));
@@ -177,17 +181,17 @@ export class Registration {
     return attempt;
   }
 
-  private adoptStream(): StreamEvents {
+  private trackStream(): StreamEvents {
     const stream: StreamEvents = {
       listSent: () => {
-        if (this.streams.has(stream) && this.fault === undefined) this.succeed();
+        if (this.streams.has(stream) && this.error === undefined) this.succeed();
       },
       ended: () => {
         if (this.streams.has(stream)) this.fail("the stream to kubelet ended");
       },
     };
     this.streams.add(stream);
-    // The end of either would make kubelet drop the resource while the other still looked alive.
+    // Kubelet drops the resource when either stream ends, although the other stays open.
     if (this.streams.size > 1) this.fail("kubelet opened a second stream");
     else this.context.wake();
     return stream;

@@ -16,7 +16,7 @@ import type { EndpointEvents } from "./host.ts";
 
 export const API_VERSION = "v1beta1";
 
-/** Kubelet sets no deadline, and admits no other pod meanwhile. */
+/** Kubelet sets no deadline on Allocate, and admits no other pod while it waits. */
 const ALLOCATE_LIMIT_MS = 5000;
 const MAX_QUOTED_ID_LENGTH = 80;
 
@@ -32,7 +32,7 @@ export interface ServiceOptions {
 
 /** The device plugin API for one resource, answered from its latest snapshot. */
 export function addPluginRoutes(router: ConnectRouter, { resource, events, clock, onAllocate }: ServiceOptions): void {
-  // Kubelet asks for the options and then lists, on one connection. A debugging client that only lists is no kubelet.
+  // Connections that have asked for the options. Kubelet does so before ListAndWatch; a debugging client does not.
   const aboutToList = new WeakSet<AbortSignal>();
 
   async function* listAndWatch(context: HandlerContext): AsyncGenerator<DeviceList> {
@@ -44,8 +44,8 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
 
     let sent: Resource | undefined;
     for await (const current of resource.values(ended)) {
-      // Kubelet rewrites its checkpoint for each message.
-      if (!sent || !listsAlike(sent, current)) yield toDeviceList(current);
+      // An unchanged list is not sent, since kubelet rewrites its checkpoint for each one.
+      if (!sent || !haveSameList(sent, current)) yield toDeviceList(current);
       if (!sent) stream?.listSent();
       sent = current;
     }
@@ -120,14 +120,14 @@ export function toDeviceList({ slots }: Pick<Resource, "slots">): DeviceList {
   };
 }
 
-function listsAlike(one: Resource, other: Resource): boolean {
+function haveSameList(one: Resource, other: Resource): boolean {
   if (one.slots.size !== other.slots.size || one.resendCount !== other.resendCount) return false;
   return one.slots.entries().every(([id, { unhealthyReason, numaNodes }]) => {
-    const twin = other.slots.get(id);
+    const counterpart = other.slots.get(id);
     return (
-      twin &&
-      (twin.unhealthyReason === undefined) === (unhealthyReason === undefined) &&
-      Bun.deepEquals(twin.numaNodes, numaNodes)
+      counterpart &&
+      (counterpart.unhealthyReason === undefined) === (unhealthyReason === undefined) &&
+      Bun.deepEquals(counterpart.numaNodes, numaNodes)
     );
   });
 }

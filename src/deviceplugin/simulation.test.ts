@@ -9,9 +9,9 @@ import { Registration } from "./registration.ts";
 // A failure prints its seed and the shortest schedule that shows it. SEED and RUNS replay or widen the search.
 const SEARCH = { seed: Number(process.env.SEED ?? 1), numRuns: Number(process.env.RUNS ?? 3000) };
 const NAMES = ["a", "b", "c"];
-const CALM_MS = 130_000;
+const SETTLE_MS = 130_000;
 
-const FAULTS = {
+const EVENTS = {
   kubeletStep: (node) => node.kubelet.advance(),
   kubeletStart: (node) => node.startKubelet(),
   kubeletCrash: (node) => node.kubelet.crash(),
@@ -24,9 +24,10 @@ const FAULTS = {
   fileEvents(node, _, pick) {
     node.events = ["prompt", "late", "dropped"][pick % 3];
   },
-  mishap: (node, _, pick) => node.failures.push(["refuse", "no-stream", "lose-reply"][pick % 3]),
-  // It comes at a quiet moment and stays for an audit. Otherwise it can leave no trace in kubelet's books.
-  rival(node, name) {
+  failRegister: (node, _, pick) => node.failures.push(["refuse", "no-stream", "lose-reply"][pick % 3]),
+  // The other plugin registers at a quiet moment and stays until the allocatable check has run. A shorter visit can
+  // leave no trace in what kubelet reports.
+  otherPlugin(node, name) {
     if (node.otherPlugins.has(name)) return node.toggleOtherPlugin(name);
     node.run(20_000);
     if (node.desired.has(name) && !node.usable(name)) return;
@@ -45,7 +46,7 @@ const FAULTS = {
 const routeOf = (pick) => (pick % 3 === 0 ? "plugin-watcher" : "direct");
 
 const steps = fc.record({
-  fault: fc.constantFrom(...Object.keys(FAULTS), "kubeletStep", "kubeletStart"),
+  event: fc.constantFrom(...Object.keys(EVENTS), "kubeletStep", "kubeletStart"),
   name: fc.constantFrom(...NAMES),
   pick: fc.nat(83),
   thenMs: fc.constantFrom(0, 0, 1, 3, 10, 30, 100, 400, 2000),
@@ -58,15 +59,15 @@ const converges = fc.property(
     const node = new SimulatedNode(machine);
     node.offer("a", ["x", "y"]);
     node.offer("b", ["x"], "plugin-watcher");
-    for (const { fault, name, pick, thenMs } of schedule) {
-      FAULTS[fault](node, name, pick);
+    for (const { event, name, pick, thenMs } of schedule) {
+      EVENTS[event](node, name, pick);
       node.run(thenMs);
     }
 
     node.failures = [];
     for (const name of [...node.otherPlugins.keys()]) node.toggleOtherPlugin(name);
     node.startKubelet();
-    node.run(CALM_MS);
+    node.run(SETTLE_MS);
     for (const name of NAMES) {
       const wanted = node.desired.get(name);
       if (wanted) expect(node.usable(name)?.toSorted()).toEqual([...wanted.slots.keys()].sort());
@@ -92,11 +93,11 @@ describe("the simulation fails", () => {
     return fc.assert(converges, { seed: 1, numRuns: 3000, endOnFailure: true }).catch(({ cause }) => cause.message);
   }
 
-  test("without waiting for kubelet to let go of the last stream", async () => {
-    expect(await failureWithout(Registration.prototype, "isStillHeld", async () => false)).toContain("toEqual");
+  test("without waiting for kubelet to clean up after the last stream", async () => {
+    expect(await failureWithout(Registration.prototype, "isCleanupPending", async () => false)).toContain("toEqual");
   });
 
-  test("without checking kubelet's books", async () => {
+  test("without checking kubelet's allocatable devices", async () => {
     expect(await failureWithout(AllocatableCheck.prototype, "decide", () => true)).toContain("toEqual");
   });
 

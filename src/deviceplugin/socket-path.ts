@@ -4,7 +4,7 @@ import { shorten } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
 import { MAX_SOCKET_PATH_BYTES, oneOffEnding } from "../runtime/unix-socket.ts";
 
-/** Where a resource's socket goes, shortened with a hash until both the agent and kubelet can name it. */
+/** A resource's socket path, shortened with a hash to fit the length limit both here and as kubelet sees it. */
 export function socketPath(
   directories: KubeletDirectories,
   { route, socket }: Pick<Resource, "route" | "socket">,

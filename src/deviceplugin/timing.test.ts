@@ -1,7 +1,7 @@
 import { describe, expect, test } from "bun:test";
 import { SimulatedNode } from "../testing/simulated-node.ts";
 
-// Single schedules on the simulation's invented time.
+// Single schedules on the simulation's fake clock.
 
 function serving(route = "direct", machine = {}) {
   const node = new SimulatedNode(machine);
@@ -79,7 +79,7 @@ test("a failed Register beside a live stream leaves one stream, which kubelet is
   }
 });
 
-test("registering waits until kubelet has let go of the last stream, also a predecessor's", () => {
+test("registering waits until kubelet has cleaned up after the last stream, also a previous agent's", () => {
   for (const machine of seeds(50)) {
     const node = serving("direct", machine);
     node.restartAgent();
@@ -135,7 +135,7 @@ describe.each([
   ["up to 1.36", false],
   ["from 1.37", true],
 ])("another plugin on the same name, kubelet %s", (_, byPath) => {
-  test("is reported and not fought, and the name is taken back once it has left", () => {
+  test("is reported and left alone, and the name is taken back once it has left", () => {
     const node = serving("direct", { byPath });
     node.toggleOtherPlugin("a");
     node.run(30_000);

@@ -24,7 +24,7 @@ import { afterTest, device, recordLog, scratchDirectory } from "../testing/fixtu
 import { sliceDevicesOf } from "./describe.ts";
 import { DraDrivers } from "./drivers.ts";
 import { CLAIM, SLICE } from "./objects.ts";
-import { judge } from "./runtime-check.ts";
+import { cdiProblemIn } from "./runtime-check.ts";
 
 const NAME = "a.com/b";
 const resourceOf = (devices, replicas = 1) => ({
@@ -158,7 +158,7 @@ test.each([
   [{ containerd: {}, enableCDI: true, cdiSpecDirs: ["/etc/cdi"] }, "set directories.cdi"],
   [{ sandboxImage: "another runtime's" }, undefined],
 ])("a runtime with the settings %j is judged", (config, fault) => {
-  expect(judge(JSON.stringify(config), "/var/run/cdi")).toEqual(fault && expect.stringContaining(fault));
+  expect(cdiProblemIn(JSON.stringify(config), "/var/run/cdi")).toEqual(fault && expect.stringContaining(fault));
 });
 
 test.each([

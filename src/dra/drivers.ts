@@ -6,7 +6,7 @@ import { messageOf } from "../runtime/errors.ts";
 import type { Watch } from "../runtime/file-watcher.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { DraDriver, type DriverContext, type Offer } from "./driver.ts";
-import { cdiFault, RUNTIME_SOCKETS } from "./runtime-check.ts";
+import { cdiProblem, RUNTIME_SOCKETS } from "./runtime-check.ts";
 import { ClaimStore } from "./store.ts";
 
 /** Each replica is an entry in a slice, which every scheduler keeps in memory. */
@@ -169,7 +169,7 @@ export class DraDrivers implements Backend {
     this.runtimeWatch.track((notice) => {
       for (const socket of sockets) notice.path(socket);
     });
-    this.runtimeFault = await cdiFault(sockets, cdiDirectory);
+    this.runtimeFault = await cdiProblem(sockets, cdiDirectory);
     for (const name of this.desired.keys()) this.queue.add(name);
     return undefined;
   }

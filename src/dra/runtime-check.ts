@@ -8,7 +8,7 @@ import { unlessMissing } from "../runtime/files.ts";
 
 const TIMEOUT_MS = 2000;
 
-/** Of k3s and RKE2, k0s, MicroK8s, CRI-O, and last containerd's own, which may be there only for Docker. */
+/** The CRI sockets of k3s and RKE2, k0s, MicroK8s and CRI-O. Containerd's own is last: it may serve only Docker. */
 export const RUNTIME_SOCKETS = [
   "/run/k3s/containerd/containerd.sock",
   "/run/k0s/containerd.sock",
@@ -28,22 +28,22 @@ const ContainerdConfig = v.pipe(
 );
 
 /**
- * Why the runtime would not apply a spec in `directory`. Containerd then starts the container without its device, and
- * says nothing. Throws while no runtime answers.
+ * Asks the container runtime whether it applies CDI specs from `directory`, and returns the reason if not. Containerd
+ * would start the container without its device and report no error. Throws if no runtime answers.
  */
-export async function cdiFault(sockets: readonly string[], directory: string): Promise<string | undefined> {
+export async function cdiProblem(sockets: readonly string[], directory: string): Promise<string | undefined> {
   for (const socket of sockets) {
     const channel = await openChannel(socket).catch(() => undefined);
     if (!channel) continue;
     const { info } = await createClient(RuntimeService, channel.transport)
       .status({ verbose: true }, { timeoutMs: TIMEOUT_MS })
       .finally(channel.close);
-    return judge(info.config, directory);
+    return cdiProblemIn(info.config, directory);
   }
   throw new Error("no container runtime answers");
 }
 
-export function judge(config: string | undefined, directory: string): string | undefined {
+export function cdiProblemIn(config: string | undefined, directory: string): string | undefined {
   const containerd = v.safeParse(ContainerdConfig, config);
   if (!containerd.success) return undefined;
   const { enableCDI, cdiSpecDirs } = containerd.output;
@@ -54,7 +54,7 @@ export function judge(config: string | undefined, directory: string): string | u
   return `the container runtime reads CDI specs from ${cdiSpecDirs.join(" and ")}; set directories.cdi to one of those`;
 }
 
-/** /var/run is a link to /run, and the directory itself may not be there yet. */
+/** Resolves links in the parent path only: /var/run links to /run, and the directory itself may not exist yet. */
 function resolved(directory: string): string {
   return join(unlessMissing(() => realpathSync(dirname(directory))) ?? dirname(directory), basename(directory));
 }

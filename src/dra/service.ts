@@ -21,7 +21,7 @@ export interface DriverService {
   unprepare(claim: ClaimRef): Promise<void>;
 }
 
-/** All that kubelet calls on a driver. A claim that fails takes no other with it. */
+/** Adds the services that kubelet calls on a DRA driver. Each claim succeeds or fails on its own. */
 export function addDriverRoutes(router: ConnectRouter, service: DriverService): void {
   router.service(Registration, {
     getInfo: () => ({ type: "DRAPlugin", name: service.driver, supportedVersions: SERVICES }),
@@ -41,13 +41,13 @@ export function addDriverRoutes(router: ConnectRouter, service: DriverService): 
 
   const health = {
     async *nodeWatchResources(_: unknown, context: HandlerContext) {
-      for await (const faults of service.health.values(streamSignal(context))) {
+      for await (const reasons of service.health.values(streamSignal(context))) {
         const lastUpdatedTime = BigInt(Math.floor(Date.now() / 1000));
         yield {
-          devices: Array.from(faults, ([deviceName, fault]) => ({
+          devices: Array.from(reasons, ([deviceName, unhealthyReason]) => ({
             device: { poolName: service.node, deviceName },
-            health: Number(fault === undefined ? HealthStatus.HEALTHY : HealthStatus.UNHEALTHY),
-            message: fault,
+            health: Number(unhealthyReason === undefined ? HealthStatus.HEALTHY : HealthStatus.UNHEALTHY),
+            message: unhealthyReason,
             lastUpdatedTime,
           })),
         };

@@ -3,7 +3,7 @@ import { type DiscoveredDevice, isVariable } from "../../../model/discovered.ts"
 import { type Device, type DiscoverResponse, DiscoverResponseSchema } from "../../../rpc/gen/discovery/v0_pb.ts";
 
 const MAX_DEVICES = 1000;
-/** Its ID, properties, mounts and nodes together. */
+/** A device's ID, properties, mounts and device nodes together. */
 const MAX_FIELDS_PER_DEVICE = 10_000;
 const MAX_ID_LENGTH = 1024;
 const ABSOLUTE_PATH = /^\/\P{Cc}{0,4094}$/u;

@@ -15,7 +15,7 @@ const PING_INTERVAL_MS = 310_000;
 const PAUSE_MS = 20;
 const PAUSE_BYTES_PER_MS = 512;
 
-/** Another server has the address now. */
+/** The endpoint is now served by something other than a discovery handler. */
 export class NotAHandler extends Error {}
 
 export interface DiscoverCall {
@@ -23,7 +23,7 @@ export interface DiscoverCall {
   readonly request: DiscoveryRequest;
   readonly clock: Clock;
   readonly signal: AbortSignal;
-  /** A gRPC server has answered there. */
+  /** Called once a gRPC server has answered at the endpoint. */
   readonly onConnected: () => void;
   readonly onList: (devices: readonly DiscoveredDevice[]) => void;
 }
@@ -40,7 +40,7 @@ export async function discover(call: DiscoverCall): Promise<void> {
   signal.addEventListener("abort", end);
   let cancelTimer: Cancel = clock.after(ANSWER_LIMIT_MS, giveUp);
 
-  // A handler may be silent for days, so only a ping tells one that has frozen or whose host has gone.
+  // A handler may send nothing for days, so only a ping detects that it has frozen or that its host is gone.
   function keepPinging(channel: Channel): void {
     cancelTimer();
     if (ending.signal.aborted) return;

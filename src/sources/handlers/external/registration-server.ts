@@ -30,7 +30,7 @@ export interface HandlerRegistrationOptions {
   readonly files: FileWatcher;
 }
 
-/** Takes handlers' registrations and keeps them on disk: a stock handler that is idle never registers again. */
+/** Serves handlers' Registration API and stores the results, since Akri's handlers do not register again while idle. */
 export class HandlerRegistrationServer {
   readonly handlers: ExternalHandlers;
   private readonly registry: Registry;
@@ -61,7 +61,7 @@ export class HandlerRegistrationServer {
     this.watch = files.watch(() => this.queue.add());
   }
 
-  /** There is a socket only while something may want a handler. */
+  /** Opens the socket if the config can use a handler, and closes it otherwise. */
   configure(config: Config): void {
     [this.wanted, this.graceSeconds] = [usesHandlers(config), config.handlers.graceSeconds];
     this.queue.retryNow();
@@ -106,19 +106,19 @@ export class HandlerRegistrationServer {
     return {};
   }
 
-  /** The file belongs to the agent that has the socket. A full disk refuses no handler; the next poll tries again. */
+  /** Only the agent that has the socket writes the file. A failed write is retried, and refuses no handler. */
   private save(): void {
-    let fault: string | undefined;
+    let problem: string | undefined;
     try {
       if (this.unsaved && this.listener) {
         this.file.save({ registrations: this.registry.all() });
         this.unsaved = false;
       }
     } catch (error) {
-      fault = messageOf(error);
+      problem = messageOf(error);
     }
-    fault ??= this.file.flaw?.message;
-    this.options.problems.set("handlers-file", undefined, fault && this.wanted ? [fault] : []);
+    problem ??= this.file.flaw?.message;
+    this.options.problems.set("handlers-file", undefined, problem && this.wanted ? [problem] : []);
   }
 }
 
