@@ -2,9 +2,7 @@ import { $ } from "bun";
 import { engines } from "../package.json";
 import { currentCommit } from "./commit.ts";
 
-/**
- * Compiles one executable. Releases and the benchmark's baseline use the same flags, so their figures are comparable.
- */
+/** Compiles one executable. Releases and the benchmark's baseline share these flags, so their figures compare. */
 export async function compile(entry: string, outfile: string, moreFlags: readonly string[] = []): Promise<void> {
   if (Bun.version !== engines.bun) {
     throw new Error(`This is Bun ${Bun.version}. Build with: npx -y bun@${engines.bun} run build`);

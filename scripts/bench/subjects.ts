@@ -95,9 +95,7 @@ export class Subject {
   }
 }
 
-/**
- * Deletes kubelet's checkpoint. Kubelet rewrites all known resources at each list, so old ones slow the next subject.
- */
+/** Deletes the checkpoint. Kubelet rewrites all of it at each list, so old resources would slow the next subject. */
 export async function forgetResources(cluster: Cluster): Promise<void> {
   await cluster.systemctl("stop", "kubelet");
   await cluster.run("rm", "-f", `${DEVICE_PLUGINS}/kubelet_internal_checkpoint`);

@@ -39,9 +39,7 @@ export function copy(source: string, path: string, mode?: number): void {
   put(path, readFileSync(source), mode);
 }
 
-/**
- * Writes the files of both packages. The config is left out, since dpkg would prompt about it and rpm would rename it.
- */
+/** Writes both packages' files. The config is left out, since dpkg would prompt about it and rpm would rename it. */
 export function putPackageTree(product: Product, root: string, format: "deb" | "rpm"): void {
   const share = join(root, PACKAGE_PREFIX, "share");
   putProgram(product, join(root, pathsUnder(PACKAGE_PREFIX).executable));

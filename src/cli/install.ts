@@ -62,10 +62,7 @@ function removalCommand({ packaged }: Layout): string {
   return packaged === "deb" ? "apt remove devplugd" : "dnf remove devplugd";
 }
 
-/**
- * Starts the vendor's unit with devplugd in it. On failure it restores the vendor's plugin, so the node keeps its
- * devices.
- */
+/** Starts the taken-over unit. On failure it restores the vendor's plugin, so the node keeps its devices. */
 async function startVendorUnit(
   { name, boundToKubelet }: VendorUnit,
   verb: "start" | "restart",

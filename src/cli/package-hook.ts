@@ -55,9 +55,7 @@ async function restartIfRunning(unit: string): Promise<void> {
   if ((await unitProperty(unit, "ActiveState")) !== "inactive") await startUnit("try-restart", unit);
 }
 
-/**
- * Prints an error as a warning, since a failed package script leaves the package half installed and blocks apt or dnf.
- */
+/** Only warns: a failed package script leaves the package half installed, and blocks apt or dnf. */
 async function warnOnError(consequence: string, work: () => Promise<unknown>): Promise<void> {
   try {
     await work();

@@ -76,9 +76,7 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   return 0;
 }
 
-/**
- * Waits for the devices that pods held to reappear. It has a deadline, because kubelet's start may be waiting on it.
- */
+/** Waits for held devices to reappear, with a deadline, since kubelet's start may be waiting on it. */
 async function waitForDevices(agent: Agent, { clock, log }: Services, limitSeconds: number): Promise<void> {
   if (limitSeconds === 0) return;
   const deadline = clock.now() + limitSeconds * 1000;

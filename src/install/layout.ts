@@ -50,9 +50,7 @@ export function pathInRoot(root: string, path: string): string {
   return joined;
 }
 
-/**
- * Finds where devplugd is or will be installed. A second prefix is refused: the wrong executable would keep running.
- */
+/** Finds the install's prefix. A second one is refused, since the wrong executable would keep running. */
 export function findLayout(root: string, givenPrefix: string | undefined): Layout {
   const packaged = readText(join(root, PACKAGE_MARK))?.trim();
   if (packaged) {

@@ -160,9 +160,7 @@ export class SimulatedKubelet {
     this.later(200, () => this.disconnect(connection.key, 30));
   }
 
-  /**
-   * Disconnects whichever plugin has the key by now. Closing it and marking the resource unhealthy are separate steps.
-   */
+  /** Disconnects whichever plugin has the key by now. Marking its resource unhealthy is a separate step. */
   private disconnect(key, gapMs) {
     const client = this.clients.get(key);
     if (!client) return;

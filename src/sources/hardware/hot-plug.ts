@@ -19,9 +19,7 @@ const UNWATCHED = /^(pts|shm|mqueue|hugepages|char|block|disk|by-.*|\..*)$/;
 /** Device nodes in these directories are not named after their device, so the whole subsystem is invalidated. */
 const SUBSYSTEM_OF_DIRECTORY: Record<string, string> = { bus: "usb", vfio: "pci" };
 
-/**
- * Detects hot-plug through inotify on /dev and udev's database, since sysfs sends no events, and invalidates the cache.
- */
+/** Invalidates the sysfs cache on inotify events from /dev and udev's database, since sysfs sends none. */
 export class HotPlug {
   private readonly watch: Watch;
   private events: Change[] = [];

@@ -4,9 +4,7 @@ import { toDeviceId } from "../../model/names.ts";
 import type { Description, DeviceLocation } from "./describe.ts";
 import type { IdentityStore } from "./identity-store.ts";
 
-/**
- * These keep their first container path, since programs are configured with it. Libraries find the others via sysfs.
- */
+/** These keep their first container path, which programs are configured with. Others are found through sysfs. */
 const KEEP_FIRST_PATH = ["tty", "video4linux", "block"];
 
 /** Something that a source matched, before it has an ID. */

@@ -46,9 +46,7 @@ export function mpsMounts(resource: string, mpsRoot: string): [pipe: Mount, shm:
   ];
 }
 
-/**
- * Builds the same Allocate reply as NVIDIA's plugin. `cdiExtras` are CDI devices for every container, as `class=name`.
- */
+/** Builds the Allocate reply of NVIDIA's plugin. `cdiExtras` are CDI devices for every container, as `class=name`. */
 export function gpuEdits(
   resource: string,
   settings: NvidiaSettings,

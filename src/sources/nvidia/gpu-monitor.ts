@@ -99,8 +99,7 @@ export class GpuMonitor {
         else this.hasFfi = message.hasFfi;
       }
     } catch (error) {
-      // A worker that dies before it reports `hasFfi` counts as denied FFI, since a host may enforce that by killing
-      // it.
+      // A host may deny FFI by killing the worker before it reports `hasFfi`.
       if (this.hasFfi || tools.signal.aborted) throw error;
     }
     if (this.options.settings.discovery === "nvml") throw new Error("NVML needs FFI, which this host denies");

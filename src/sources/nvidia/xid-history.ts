@@ -46,9 +46,7 @@ export class XidHistory {
   /** The file's content when last read or written; undefined while it is damaged or from a newer version. */
   private stored?: State;
   private unsaved = false;
-  /**
-   * When each XID last occurred, by the monotonic clock. It is not stored, so a restart restarts the recovery period.
-   */
+  /** When each XID last occurred, by the monotonic clock. After an agent restart, the recovery period starts over. */
   private readonly lastSeen = new WeakMap<Entry, number>();
 
   constructor(
