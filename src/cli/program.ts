@@ -3,7 +3,7 @@ import { type ListenAddress, parseListenAddress } from "../model/listen-address.
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { printable } from "../runtime/text.ts";
-import { VENDOR_NAMES, type VendorName } from "../vendors/names.ts";
+import { VENDOR_NAMES } from "../vendors/names.ts";
 import { COMMIT, VERSION } from "../version.ts";
 import type { ExitStatus } from "./output.ts";
 
@@ -31,18 +31,18 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .enablePositionalOptions()
     .addHelpText("after", examplesText(["demo", "install", "help run"]));
 
-  /** Adds a command whose code is imported only when it runs. */
-  function command<Options>(
+  /** Adds a command whose code is imported only when it runs. Commander passes it the arguments, then the options. */
+  function command<Args extends unknown[]>(
     name: string,
     description: string,
     examples: readonly string[],
-    load: () => Promise<(options: Options) => Promise<ExitStatus>>,
+    load: () => Promise<(...args: Args) => Promise<ExitStatus>>,
   ): Command {
     return program
       .command(name)
       .description(description)
       .addHelpText("after", examplesText(examples))
-      .action(async (options: Options) => onStatus(await (await load())(options)));
+      .action(async (...args) => onStatus(await (await load())(...(args as Args))));
   }
 
   command(
@@ -62,16 +62,10 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
 
   /** Adds a command that passes the arguments after the vendor's name through unparsed. */
   function vendorCommand(verb: "as" | "import", description: string, examples: readonly string[]): void {
-    program
-      .command(verb)
-      .description(description)
+    command(verb, description, examples, async () => (await import("./vendor.ts")).vendorCommand.bind(null, verb))
       .addArgument(new Argument("<vendor>", "the plugin to replace").choices(VENDOR_NAMES))
       .argument("[flags...]", "that plugin's own flags; its variables and files are read too")
-      .passThroughOptions()
-      .addHelpText("after", examplesText(examples))
-      .action(async (vendor: VendorName, flags: string[]) =>
-        onStatus(await (await import("./vendor.ts")).vendorCommand(verb, vendor, flags)),
-      );
+      .passThroughOptions();
   }
 
   vendorCommand("as", "Run the agent with another plugin's settings; a link with its name does the same", [

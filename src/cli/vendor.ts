@@ -14,11 +14,7 @@ const TRANSLATORS: Record<VendorName, () => Promise<{ translate: Translate }>> =
 };
 
 /** `import` prints the same translated config that `as` runs, so the two cannot differ. */
-export async function vendorCommand(
-  verb: "as" | "import",
-  vendor: VendorName,
-  args: readonly string[],
-): Promise<ExitStatus> {
+export async function vendorCommand(verb: "as" | "import", vendor: VendorName, args: string[]): Promise<ExitStatus> {
   const { translate } = await TRANSLATORS[vendor]();
   const first = translate(args, process.env);
   if ("print" in first) return void print(...first.print.split("\n"));

@@ -73,33 +73,31 @@ export interface ConfigText {
 export function parseConfig(texts: readonly ConfigText[]): Config {
   const documents = texts.flatMap(({ file, text }) => readYaml(file, text, FileSchema));
   const files = documents.map(({ value }) => value);
-  const route = files.findLast((file) => file.registration)?.registration ?? "direct";
-  const akri = files.flatMap((file) => file.akri ?? []);
+  const route = valuesOf(files, "registration").at(-1) ?? "direct";
+  const akri = valuesOf(files, "akri");
   return {
     resources: collectResources(documents, route),
     registration: route,
     akri: akri.length > 0 ? merge<AkriSettings>({}, akri) : undefined,
-    handlers: merge(
-      { graceSeconds: DEFAULT_GRACE_SECONDS },
-      files.map((file) => file.handlers),
-    ),
-    kubeconfig: files.findLast((file) => file.kubeconfig)?.kubeconfig,
-    nodeName: files.findLast((file) => file.nodeName)?.nodeName,
+    handlers: merge({ graceSeconds: DEFAULT_GRACE_SECONDS }, valuesOf(files, "handlers")),
+    kubeconfig: valuesOf(files, "kubeconfig").at(-1),
+    nodeName: valuesOf(files, "nodeName").at(-1),
     ...settingsOf(files),
-    listen: files.findLast((file) => file.listen)?.listen,
-    log: merge<Config["log"]>(
-      { level: "info", format: "text" },
-      files.map((file) => file.log),
-    ),
+    listen: valuesOf(files, "listen").at(-1),
+    log: merge<Config["log"]>({ level: "info", format: "text" }, valuesOf(files, "log")),
   };
 }
 
 export function settingsOf(files: readonly Pick<ConfigFile, keyof Settings>[]): Settings {
-  const [kubelet, directories] = [files.map((file) => file.kubelet), files.map((file) => file.directories)];
+  const [kubelet, directories] = [valuesOf(files, "kubelet"), valuesOf(files, "directories")];
   return { kubelet: merge<KubeletSettings>({}, kubelet), directories: merge(DEFAULT_DIRECTORIES, directories) };
 }
 
-function merge<Section extends object>(defaults: Section, sections: (Partial<Section> | undefined)[]): Section {
+function valuesOf<File, Key extends keyof File>(files: readonly File[], key: Key): NonNullable<File[Key]>[] {
+  return files.flatMap((file) => (file[key] ? [file[key]] : []));
+}
+
+function merge<Section extends object>(defaults: Section, sections: Partial<Section>[]): Section {
   return Object.assign({}, defaults, ...sections);
 }
 

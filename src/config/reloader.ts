@@ -53,12 +53,9 @@ export class Reloader {
       problems.set("translation", undefined, origin.warnings ?? []);
       return undefined;
     } catch (error) {
-      const errors = messageOf(error).split("\n");
-      problems.set(
-        "config",
-        undefined,
-        errors.map((line) => `the last good config stays in use: ${line}`),
-      );
+      const lines = messageOf(error).split("\n");
+      const messages = lines.map((line) => `the last good config stays in use: ${line}`);
+      problems.set("config", undefined, messages);
       return new InputError(messageOf(error));
     }
   }

@@ -27,28 +27,18 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
     config = parseConfig(texts);
     findings.push(...lintConfig(configPath, texts).map(({ cause, fix }) => note("doubtful-config", cause, fix)));
   } catch (error) {
-    findings.push(
-      ...messageOf(error)
-        .split("\n")
-        .map((cause) => problem("config", cause, "correct the file")),
-    );
+    for (const cause of messageOf(error).split("\n")) findings.push(problem("config", cause, "correct the file"));
   }
 
   if (agents.length === 0) {
     const { socket, podResourcesSocket } = new KubeletDirectories(settings.kubelet);
-    findings.push(
-      problem(
-        "agent-down",
-        "no agent is running",
-        "systemctl start devplugd; journalctl -u devplugd says why it stopped",
-      ),
-    );
+    const fix = "systemctl start devplugd; journalctl -u devplugd says why it stopped";
+    findings.push(problem("agent-down", "no agent is running", fix));
     return [...findings, ...(await checkKubeletSocket(socket, podResourcesSocket, KNOWN_ROOTS))];
   }
   if (agents.every(({ resources, akri }) => resources.length === 0 && !akri)) {
-    findings.push(
-      problem("no-resources", "the config offers nothing", "add a resource; devplugd discover suggests some"),
-    );
+    const fix = "add a resource; devplugd discover suggests some";
+    findings.push(problem("no-resources", "the config offers nothing", fix));
   }
   const previews = config ? await preview(config) : [];
   for (const agent of agents) {
@@ -80,15 +70,11 @@ async function checkAgent(
   for (const { name } of resources) known.delete(name);
 
   for (const resource of resources) {
+    const reported = resource.problems.filter(({ topic }) => kubelet.connected || topic !== "registration");
+    const previewed = previews.find(({ name }) => name === resource.name);
     findings.push(
-      ...agentFindings(
-        resource.problems.filter(({ topic }) => kubelet.connected || topic !== "registration"),
-        resource,
-      ),
-      ...checkDevices(
-        resource,
-        previews.find(({ name }) => name === resource.name),
-      ),
+      ...agentFindings(reported, resource),
+      ...checkDevices(resource, previewed),
       ...(kubelet.connected ? checkRegistered(resource) : []),
       ...(allocatable && resource.api !== "dra" ? compareWithKubelet(resource, allocatable) : []),
       ...checkOldDomain(resource, known),
@@ -114,14 +100,8 @@ function checkDevices(
     const fix = "plug the device in, or correct the selection; devplugd discover --all lists what is here";
     return [problem("no-devices", ["it has no devices", ...notes].join("; "), fix, name)];
   }
-  return devices.flatMap(({ id, reason, busy }) =>
-    reason === undefined || busy
-      ? []
-      : problem(
-          "unhealthy",
-          `${id} is unhealthy: ${reason}`,
-          "put that right; the device then returns by itself",
-          name,
-        ),
-  );
+  const fix = "put that right; the device then returns by itself";
+  return devices
+    .filter(({ reason, busy }) => reason !== undefined && !busy)
+    .map(({ id, reason }) => problem("unhealthy", `${id} is unhealthy: ${reason}`, fix, name));
 }

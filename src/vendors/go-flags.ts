@@ -25,10 +25,8 @@ export function parseGoFlags(args: readonly string[], flags: readonly GoFlag[]):
     const [, name = "", inline] = FLAG.exec(rest.shift() ?? "") ?? [];
     const flag = flags.find(({ names }) => names.includes(name));
     if (!flag) {
-      const guess = nearest(
-        name,
-        flags.flatMap(({ names }) => names),
-      );
+      const known = flags.flatMap(({ names }) => names);
+      const guess = nearest(name, known);
       throw new InputError(`unknown flag --${name}${guess ? `; did you mean --${guess}?` : ""}`);
     }
     const value = inline ?? (flag.boolean ? "true" : rest.shift());

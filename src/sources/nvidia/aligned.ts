@@ -53,7 +53,7 @@ export function groupScore(scores: SplitProblem["scores"], group: Group): number
 export function exactSplit({ scores, size, pinned }: SplitProblem): Group[] {
   const memo = new Map<string, { total: number; groups: Group[] }>();
 
-  function split(gpus: Group, required: number): { total: number; groups: Group[] } {
+  function split(gpus: Group, required = 0): { total: number; groups: Group[] } {
     if (gpus.length <= size) return { total: groupScore(scores, gpus), groups: [gpus] };
     const key = gpus.join();
     let best = memo.get(key) ?? { total: -1, groups: [] };
@@ -64,10 +64,7 @@ export function exactSplit({ scores, size, pinned }: SplitProblem): Group[] {
         for (let next = from; next < gpus.length; next++) grow([...group, gpus[next] ?? 0], next + 1, length);
         return;
       }
-      const rest = split(
-        gpus.filter((gpu) => !group.includes(gpu)),
-        0,
-      );
+      const rest = split(gpus.filter((gpu) => !group.includes(gpu)));
       const total = groupScore(scores, group) + rest.total;
       if (total > best.total) best = { total, groups: [group, ...rest.groups] };
     };

@@ -92,12 +92,8 @@ export class GpuSource implements Source {
       ...settings.features.toSorted().map((feature): [CdiClass, string] => [feature, "all"]),
     ];
     const found = extras.filter(([cdiClass, name]) => cdiSpecs.get(cdiClass)?.names?.has(name));
-    return edits.gpuEdits(
-      spec.name,
-      settings,
-      granted,
-      found.map((extra) => extra.join("=")),
-    );
+    const cdiExtras = found.map((extra) => extra.join("="));
+    return edits.gpuEdits(spec.name, settings, granted, cdiExtras);
   }
 
   /** Chooses by NVLink and PCIe topology. Applies only to whole GPUs without replicas. */

@@ -5,25 +5,10 @@ const MIB = 2 ** 20;
 const MAX_NVLINKS = 36;
 const RECOVERY_ACTION_FIELD = 230;
 
-/** Indexed by NVML's GPU instance profile constant. */
+/** The suffix of a MIG profile's name, indexed by NVML's GPU instance profile constant. The first seven have none. */
 const PROFILE_SUFFIXES = [
-  "",
-  "",
-  "",
-  "",
-  "",
-  "",
-  "",
-  "+me",
-  "+me",
-  "",
-  "+gfx",
-  "+gfx",
-  "+gfx",
-  "-me",
-  "-me",
-  "+me.all",
-  "+me.all",
+  ...Array<string>(7).fill(""),
+  ...["+me", "+me", "", "+gfx", "+gfx", "+gfx", "-me", "-me", "+me.all", "+me.all"],
 ];
 
 export interface OpenGpu {
