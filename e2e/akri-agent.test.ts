@@ -396,6 +396,23 @@ describe("a shared device", () => {
     });
   });
 
+  test("admits as many racing nodes as it has slots when they ask for the Instance's own resource", async () => {
+    const extras = await Promise.all(["b", "c", "d", "e"].map((letter) => startNode(`node-${letter}`)));
+    for (const capacity of [4, 2, 3, 4]) {
+      await deleteConfigurations();
+      await eventually(() => expect(extras.flatMap(({ kubelet }) => kubelet.healthy(RESOURCE))).toEqual([]));
+      await configure("shared", echo("foo0"), { capacity });
+      for (const { kubelet } of extras)
+        await eventually(() => expect(kubelet.healthy(RESOURCE)).toHaveLength(capacity));
+
+      const outcomes = await Promise.allSettled(extras.map(({ kubelet }) => kubelet.admit("pod", RESOURCE)));
+      const admitted = outcomes.flatMap(({ value }, index) => (value ? [[value.ids[0], extras[index].nodeName]] : []));
+      expect(admitted).toHaveLength(capacity);
+      expect((await instance(NAME)).spec.deviceUsage).toEqual(Object.fromEntries(admitted));
+      for (const { kubelet } of extras) kubelet.grants = [];
+    }
+  });
+
   test("whose slot Akri's controller cleared goes to a pod, and is claimed again if cleared under it", async () => {
     await configure("shared", echo("foo0"));
     await cluster.untilHeld(RESOURCE, [`${NAME}-0`]);

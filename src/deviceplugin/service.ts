@@ -74,14 +74,16 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
       return optionsOf(resource.get());
     },
     listAndWatch: (_, context) => listAndWatch(context),
-    getPreferredAllocation: ({ containerRequests }) => ({
-      containerResponses: containerRequests.map((request) => ({
-        deviceIDs: resource.get().prefer?.({
-          available: request.availableDeviceIDs,
-          required: request.mustIncludeDeviceIDs,
-          size: request.allocationSize,
-        }),
-      })),
+    getPreferredAllocation: async ({ containerRequests }) => ({
+      containerResponses: await Promise.all(
+        containerRequests.map(async (request) => ({
+          deviceIDs: await resource.get().prefer?.({
+            available: request.availableDeviceIDs,
+            required: request.mustIncludeDeviceIDs,
+            size: request.allocationSize,
+          }),
+        })),
+      ),
     }),
     allocate: async ({ containerRequests }) => ({
       containerResponses: await Promise.all(containerRequests.map(({ devicesIds }) => allocate(devicesIds))),

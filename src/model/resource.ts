@@ -32,8 +32,8 @@ export interface Resource {
    * place of one of those must not pick any that it has `lost` to the other API.
    */
   allocate(devices: readonly Device[], lost?: readonly Device[]): ContainerEdits | Promise<ContainerEdits>;
-  /** Absent where kubelet's own choice must stand. */
-  readonly prefer?: (choice: Choice) => string[];
+  /** Absent where kubelet's own choice must stand. It must not fail or hang, or the pod is not admitted. */
+  readonly prefer?: (choice: Choice) => string[] | Promise<string[]>;
 }
 
 export function healthySlotIds(resource: Resource): string[] {

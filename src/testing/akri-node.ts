@@ -1,7 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { AkriAgent } from "../akri/agent/akri-agent.ts";
-import { CONFIGURATION } from "../akri/objects.ts";
+import { CONFIGURATION, INSTANCE } from "../akri/objects.ts";
 import { keyOf } from "../kube/objects.ts";
 import { KubeletDirectories } from "../kubelet/directories.ts";
 import { healthySlotIds } from "../model/resource.ts";
@@ -20,6 +20,22 @@ export function configuration(name, spec = {}, metadata = {}) {
     metadata: { namespace: "default", name, uid: `${metadata.namespace}-${name}`, ...metadata },
     spec: { discoveryHandler: { name: "test" }, ...spec },
   };
+}
+
+/** The Instance in `sharedCluster`. */
+export const SHARED = "cam-8120fe";
+
+/** Nodes that have all found one shared device. `usage` is the `deviceUsage` that Akri's own agent left behind. */
+export function sharedCluster(names, { capacity = 2, usage } = {}) {
+  const server = new FakeAkriApi();
+  server.create(CONFIGURATION, configuration("cam", { capacity }));
+  if (usage)
+    server.create(INSTANCE, { metadata: { namespace: "default", name: SHARED }, spec: { deviceUsage: usage } });
+  const nodes = names.map((node) => {
+    const akri = new AkriNode({ node, server }).find([discovered("foo0")], true);
+    return Object.assign(akri, { active: akri.agent.activeConfigurations.get("default/cam") });
+  });
+  return { server, nodes };
 }
 
 /** The real `AkriAgent` on a fake clock and API server, with a handler and a kubelet that the test scripts. */
@@ -159,6 +175,17 @@ export class AkriNode {
   allocate(name, ...ids) {
     const resource = this.resources.get(`akri.sh/${name}`);
     return resource.allocate(ids.map((id) => resource.slots.get(id) ?? { id }));
+  }
+
+  prefer(name, size = 1, required = []) {
+    return this.resources.get(`akri.sh/${name}`).prefer({ available: this.healthy(name), required, size });
+  }
+
+  /** Calls GetPreferredAllocation and then Allocate, as kubelet does, and gives the IDs. */
+  async admit(name, size = 1) {
+    const ids = await this.prefer(name, size);
+    await this.allocate(name, ...ids);
+    return ids;
   }
 
   problemMessages() {

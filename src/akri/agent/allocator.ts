@@ -1,3 +1,4 @@
+import { shortHash } from "../../model/names.ts";
 import { cannot } from "../../runtime/errors.ts";
 import { Semaphore } from "../../runtime/semaphore.ts";
 import type { Instance } from "../objects.ts";
@@ -38,6 +39,31 @@ export class Allocator {
     );
   }
 
+  /** Reserves the best `count` of the candidates, or none if fewer are available. Gives the slots that it reserved. */
+  async reserveBest(desired: DesiredInstance, candidates: readonly string[], count: number): Promise<string[]> {
+    const reserved = await this.grant(desired, (states) => {
+      const best = this.bestSlots(states, candidates, count);
+      return best.some((slot) => refusalOf(states.get(slot)))
+        ? []
+        : best.map((slot) => ({ instance: desired.name, slot }));
+    });
+    return reserved.map(({ slot }) => slot);
+  }
+
+  /**
+   * Picks this node's reserved slots first, then free ones, then the rest. Each node orders the free slots differently,
+   * so that simultaneous writes seldom conflict.
+   */
+  bestSlots(states: States, candidates: readonly string[], count: number): string[] {
+    const ranked = candidates.map((slot) => {
+      const state = states.get(slot);
+      const tier = refusalOf(state) ? 2 : state?.kind === "ours" ? 0 : 1;
+      return { slot, rank: `${tier}${shortHash(`${this.options.node} ${slot}`)}` };
+    });
+    ranked.sort((one, other) => (one.rank < other.rank ? -1 : 1));
+    return ranked.slice(0, count).map(({ slot }) => slot);
+  }
+
   /** Through the Configuration's resource: the slot that the ID already stands for, or the first that is to be had. */
   async grantAny(candidates: readonly DesiredInstance[], deviceId: string): Promise<DesiredInstance> {
     for (const desired of candidates) {
@@ -46,7 +72,7 @@ export class Allocator {
         const slot = held?.kind === "ours" ? held.reservation.slot : firstFree(states);
         return slot === undefined ? [] : [{ instance: desired.name, slot, deviceId }];
       });
-      if (granted) return desired;
+      if (granted.length > 0) return desired;
     }
     throw new Error(`cannot reserve a slot for ${deviceId}: all are taken`);
   }
@@ -64,7 +90,7 @@ export class Allocator {
   }
 
   /** `choose` is asked again each time that another node turns out to have been quicker. False if it chose nothing. */
-  private async grant(desired: DesiredInstance, choose: (states: States) => Reservation[]): Promise<boolean> {
+  private async grant(desired: DesiredInstance, choose: (states: States) => Reservation[]): Promise<Reservation[]> {
     const { node, api, observe } = this.options;
     if (!desired.shared) return this.confirm(choose(this.statesOf(desired)));
 
@@ -75,7 +101,7 @@ export class Allocator {
           throw new Error(`cannot reserve a slot of ${desired.name}: it is shared, and its Instance is not known`);
         }
         const chosen = choose(this.statesOf(desired, instance));
-        if (chosen.length === 0) return false;
+        if (chosen.length === 0) return [];
         instance = await api
           .reserve(instance, [...this.reservationsOn(desired.name), ...chosen])
           .catch((error: unknown) => {
@@ -87,7 +113,7 @@ export class Allocator {
     });
   }
 
-  private confirm(reserved: readonly Reservation[]): boolean {
+  private confirm(reserved: Reservation[]): Reservation[] {
     const { reservations } = this.options;
     for (const reservation of reserved) {
       // A device ID stands for one slot, and its old one may have gone with its device.
@@ -96,7 +122,7 @@ export class Allocator {
       if (earlier) reservations.release(earlier);
       reservations.confirm(reservation);
     }
-    return reserved.length > 0;
+    return reserved;
   }
 
   private reservationsOn(name: string): Reservation[] {

@@ -1,16 +1,20 @@
 import type { Links } from "../../kubelet/links.ts";
 import { withDistinctPaths } from "../../model/container-paths.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../../model/device.ts";
-import { defaultSocketName, shortHash } from "../../model/names.ts";
+import { defaultSocketName } from "../../model/names.ts";
 import type { Choice, Resource, Route } from "../../model/resource.ts";
+import { type Clock, within } from "../../runtime/clock.ts";
 import { resourceName, slotName } from "../names.ts";
 import { type Allocator, refusalOf } from "./allocator.ts";
 import type { DesiredInstance } from "./desired-instances.ts";
 import type { Reservations } from "./reservations.ts";
 import { firstFree } from "./slots.ts";
 
+/** Kubelet sets no deadline on GetPreferredAllocation, and admits no other pod meanwhile. */
+const PREFER_LIMIT_MS = 4000;
+
 export interface InstanceResourcesOptions {
-  readonly node: string;
+  readonly clock: Clock;
   readonly configuration: string;
   readonly allocator: Allocator;
   readonly reservations: Reservations;
@@ -122,15 +126,18 @@ export class InstanceResources {
   }
 
   /**
-   * A slot that this node still has cannot be lost to another. Past those, each node starts at a slot of its own, so that
-   * nodes which ask at the same moment seldom ask for the same one.
+   * Reserves the slots that it prefers. Allocate must grant exactly the IDs that kubelet names, so this is the last
+   * moment to switch to another slot if another node takes one. Without an Allocate, the reservation expires like any
+   * other. Never fails: if nothing can be reserved in time, Allocate tries again and reports the cause.
    */
-  private preferSlots({ available, required, size }: Choice): string[] {
-    const { reservations, node } = this.options;
-    const rank = (slot: string): string => (reservations.on(slot) ? "" : shortHash(`${node} ${slot}`));
-    const others = available.filter((slot) => !required.includes(slot)).map((slot) => ({ slot, rank: rank(slot) }));
-    others.sort((one, other) => (one.rank < other.rank ? -1 : 1));
-    return [...required, ...others.map(({ slot }) => slot)].slice(0, size);
+  private async preferSlots(desired: DesiredInstance, { available, required, size }: Choice): Promise<string[]> {
+    const { allocator, clock, onReservations } = this.options;
+    const candidates = available.filter((slot) => !required.includes(slot));
+    const count = Math.max(0, size - required.length);
+    const reserving = allocator.reserveBest(desired, candidates, count).finally(() => onReservations([desired.name]));
+    const reserved = await within(clock, PREFER_LIMIT_MS, reserving, () => []).catch(() => []);
+    const chosen = reserved.length > 0 ? reserved : allocator.bestSlots(allocator.statesOf(desired), candidates, count);
+    return [...required, ...chosen];
   }
 
   private async allocateSlots(name: string, slots: readonly string[]): Promise<ContainerEdits> {
@@ -204,6 +211,7 @@ export class InstanceResources {
       return;
     }
     if (known?.route === route && Bun.deepEquals(known.devices, devices)) return;
+    const desired = this.desired.get(owner);
     const resource: Resource = {
       name,
       partOf: resourceName(this.options.configuration),
@@ -212,7 +220,7 @@ export class InstanceResources {
       socket: defaultSocketName(name),
       slots: new Map(devices.map((device) => [device.id, device])),
       checkBeforeStart: false,
-      prefer: this.desired.get(owner)?.shared ? (choice) => this.preferSlots(choice) : undefined,
+      prefer: desired?.shared ? (choice) => this.preferSlots(desired, choice) : undefined,
       allocate: (granted, lost = []) =>
         allocate(
           granted.map(({ id }) => id),

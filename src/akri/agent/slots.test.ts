@@ -1,26 +1,10 @@
 import { describe, expect, test } from "bun:test";
 import * as fc from "fast-check";
-import { FakeAkriApi } from "../../testing/akri-api.ts";
-import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
-import { CONFIGURATION, decodeUsage, INSTANCE } from "../objects.ts";
+import { AkriNode, configuration, discovered, SHARED, sharedCluster } from "../../testing/akri-node.ts";
+import { decodeUsage, INSTANCE } from "../objects.ts";
 
 const OWN = "cam-fbcb99";
-const SHARED = "cam-8120fe";
-
 const SHARED_REF = { namespace: "default", name: SHARED };
-
-/** Nodes that have all found one shared device. `usage` is what Akri left in its Instance. */
-function cluster(names, { capacity = 2, usage } = {}) {
-  const server = new FakeAkriApi();
-  server.create(CONFIGURATION, configuration("cam", { capacity }));
-  if (usage) server.create(INSTANCE, { metadata: SHARED_REF, spec: { deviceUsage: usage } });
-  const nodes = names.map((node) => {
-    const akri = new AkriNode({ node, server }).find([discovered("foo0")], true);
-    akri.active = akri.update(configuration("cam", { capacity }));
-    return akri;
-  });
-  return { server, nodes };
-}
 
 function unshared(capacity = 1) {
   const akri = new AkriNode().find([discovered("foo0")]);
@@ -185,7 +169,7 @@ describe("a shared slot", () => {
   });
 
   test("that another node has just taken is refused, but the pool moves on to the next", async () => {
-    const { server, nodes } = cluster(["a", "b"]);
+    const { server, nodes } = sharedCluster(["a", "b"]);
     const [a, b] = nodes.map((akri) => akri.pauseWatches());
     await a.allocate(SHARED, FIRST);
     await expect(b.allocate(SHARED, FIRST)).rejects.toThrow("it is held by node a");
@@ -193,17 +177,8 @@ describe("a shared slot", () => {
     expect(server.usage(SHARED)).toEqual({ [FIRST]: "a", [SECOND]: "C:cam-0:b" });
   });
 
-  test("is preferred by the node that still has it, so that a pod's replacement races nobody", async () => {
-    const [akri] = cluster(["a"], { capacity: 4 }).nodes;
-    const available = akri.healthy(SHARED);
-    const preferred = () => akri.resources.get(`akri.sh/${SHARED}`).prefer({ available, required: [], size: 1 });
-    const other = available.find((slot) => slot !== preferred()[0]);
-    await akri.allocate(SHARED, other);
-    expect(preferred()).toEqual([other]);
-  });
-
   test("left by Akri is taken over, and given up like any other", async () => {
-    const { server, nodes } = cluster(["a"], { usage: { [FIRST]: "", [SECOND]: "C:0:a" } });
+    const { server, nodes } = sharedCluster(["a"], { usage: { [FIRST]: "", [SECOND]: "C:0:a" } });
     const [akri] = nodes;
     expect(akri.healthy("cam")).toEqual(["0", "cam-0"]);
     await akri.allocate(SHARED, FIRST);
@@ -213,7 +188,7 @@ describe("a shared slot", () => {
   });
 
   test("whose claim landed unanswered is not granted, and is cleared", async () => {
-    const { server, nodes } = cluster(["a"]);
+    const { server, nodes } = sharedCluster(["a"]);
     const akri = nodes[0].pauseWatches();
     server.network = (write) => write() && Promise.reject(new Error("no answer"));
     await expect(akri.allocate(SHARED, FIRST)).rejects.toThrow("no answer");
@@ -228,7 +203,7 @@ describe("a shared slot", () => {
     const rounds = fc.array(fc.array(step, { maxLength: 4 }), { minLength: 3, maxLength: 6 });
     let grants = 0;
     const property = fc.asyncProperty(fc.scheduler(), rounds, fc.nat(6), async (scheduler, rounds, loseEvery) => {
-      const { server, nodes } = cluster(["a", "b", "c"], { usage: { [FIRST]: "" } });
+      const { server, nodes } = sharedCluster(["a", "b", "c"], { usage: { [FIRST]: "" } });
       for (const akri of nodes) akri.pauseWatches();
       let writes = 0;
       server.network = async (write) => {
