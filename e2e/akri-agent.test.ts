@@ -70,7 +70,7 @@ afterEach(async () => {
   await eventually(() => expect(akriSockets()).toEqual([]));
 });
 
-test("a udev device has Akri's Instance, and a pod at each level gets it and gives it back", async () => {
+test("a udev device gets Akri's Instance, and pods allocate and free it through both resources", async () => {
   const devpath = "/devices/virtual/mem/full";
   const [hash, name] = [instanceHash(devpath, NODE), nameOf("full", devpath)];
   const owner = await configure("full", udev('KERNEL=="full"'), { capacity: 2, brokerProperties: { EXTRA: "1" } });
@@ -106,7 +106,7 @@ test("a udev device has Akri's Instance, and a pod at each level gets it and giv
   expect(metrics).toMatch(/akri_discovery_response_time_bucket\{le="60",configuration="full"\} [1-9]/);
   expect(metrics).toContain('devplugd_registration_state{resource="akri.sh/full",state="registered"} 1');
 
-  // With every slot in use, each replacement can only be offered the ID that its predecessor had.
+  // With every slot in use, kubelet can only give each replacement pod the ID that the deleted pod had.
   const kubeletLog = await cluster.follow("kubelet");
   await Pod.deleteAll(cluster);
   await Pod.start(cluster, "pooled", { "akri.sh/full": 1 });
@@ -138,7 +138,7 @@ test("init containers, which kubelet's list leaves out, keep their slots until t
       expect(JSON.stringify(pod.status.initContainerStatuses?.[0].state)).toMatch(/running|ErrImageNeverPull/);
     });
   }
-  // A pod that kubelet refused has a claim too, until that lapses.
+  // A pod that kubelet rejected has a reservation too, until that expires.
   const held = await eventually(async () => {
     const { deviceUsage } = (await instance(name)).spec;
     expect(Object.keys(deviceUsage)).toHaveLength(2);
@@ -146,7 +146,7 @@ test("init containers, which kubelet's list leaves out, keep their slots until t
   }, 40_000);
   const spare = [0, 1, 2].map((index) => `${name}-${index}`).find((slot) => !held[slot]);
 
-  // A later claim with no pod behind it: once that has lapsed, the others have had their chance to.
+  // Reserves a slot that no pod uses. Once it expires, the older reservations would have expired too.
   await cluster.allocate(`akri.sh-${name}.sock`, [spare]);
   await usageBecomes(name, { ...held, [spare]: NODE });
   await usageBecomes(name, held);
@@ -156,11 +156,11 @@ test("init containers, which kubelet's list leaves out, keep their slots until t
   await eventually(async () => expect(Object.keys((await instance(name)).spec.deviceUsage)).toHaveLength(1), 60_000);
 });
 
-test("devices sent again in another order while their plugins start have one socket each, and leave nothing", async () => {
+test("devices that are reordered while their plugins start get one socket each, and deletion leaves no files", async () => {
   const ids = Array.from({ length: 12 }, (_, index) => `device${index}`);
   const names = ids.map((id) => nameOf("shuffled", id)).sort();
   const log = await cluster.follow("devplugd");
-  // A frozen kubelet accepts connections and answers nothing, so every plugin stays in the midst of starting.
+  // A stopped kubelet process accepts connections and answers nothing, so no plugin finishes registering.
   const signal = (name) => cluster.systemctl("kill", "--kill-who", "main", "--signal", name, "kubelet");
   await signal("STOP");
   try {
@@ -231,7 +231,7 @@ test("a bad Configuration gets a Warning, keeps what it served, and affects no o
   expect((await instance(name)).metadata.uid).toBe(uid);
 });
 
-test("a reload limits the namespaces, or takes Akri away, and the node leaves no mark", async () => {
+test("after a reload that limits the namespaces or removes akri, the node leaves its Instances and finalizers", async () => {
   afterTest(() => reconfigure(CONFIG));
   await configure("here", echo("foo0"));
   await configure("there", echo("foo0"), {}, "kube-public");
@@ -335,7 +335,7 @@ describe("a shared device", () => {
   test("of capacity 2 never has more than 2 holders while five agents race for it", async () => {
     const extras = await Promise.all(["b", "c", "d", "e"].map((letter) => startNode(`node-${letter}`)));
     const everyone = [NODE, ...extras.map(({ nodeName }) => nodeName)];
-    const claimers = [
+    const allocators = [
       (resource, id) =>
         cluster.allocate(`${resource.replace("/", "-")}.sock`, [id]).then((reply) => !("code" in reply)),
       ...extras.map(
@@ -370,7 +370,7 @@ describe("a shared device", () => {
         [RESOURCE, `${NAME}-1`],
         ["akri.sh/shared", "shared-0"],
       ];
-      const granted = await Promise.all(claimers.map((claim, index) => claim(...asks[(index + round) % 3])));
+      const granted = await Promise.all(allocators.map((allocate, index) => allocate(...asks[(index + round) % 3])));
       const winners = everyone.filter((_, index) => granted[index]);
       expect(winners).toHaveLength(2);
       const { spec } = await instance(NAME);
@@ -382,7 +382,7 @@ describe("a shared device", () => {
       await eventually(async () => expect((await instance(NAME)).spec.capacity).toBe(2));
     }
 
-    // No pod stands behind those claims, so they lapse, and every node sees it.
+    // No pod uses those reservations, so they expire, and every node offers the slots again.
     await untilAllOffer(2);
     const [leaver, stayer] = extras;
     await Promise.all([leaver.kubelet.admit("one", "akri.sh/shared"), stayer.kubelet.admit("two", "akri.sh/shared")]);
@@ -413,7 +413,7 @@ describe("a shared device", () => {
     }
   });
 
-  test("whose slot Akri's controller cleared goes to a pod, and is claimed again if cleared under it", async () => {
+  test("whose slot Akri's controller cleared goes to a pod, and is reserved again if cleared while in use", async () => {
     await configure("shared", echo("foo0"));
     await cluster.untilHeld(RESOURCE, [`${NAME}-0`]);
     const clear = { spec: { deviceUsage: { [`${NAME}-0`]: "" } } };

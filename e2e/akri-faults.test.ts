@@ -35,7 +35,7 @@ const brokered = (container = {}) => ({
 });
 const configure = (name, spec) => admin.create(CONFIGURATION, { metadata: at(name), spec });
 
-/** What would differ had anything of these Configurations' been deleted, replaced or restarted. */
+/** The UIDs and container IDs that change if one of these Configurations' objects is deleted, replaced or restarted. */
 async function identities(prefix = "") {
   const objects = await Promise.all([INSTANCE, POD, JOB, SERVICE].map((kind) => list(kind)));
   const entries = objects.flat().map(({ metadata: { name, uid, deletionTimestamp }, status }) => {
@@ -52,7 +52,7 @@ const untilInstance = ({ metadata: { name, uid } }, device = "a") =>
     return metadata;
   });
 
-/** Until the device has its Instance, a running broker and both Services, all owned by this very Configuration. */
+/** Waits for the device's Instance, a running broker and both Services, all owned by this Configuration's UID. */
 async function untilBrokered(configuration, device = "a") {
   const { name, uid } = await untilInstance(configuration, device);
   const ownedBy = (uid) => ({ metadata: { ownerReferences: [{ uid }] } });
@@ -72,7 +72,7 @@ const untilGone = (name) =>
     expect(cluster.sockets().filter((socket) => socket.includes(name))).toEqual([]);
   }, BROKER_LIMIT_MS);
 
-/** Watches keep their order, so once a new Configuration has been through everyone's hands, so has all before it. */
+/** Creates and deletes a marker Configuration. Watches are ordered, so all earlier changes have then been handled. */
 async function untilAllHaveCaughtUp() {
   await configure("marker", { ...finding("a"), instanceServiceSpec: HEADLESS });
   const name = instanceOf("marker");
@@ -190,7 +190,7 @@ test("a Configuration that is deleted and at once created again, 50 times, comes
   for (let round = 1; round <= 50; round++) {
     await admin.delete(CONFIGURATION, at("again"), {});
     const configuration = await eventually(() => configure("again", spec));
-    // Every third round is cut short by the next, and every tenth is seen through to a running broker.
+    // Every third round does not wait for its Instance, and every tenth waits for a running broker.
     if (round % 3 !== 0) await untilInstance(configuration);
     if ((await admin.get(POD, at(`${instanceOf("again")}-pod`)))?.metadata.deletionTimestamp) overlaps++;
     if (round % 10 === 0) await untilBrokered(configuration);
@@ -200,13 +200,13 @@ test("a Configuration that is deleted and at once created again, 50 times, comes
   await untilGone("again");
 });
 
-// Last, since Kubernetes' own programs take up to half a minute to find a restarted API server.
+// These run last, since Kubernetes' components take up to half a minute to reconnect to a restarted API server.
 describe("with brokers running", () => {
   test.each(["devplugd", "kubelet", CONTROLLER])("restarting %s deletes nothing", async (unit) => {
     const [before, log] = [await identities(), await cluster.follow("kubelet")];
     await cluster.systemctl("restart", unit);
     await untilAllHaveCaughtUp();
-    // A restarted kubelet has admitted its pods again only once it lets us into them.
+    // An exec succeeds only after a restarted kubelet has admitted the pod again.
     for (const { metadata } of await list(POD, "controller=akri.sh")) {
       await eventually(() => cluster.run("kubectl", "exec", metadata.name, "--", "true"));
     }
@@ -214,7 +214,7 @@ describe("with brokers running", () => {
     expect(await log()).not.toContain("Pod admission denied");
   });
 
-  test("nor does restarting the API server, slowly enough to end the controller's term", async () => {
+  test("an API server outage that costs the controller its Lease deletes nothing", async () => {
     const [before, log] = [await identities(), await cluster.follow(CONTROLLER)];
     await cluster.systemctl("stop", "apiserver");
     await eventually(async () => expect(await log()).toContain("no longer leading"));

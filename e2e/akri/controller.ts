@@ -63,7 +63,7 @@ export async function serveAsAkri(
   return client.apply(INSTANCE, { metadata: ref, spec: { deviceUsage } }, `dp-${node}`);
 }
 
-/** How many requests the API server has had that write, or try to write, what the controller looks after. */
+/** Counts the API server's write requests, failed ones included, for the kinds that the controller manages. */
 export async function writeCount(cluster: Cluster): Promise<number> {
   const writes =
     /^apiserver_request_total\{.*resource="(?:pods|jobs|services|instances|configurations)",.*subresource="",verb="(?!GET|LIST|WATCH).*\} (\S+)$/gm;

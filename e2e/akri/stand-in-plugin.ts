@@ -6,7 +6,7 @@ import { DevicePlugin, Registration } from "../../src/rpc/gen/deviceplugin/v1bet
 import { GrpcServer, streamSignal } from "../../src/rpc/server.ts";
 import { type Cluster, DEVICE_PLUGINS } from "../rig/cluster.ts";
 
-/** Offers an Instance's first slot, as Akri's own plugin would, until the function that it gives is called. */
+/** Offers an Instance's first slot, as Akri's own plugin would. Returns a function that stops it. */
 export async function standInForAkri(cluster: Cluster, instance: string): Promise<() => Promise<void>> {
   const [endpoint, resourceName, slot] = [`${instance}-1700000000.sock`, `akri.sh/${instance}`, `${instance}-0`];
   const plugin = new GrpcServer((router) =>

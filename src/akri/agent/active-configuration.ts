@@ -20,7 +20,7 @@ import type { NameRequester } from "./resource-names.ts";
 import { Search } from "./search.ts";
 import { firstFree, reservationsOf } from "./slots.ts";
 
-/** One Configuration on this node: from its handler's findings to its resources, with or without the API server. */
+/** One Configuration on this node. Runs its handler and offers the devices found, with or without the API server. */
 export class ActiveConfiguration implements NameRequester {
   readonly key: string;
   readonly since: string;
@@ -28,20 +28,20 @@ export class ActiveConfiguration implements NameRequester {
   readonly allocator: Allocator;
   readonly resources: InstanceResources;
   desired: ReadonlyMap<string, DesiredInstance> = new Map();
-  /** Until the handler has answered, that a device is not planned says nothing. */
+  /** True once the handler has answered. Until then, an Instance missing from `desired` may still have a device. */
   scanned = false;
   private found?: HandlerDevices;
-  /** False while something on disk is still to be put right, which the next scan then tries again. */
-  private settled = false;
+  /** False while a link or the cache file could not be written. The next scan then retries, even if nothing changed. */
+  private stateSaved = false;
   private search?: Search;
-  /** It may be from before this start. A new search by the same handler carries on from it. */
+  /** The handler's last result, possibly from the cache. A restarted discovery begins with these devices. */
   private lastAnswer?: { readonly handler: string; readonly found?: HandlerDevices };
-  /** The UID of each Instance whose record of this node's claims has been taken over. */
+  /** By name, the UID of each Instance whose reservations have been imported. */
   private readonly imported = new Map<string, string>();
   private readonly cache: ConfigurationCache;
   private closed = false;
 
-  /** Throws if the handler refuses the recipe. */
+  /** Throws if the handler rejects the spec. */
   constructor(
     readonly identity: Identity,
     public spec: ParsedSpec,
@@ -75,7 +75,7 @@ export class ActiveConfiguration implements NameRequester {
   ): ActiveConfiguration {
     const active = new ActiveConfiguration(identity, spec, context, found);
     for (const reservation of reserved) active.reservations.restore(reservation);
-    // A node that the kernel numbers may be other hardware after a reboot, so those wait the moment that a scan takes.
+    // Kernel-numbered device files may name other hardware after a reboot, so those are offered only after a scan.
     if (!found?.devices.some(({ nodes }) => nodes.some(({ link }) => link !== undefined))) active.found = found;
     active.reconcile();
     return active;
@@ -85,7 +85,7 @@ export class ActiveConfiguration implements NameRequester {
     return this.found?.shared ?? false;
   }
 
-  /** Throws, having changed nothing, for a bad recipe. What was found stays until the new search has answered. */
+  /** Throws for a bad spec, and changes nothing. Known devices stay on offer until the new discovery answers. */
   setSpec(spec: ParsedSpec): void {
     const handler = this.context.handler(spec.handler.name);
     const { search } = this;
@@ -105,7 +105,7 @@ export class ActiveConfiguration implements NameRequester {
     this.reconcile();
   }
 
-  /** Works out the Instances afresh. Only those that differ are touched. */
+  /** Recomputes the desired Instances and their resources, and queues a write of the Instances that changed. */
   reconcile(): void {
     if (!this.found || this.closed) return;
     const { node, names, configurationProblems, settings, changes, sysDirectory } = this.context;
@@ -169,13 +169,13 @@ export class ActiveConfiguration implements NameRequester {
     this.context.changes.emit("instances", this.identity, instances);
   }
 
-  /** What is on disk stays, for the next start. */
+  /** Stops discovery. The cache and the links stay for the next start. */
   close(): void {
     this.closed = true;
     this.search?.close();
   }
 
-  /** For a Configuration that is no longer to be served. */
+  /** Stops discovery, withdraws the resources, and deletes the cache and the links. */
   discard(): void {
     const { names, log, configurationProblems } = this.context;
     this.close();
@@ -188,7 +188,10 @@ export class ActiveConfiguration implements NameRequester {
     }
   }
 
-  /** The variables that a pod was given end in the hashes of its Instances. Without any, it is a guess. */
+  /**
+   * Finds the Instance behind a pool ID, by the Instance hash that ends the pod's variable names. Without variables, it
+   * takes the Instance that the ID is now offered for, or else the least used.
+   */
   private instanceAllocatedAs(deviceId: string, variables: readonly string[]): DesiredInstance | undefined {
     const reservationsOn = ({ name }: DesiredInstance): number =>
       this.reservations.all().filter(({ instance }) => instance === name).length;
@@ -203,8 +206,8 @@ export class ActiveConfiguration implements NameRequester {
     const first = !this.scanned;
     const sorted = devices.toSorted((one, other) => (one.id < other.id ? -1 : Number(one.id > other.id)));
     const found = { shared, devices: sorted };
-    if (!this.settled || !Bun.deepEquals(found, this.found) || this.hardwareChanged()) {
-      [this.found, this.settled] = [found, false];
+    if (!this.stateSaved || !Bun.deepEquals(found, this.found) || this.hardwareChanged()) {
+      [this.found, this.stateSaved] = [found, false];
       this.reconcile();
     }
     this.scanned = true;
@@ -236,7 +239,7 @@ export class ActiveConfiguration implements NameRequester {
     return (controllerOf(instance)?.uid ?? this.identity.uid) === this.identity.uid ? instance : undefined;
   }
 
-  /** Only at first sight. From then on, an entry that the ledger lacks is one that is yet to be removed. */
+  /** Imports this node's slots once per Instance UID. A second import would restore freed slots. */
   private importReservations(name: string): boolean {
     const instance = this.observe(name);
     if (!instance || this.imported.get(name) === instance.metadata.uid) return false;
@@ -247,16 +250,16 @@ export class ActiveConfiguration implements NameRequester {
     );
   }
 
-  /** A full disk costs the pods their next power cut, which is no reason to refuse them now. */
+  /** Reports a failed write and goes on. Allocations still work, but may not survive a power cut. */
   private save(): void {
     const { node, configurationProblems } = this.context;
     const { identity, spec, found } = this;
     try {
       this.cache.save({ node, identity, recipe: spec, found, claims: this.reservations.all() });
-      this.settled = !this.resources.hasLinkErrors();
+      this.stateSaved = !this.resources.hasLinkErrors();
       configurationProblems.set(this.key, "StateNotSaved", []);
     } catch (error) {
-      this.settled = false;
+      this.stateSaved = false;
       configurationProblems.set(this.key, "StateNotSaved", [messageOf(error)]);
     }
   }

@@ -15,7 +15,7 @@ function serving(devices = [discovered("foo0")], spec = {}) {
   return akri;
 }
 
-test("a device has Akri's names, variables, mounts and nodes at both levels", async () => {
+test("both resources give a device Akri's IDs, variables, mounts and device files", async () => {
   const mounts = [{ hostPath: "/srv", containerPath: "/data", readOnly: true }];
   const device = discovered("foo0", { properties: { A: "device", B: "device" }, mounts, nodes: [node("/dev/null")] });
   const akri = serving([device], { capacity: 2, brokerProperties: { B: "configuration" } });
@@ -27,7 +27,7 @@ test("a device has Akri's names, variables, mounts and nodes at both levels", as
   expect(await akri.allocate("cam", "cam-0")).toEqual(edits);
 });
 
-test("an ignored key in the details gets an Event, and is no problem of the node", () => {
+test("an ignored key in discoveryDetails gets an Event, but is not listed as a problem", () => {
   const akri = serving().find({ devices: [], shared: false, warnings: ["discoveryDetails: a is ignored", "no route"] });
   expect(akri.events).toContain("DiscoveryWarning: discoveryDetails: a is ignored");
   expect(akri.problemMessages()).toEqual(["Configuration default/cam: no route"]);
@@ -47,7 +47,7 @@ test("the same devices in another order, or twice, change nothing", async () => 
   expect(changes).toHaveLength(5);
 });
 
-test("an edit reaches running resources, and withdraws none", async () => {
+test("an edited spec updates the resources without withdrawing any", async () => {
   const akri = serving();
   akri.update(configuration("cam", { capacity: 3, brokerProperties: { NEW: "1" } }));
   expect(akri.healthy(FOO)).toHaveLength(3);
@@ -66,7 +66,7 @@ test.each([
   [{ capacity: -1 }, "capacity must be from 0 to 10000, not -1"],
   [{ brokerProperties: { "A=B": "" } }, '"A=B" cannot be passed as a variable'],
   [{ discoveryHandler: { name: "test", discoveryProperties: [{ name: "x", valueFrom: {} }] } }, "x: valueFrom needs"],
-])("a bad edit is reported, and what was served stays (%#)", (spec, cause) => {
+])("an invalid edit is reported, and the last valid spec stays in use (%#)", (spec, cause) => {
   const akri = serving(undefined, { capacity: 2 });
   akri.update(configuration("cam", spec));
   expect(akri.events).toEqual([expect.stringMatching(/^InvalidConfiguration: .*the last good spec stays in use$/)]);
@@ -113,7 +113,7 @@ test("/dev/mem is withheld until the node allows it", () => {
   expect(akri.healthy(FOO)).toHaveLength(1);
 });
 
-test("a namespace that is no longer honoured is no longer served", () => {
+test("a Configuration is withdrawn when akri.namespaces stops listing its namespace", () => {
   const akri = serving();
   akri.configure({ namespaces: ["devices"] });
   expect(names(akri)).toEqual([]);
@@ -121,7 +121,7 @@ test("a namespace that is no longer honoured is no longer served", () => {
   expect(akri.update(configuration("cam", {}, { namespace: "devices" }))).toBeDefined();
 });
 
-test("of namesakes in two namespaces the older serves, whichever comes first, and the other takes over", async () => {
+test("the older of two Configurations with one name is served, and the newer takes over when it is deleted", async () => {
   const older = configuration("cam", { brokerProperties: { OF: "b" } }, { namespace: "b", creationTimestamp: "2020" });
   const newer = configuration("cam", { brokerProperties: { OF: "a" } }, { namespace: "a", creationTimestamp: "2021" });
   for (const order of [
@@ -140,7 +140,7 @@ test("of namesakes in two namespaces the older serves, whichever comes first, an
   }
 });
 
-test("of two devices with one hash, the one that is being served keeps the name", async () => {
+test("when two devices have one hash, the one already offered keeps the Instance name", async () => {
   const [first, second] = ["d2415", "d5204"];
   const akri = serving([discovered(second)]).find([discovered(first), discovered(second)]);
   expect(akri.resources.size).toBe(2);
@@ -159,7 +159,7 @@ test("the host path that kubelet replays follows a replugged device", async () =
   expect((await akri.allocate(FOO, `${FOO}-0`)).nodes[0].containerPath).toBe("/dev/bus/usb/001/009");
 });
 
-describe("what is remembered", () => {
+describe("the cache on disk", () => {
   const fileOf = (akri) => join(akri.stateDirectory, "akri/default/cam/served.json");
   const restart = ({ stateDirectory }, more = {}) =>
     new AkriNode({ stateDirectory, offline: true, ...more }).find(undefined);
@@ -174,14 +174,14 @@ describe("what is remembered", () => {
     expect(statSync(fileOf(akri)).mode & 0o777).toBe(0o600);
   });
 
-  test("does not vouch for a node that the kernel may have renumbered", () => {
+  test("does not offer a kernel-numbered device file before a scan", () => {
     const devices = [discovered("foo0", { nodes: [node("/dev/ttyUSB0", { link: "0" })] })];
     const akri = restart(serving(devices));
     expect(names(akri)).toEqual([]);
     expect(akri.find(devices).healthy(FOO)).toHaveLength(1);
   });
 
-  test("goes with its Configuration, and is not another node's to use", () => {
+  test("is ignored by another node, and deleted with its Configuration", () => {
     const akri = serving();
     expect(names(restart(akri, { node: "clone" }))).toEqual([]);
     akri.update(configuration("cam", { capacity: 2 }));
@@ -190,7 +190,7 @@ describe("what is remembered", () => {
     expect(existsSync(fileOf(akri))).toBe(false);
   });
 
-  test("that cannot be written costs no device, and is written when it can be", () => {
+  test("is written again after a failed write, and the devices stay on offer meanwhile", () => {
     const akri = new AkriNode().find([discovered("foo0")]);
     const obstacle = write(join(akri.stateDirectory, "akri"));
     akri.update(configuration("cam"));
@@ -205,7 +205,7 @@ describe("what is remembered", () => {
     ["{", "it is damaged"],
     ['{"version":2}', "is from a newer devplugd"],
     ['{"version":1}', "it is damaged"],
-  ])("%s is reported, and left until its Configuration is seen again", (text, cause) => {
+  ])("with the content %s is reported, and left until its Configuration is seen again", (text, cause) => {
     const before = serving();
     before.update(configuration("good"));
     write(fileOf(before), text);
@@ -218,7 +218,7 @@ describe("what is remembered", () => {
     expect(names(restart(akri))).toContain("akri.sh/cam");
   });
 
-  test("opens in format 1, claims included", async () => {
+  test("is read in format 1, reservations included", async () => {
     const stateDirectory = scratchDirectory();
     write(
       fileOf({ stateDirectory }),

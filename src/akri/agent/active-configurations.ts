@@ -7,7 +7,7 @@ import { ConfigurationCache } from "./configuration-cache.ts";
 import type { ConfigurationContext } from "./context.ts";
 import { parseSpec } from "./parsed-spec.ts";
 
-/** The Configurations that this node serves: first as it remembers them, then as the API server has them. */
+/** The Configurations that this node serves. They come from the cache on disk until the API server has answered. */
 export class ActiveConfigurations {
   private readonly byKey = new Map<string, ActiveConfiguration>();
 
@@ -49,7 +49,7 @@ export class ActiveConfigurations {
     this.problems.set("remembered", undefined, errors);
   }
 
-  /** Takes in a Configuration as it now is. A bad one changes nothing. */
+  /** Starts, updates or stops serving a Configuration. An invalid spec is reported, and the last valid one stays. */
   update(key: string, configuration: Configuration | undefined): void {
     const { configurationProblems } = this.context;
     const metadata = configuration?.metadata;
@@ -71,7 +71,7 @@ export class ActiveConfigurations {
     }
   }
 
-  /** For when the node's own settings have changed. */
+  /** Applies changed node settings to every Configuration. */
   reconcile(): void {
     for (const [key, active] of this.byKey) {
       if (this.servesNamespace(active.identity.namespace)) active.setSpec(active.spec);

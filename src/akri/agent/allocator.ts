@@ -13,13 +13,13 @@ export interface AllocatorOptions {
   readonly node: string;
   readonly api: Pick<AkriApi, "reserve">;
   readonly reservations: Reservations;
-  /** The Instance of that name, as last heard of. */
+  /** The informer's copy of the Instance with that name. */
   readonly observe: (name: string) => Instance | undefined;
 }
 
-/** Grants the slots of one Configuration's Instances. A shared slot is granted only once its claim has landed. */
+/** Grants the slots of one Configuration's Instances. A shared slot must first be reserved on the API server. */
 export class Allocator {
-  /** Each write states all of the node's claims on an Instance, so two must never overlap. */
+  /** One lock per Instance. Each write lists all of this node's reservations, so overlapping writes would lose some. */
   private readonly locks = new Map<string, { readonly semaphore: Semaphore; users: number }>();
 
   constructor(private readonly options: AllocatorOptions) {}
@@ -28,7 +28,7 @@ export class Allocator {
     return slotStates(desired, this.options.node, this.options.reservations, instance);
   }
 
-  /** Through the Instance's own resource: these very slots, or none. */
+  /** Allocates from an Instance's own resource: grants exactly these slots, or throws. */
   async grantSlots(desired: DesiredInstance, slots: readonly string[]): Promise<void> {
     await this.grant(desired, (states) =>
       slots.map((slot) => {
@@ -64,7 +64,7 @@ export class Allocator {
     return ranked.slice(0, count).map(({ slot }) => slot);
   }
 
-  /** Through the Configuration's resource: the slot that the ID already stands for, or the first that is to be had. */
+  /** Allocates from the pool: grants the slot that is reserved under this ID, or else the first free one. */
   async grantAny(candidates: readonly DesiredInstance[], deviceId: string): Promise<DesiredInstance> {
     for (const desired of candidates) {
       const granted = await this.grant(desired, (states) => {
@@ -77,7 +77,7 @@ export class Allocator {
     throw new Error(`cannot reserve a slot for ${deviceId}: all are taken`);
   }
 
-  /** Brings the Instance's record of this node's claims into line with the ledger. */
+  /** Writes this node's reservations to the Instance's `deviceUsage`, if they differ from it. */
   record(instance: Instance): Promise<void> {
     const { node, api } = this.options;
     const { name } = instance.metadata;
@@ -89,7 +89,7 @@ export class Allocator {
     });
   }
 
-  /** `choose` is asked again each time that another node turns out to have been quicker. False if it chose nothing. */
+  /** Reserves and returns what `choose` picks. Calls it again whenever another node takes one of those slots first. */
   private async grant(desired: DesiredInstance, choose: (states: States) => Reservation[]): Promise<Reservation[]> {
     const { node, api, observe } = this.options;
     if (!desired.shared) return this.confirm(choose(this.statesOf(desired)));
@@ -116,7 +116,7 @@ export class Allocator {
   private confirm(reserved: Reservation[]): Reservation[] {
     const { reservations } = this.options;
     for (const reservation of reserved) {
-      // A device ID stands for one slot, and its old one may have gone with its device.
+      // A pool ID maps to one slot. It can have an earlier one, on a device that has since been unplugged.
       const earlier =
         reservation.deviceId && reservations.all().find(({ deviceId }) => deviceId === reservation.deviceId);
       if (earlier) reservations.release(earlier);
@@ -141,7 +141,7 @@ export class Allocator {
   }
 }
 
-/** Why a slot cannot be had through its Instance's own resource, if it cannot. */
+/** The reason why a slot cannot be allocated through its Instance's own resource, or undefined if it can. */
 export function refusalOf(state: SlotState | undefined): string | undefined {
   switch (state?.kind) {
     case "free":

@@ -8,12 +8,12 @@ import type { DesiredInstance } from "./desired-instances.ts";
 import type { Reservation } from "./reservations.ts";
 import { holdersOtherThan, reservationsOf, usageOf } from "./slots.ts";
 
-/** Each round that fails does so because another node has just written. */
+/** How often a reservation is tried. Each conflict means that another node has just written the Instance. */
 const RESERVE_ROUNDS = 6;
-/** Kubelet admits no other pod while it waits for a claim. */
+/** Kept short, because kubelet admits no other pod while it waits for a reservation. */
 const RESERVE_TIMEOUT_MS = 4000;
 
-/** What all the nodes of an Instance agree on. */
+/** The fields of an Instance's spec that every node writes with the same values. */
 export type CommonSpec = Required<Omit<InstanceSpec, "nodes" | "deviceUsage">>;
 
 export function commonSpec(
@@ -35,8 +35,8 @@ export function involves(node: string, instance: Instance): boolean {
 }
 
 /**
- * One node's writes. Each is an unforced apply under Akri's field managers or, where a field belongs to some other
- * manager, a patch that lands only on the very version that it was worked out from.
+ * This node's writes to Akri's objects. Each is an unforced server-side apply under Akri's field managers. A field that
+ * another manager owns is changed by a merge patch with a `resourceVersion` precondition.
  */
 export class AkriApi {
   private readonly managers: ReturnType<typeof fieldManagers>;
@@ -54,7 +54,7 @@ export class AkriApi {
   /** Creates the Instance, or adds this node to it. */
   async join(owner: Configuration, name: string, common: CommonSpec, actual: Instance | undefined): Promise<Instance> {
     if (actual && !matchesSpec(actual, common)) {
-      // Each node that has applied the old values owns them, so no apply could change them.
+      // The nodes' field managers all own the old values, so an apply would conflict.
       const dropped = nulls(Object.keys(actual.spec.brokerProperties ?? {}));
       const spec = { ...common, brokerProperties: { ...dropped, ...common.brokerProperties } };
       await this.patch(INSTANCE, actual, { spec });
@@ -67,7 +67,7 @@ export class AkriApi {
     return this.client.apply(INSTANCE, draft, this.managers.spec, this.call);
   }
 
-  /** The last node to leave deletes the Instance. Its finalizer goes once that shows. */
+  /** Removes this node from the Instance. The last node deletes it, and removes its finalizer in a later reconcile. */
   async leave(instance: Instance): Promise<void> {
     const { metadata, spec } = instance;
     const nodes = spec.nodes?.filter((node) => node !== this.node) ?? [];
@@ -89,8 +89,8 @@ export class AkriApi {
   }
 
   /**
-   * Makes this node's entries in `deviceUsage` exactly these claims, less those that another node holds, and gives the
-   * Instance as it then is. That an apply conflicts with another node's entry is what keeps a slot to one holder.
+   * Sets this node's entries in `deviceUsage` to these reservations, except slots that another node holds, and returns
+   * the updated Instance. An apply conflicts with another node's entry, so a slot never has two holders.
    */
   async reserve(instance: Instance, reserved: readonly Reservation[]): Promise<Instance> {
     const call = { ...this.call, timeoutMs: RESERVE_TIMEOUT_MS, unthrottled: true };
@@ -113,7 +113,8 @@ export class AkriApi {
       );
       if (Bun.deepEquals(usageOf(this.node, reservationsOf(this.node, current)), wanted)) return current;
 
-      // Left by Akri's controller, or by this node under another manager: free, or ours to remove.
+      // Removes entries that an apply cannot change because another field manager owns them: the empty ones that Akri's
+      // controller leaves, and this node's own from before a migration.
       const leftovers = Object.entries(current.spec.deviceUsage ?? {})
         .filter(([slot, value]) => !others.has(slot) && value !== wanted[slot] && (value !== "" || slot in wanted))
         .map(([slot]) => slot);
@@ -142,7 +143,7 @@ export class AkriApi {
   }
 }
 
-/** With the UID, an apply cannot bring back an object that has just been deleted. */
+/** Includes the UID, so that an apply cannot recreate an object that has just been deleted. */
 function identityOf({ metadata: { namespace, name, uid } }: KubeObject): Draft<KubeObject>["metadata"] {
   return { namespace, name, uid };
 }

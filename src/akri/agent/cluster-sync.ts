@@ -54,7 +54,7 @@ export class ClusterSync {
     });
   }
 
-  /** Takes in every Configuration afresh. */
+  /** Reconciles every Configuration and Instance. */
   updateAll(): void {
     const { activeConfigurations, informers } = this.options;
     if (!informers.synced) return;
@@ -73,7 +73,7 @@ export class ClusterSync {
     for (const { metadata } of this.joinedInstances(keyOf(configuration))) this.write(metadata);
   }
 
-  /** True once no object bears this node's mark. */
+  /** True once no Instance or Configuration has this node's name, reservation or finalizer. */
   hasLeft(): boolean {
     const { node, informers } = this.options;
     return (
@@ -130,7 +130,9 @@ export class ClusterSync {
     return active?.scanned ? "unwanted" : "unknown";
   }
 
-  /** The finalizer holds a deleted Configuration until this node has left its Instances. */
+  /**
+   * Adds or removes this node's finalizer, which keeps a deleted Configuration until the node has left its Instances.
+   */
   private async syncFinalizer(key: string): Promise<Outcome> {
     const { api, activeConfigurations, informers, node } = this.options;
     const configuration = informers.configurations.get(key);
@@ -153,7 +155,7 @@ export class ClusterSync {
   }
 }
 
-/** By the name alone, which is all there is of an Instance that is yet to be made. */
+/** The key of an Instance's Configuration. It is derived from the name, since the Instance may not exist yet. */
 function parentOf({ namespace, name }: Ref): string {
   return keyOf({ namespace, name: name.slice(0, name.lastIndexOf("-")) });
 }

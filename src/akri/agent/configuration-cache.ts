@@ -15,11 +15,11 @@ const CachedConfiguration = v.object({
   claims: v.array(v.object({ instance: v.string(), slot: v.string(), deviceId: v.optional(v.string()) })),
 });
 
-/** What it takes to serve a Configuration without the API server. */
+/** The content of `served.json`: all that is needed to serve a Configuration without the API server. */
 export type CachedConfiguration = v.InferOutput<typeof CachedConfiguration>;
 export type Identity = CachedConfiguration["identity"];
 
-/** The directory in which one Configuration keeps what has to outlive a power cut. */
+/** One Configuration's state directory, which survives restarts and power cuts. */
 export class ConfigurationCache {
   readonly directory: string;
   private file?: StoredFile<typeof CachedConfiguration>;
@@ -28,7 +28,9 @@ export class ConfigurationCache {
     this.directory = join(state, "akri", namespace, name);
   }
 
-  /** A file that cannot be used is named in `faults`, and stays until its Configuration is served again. */
+  /**
+   * Reads every cache file. An unusable one is reported in `errors`, and left until its Configuration is served again.
+   */
   static readAll(state: string): { cached: CachedConfiguration[]; errors: string[] } {
     const below = (directory: string): string[] => listDirectory(directory).map((name) => join(directory, name));
     const files = below(join(state, "akri")).flatMap(below).map(fileIn);
@@ -38,7 +40,7 @@ export class ConfigurationCache {
     };
   }
 
-  /** The API server has it all, so a file that could not be used is no loss. */
+  /** Overwrites even an unusable file, since its content can be rebuilt from the API server. */
   save(content: CachedConfiguration): void {
     this.file ??= fileIn(this.directory);
     this.file.overwrite(content);
@@ -53,7 +55,7 @@ export class ConfigurationCache {
   }
 }
 
-/** It is private, since a property that the Configuration spells out may be a credential. */
+/** Only its owner can read the file, since a literal discovery property may be a credential. */
 function fileIn(directory: string): StoredFile<typeof CachedConfiguration> {
   return new StoredFile(join(directory, "served.json"), CachedConfiguration);
 }

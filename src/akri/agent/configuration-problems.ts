@@ -5,7 +5,7 @@ import { isAboutDetails } from "../../sources/handlers/details.ts";
 import { CONFIGURATION, type Configuration } from "../objects.ts";
 
 const MAX_PER_REASON = 10;
-/** The server forgets an Event after an hour. */
+/** How often Events are recorded again. The API server deletes an Event after an hour. */
 const RENEWAL_MS = 10 * 60_000;
 
 /** The `reason` of each Warning Event. */
@@ -19,7 +19,7 @@ export interface ConfigurationProblemsOptions {
   readonly configuration: (key: string) => Configuration | undefined;
 }
 
-/** What is wrong with each Configuration on this node. It shows in `status`, the log and `kubectl describe`. */
+/** Each Configuration's current problems on this node. They appear in `status`, in the log and as Events. */
 export class ConfigurationProblems {
   private readonly byConfiguration = new Map<string, Map<Reason, readonly string[]>>();
   private cancelRenewal?: Cancel;
@@ -41,7 +41,7 @@ export class ConfigurationProblems {
     if (this.byConfiguration.delete(key)) this.publish(key);
   }
 
-  /** Gives every Event again, and goes on doing so. */
+  /** Records an Event for every current problem, now and periodically. */
   renew(): void {
     for (const key of this.byConfiguration.keys()) this.publish(key);
     this.cancelRenewal?.();
@@ -59,7 +59,7 @@ export class ConfigurationProblems {
     const lines: string[] = [];
     for (const [reason, messages] of this.byConfiguration.get(key) ?? []) {
       for (const message of messages) {
-        // Akri serves the same devices with such details, so they must not fail `doctor` or fire an alert.
+        // Warnings about `discoveryDetails` are only Events. Akri accepts such details, so they must not fail `doctor`.
         if (reason !== "DiscoveryWarning" || !isAboutDetails(message)) lines.push(`Configuration ${key}: ${message}`);
         if (configuration) events.warn(CONFIGURATION, configuration, reason, message);
       }

@@ -12,21 +12,21 @@ import type { ConfigurationProblems } from "./configuration-problems.ts";
 import type { ResourceNames } from "./resource-names.ts";
 import type { ValueSources } from "./value-sources.ts";
 
-/** All that a reload can change. */
+/** The settings that a config reload can change. */
 export interface Settings extends AkriSettings {
   readonly route: Route;
-  /** The resources of the node's own config. */
+  /** The resource names in the node's own config, which no Configuration may take. */
   readonly reserved: readonly string[];
 }
 
 interface DiscoveryResult {
   readonly configuration: string;
   readonly handler: string;
-  /** Absent where it failed. */
+  /** How long the scan took. Absent if it failed. */
   readonly seconds?: number;
 }
 
-/** What a served Configuration needs from the agent around it. */
+/** What an `ActiveConfiguration` needs from the agent. */
 export interface ConfigurationContext {
   readonly node: string;
   readonly stateDirectory: string;

@@ -6,19 +6,19 @@ import { hardwareOfDiscovered } from "../../sources/hardware-keys.ts";
 import { instanceHash, instanceName } from "../names.ts";
 import { type ParsedSpec, variablesError } from "./parsed-spec.ts";
 
-/** The kernel fixes these numbers, whatever a node is called. */
+/** The kernel's fixed device numbers, which identify these devices under any file name. */
 const DEVICE_NUMBERS = { "/dev/mem": 0x101, "/dev/kmem": 0x102, "/dev/port": 0x104 };
 
-/** Each is a device in a list that the agent and kubelet both keep. */
+/** The limit per Configuration. Each slot is a device that both the agent and kubelet keep in memory. */
 const MAX_SLOTS = 20_000;
 
-/** An Instance as this node would have it. */
+/** The Instance that this node wants for one discovered device. */
 export interface DesiredInstance {
   readonly name: string;
   readonly hash: string;
   readonly shared: boolean;
   readonly capacity: number;
-  /** The device's, then the Configuration's. */
+  /** The device's properties, overridden by the Configuration's `brokerProperties`. */
   readonly properties: Readonly<Record<string, string>>;
   readonly device: DiscoveredDevice;
   readonly hardware: readonly string[];
@@ -35,7 +35,7 @@ export interface DesiredInstancesInput {
   readonly previous: ReadonlyMap<string, DesiredInstance>;
 }
 
-/** Names the devices that may be served. The order in which they were found makes no difference. */
+/** Makes an Instance of each device that may be offered. The result does not depend on the order of the devices. */
 export function desiredInstances(input: DesiredInstancesInput): { desired: DesiredInstance[]; warnings: string[] } {
   const { configuration, node, spec, shared, allowDevices, previous } = input;
   const warnings: string[] = [];
@@ -50,7 +50,7 @@ export function desiredInstances(input: DesiredInstancesInput): { desired: Desir
   const byHash = Map.groupBy(usable, ({ id }) => instanceHash(id, shared ? undefined : node));
   const desired = [...byHash].flatMap(([hash, colliding]): DesiredInstance[] => {
     const name = instanceName(configuration, hash);
-    // Three bytes can collide. The name stays with the device that pods already know by it.
+    // The hash has three bytes, so two devices can get one name. The device that already has the name keeps it.
     const device = colliding.find(({ id }) => id === previous.get(name)?.device.id) ?? colliding[0];
     if (!device) return [];
     for (const loser of colliding.filter((other) => other !== device)) {

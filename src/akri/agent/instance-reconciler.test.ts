@@ -17,7 +17,7 @@ function instance(capacity, nodes, metadata = {}) {
   };
 }
 
-/** Node `a`. Each step shows it an Instance and a wish, and gives what it then wrote. */
+/** The reconciler of node `a`. Each step sets the actual and the desired state, and returns the writes that follow. */
 function reconciler() {
   const [clock, { problems, lines }, state, writes] = [new FakeClock(), recordLog(), {}, []];
   const api = {
@@ -42,7 +42,7 @@ function reconciler() {
   return { step, lines };
 }
 
-test("nothing is written where all is in order, or where the wish is unknown", () => {
+test("nothing is written if the Instance is up to date, or its desired state is unknown", () => {
   const { step } = reconciler();
   expect(step(instance(1, ["a"]), wanted(1))).toEqual([]);
   expect(step(instance(1, ["a"]), "unknown")).toEqual([]);
@@ -50,21 +50,21 @@ test("nothing is written where all is in order, or where the wish is unknown", (
   expect(step(instance(1, ["a"]), "unwanted")).toEqual(["leave"]);
 });
 
-test("nodes that disagree do not fight, but a node alone always puts its Instance right", () => {
+test("nodes that disagree write their spec once, but an Instance's only node always corrects it", () => {
   const { step } = reconciler();
   expect(step(instance(2, ["a", "b"]), wanted(1))).toEqual(["join 1"]);
   expect(step(instance(2, ["a", "b"]), wanted(1))).toEqual([]);
   expect(step(instance(2, ["a"]), wanted(1))).toEqual(["join 1"]);
 });
 
-test("a node that wrote an outdated spec corrects it, even if it heard of the edit before its own write", () => {
+test("a node that wrote an outdated spec corrects it, even if it saw the edit before its own write", () => {
   const { step } = reconciler();
   expect(step(instance(2, ["b"]), wanted(1))).toEqual(["join 1"]);
   expect(step(instance(2, ["a", "b"]), wanted(2))).toEqual([]);
   expect(step(instance(1, ["a", "b"]), wanted(2))).toEqual(["join 2"]);
 });
 
-test("a node that is taken out again and again comes back, but not at once", () => {
+test("a node that is removed from an Instance a second time waits before it rejoins", () => {
   const { step } = reconciler();
   step(instance(1, ["a", "b"]), wanted(1));
   expect(step(instance(1, ["b"]), wanted(1))).toEqual(["join 1"]);
@@ -72,7 +72,7 @@ test("a node that is taken out again and again comes back, but not at once", () 
   expect(step(instance(1, ["b"]), wanted(1), 15_000)).toEqual(["join 1"]);
 });
 
-test("the Instance of an earlier Configuration of that name goes before its successor is made", () => {
+test("an Instance that an earlier Configuration of that name owns is deleted, and then recreated", () => {
   const { step } = reconciler();
   const ownerReferences = [{ uid: "earlier", controller: true }];
   expect(step(instance(1, ["a"], { ownerReferences }), wanted(1))).toEqual(["leave"]);

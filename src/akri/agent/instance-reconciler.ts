@@ -10,7 +10,7 @@ import type { Allocator } from "./allocator.ts";
 import { type AkriApi, type CommonSpec, commonSpec, involves, matchesSpec } from "./api.ts";
 import type { DesiredInstance } from "./desired-instances.ts";
 
-/** The controller takes a node that is not Ready out of its Instances. Going straight back each time is a fight. */
+/** The least time between rejoins. The controller removes a node that is not Ready, and the two must not loop. */
 const REJOIN_MS = 15_000;
 
 interface Wanted {
@@ -19,7 +19,7 @@ interface Wanted {
   readonly allocator: Allocator;
 }
 
-/** What this node wants of an Instance. Where that is unknown, nothing is written. */
+/** Whether this node should be in an Instance. While that is unknown, nothing is written. */
 export type DesiredState = Wanted | "unwanted" | "unknown";
 
 export interface InstanceReconcilerOptions {
@@ -32,14 +32,16 @@ export interface InstanceReconcilerOptions {
 }
 
 interface Membership {
-  /** Of the Instance, once this node has been in it. */
+  /** The Instance's UID, set once this node has joined it. */
   uid?: string;
-  /** What this node last wrote. Merely having agreed does not count: the copy may have been behind. */
+  /**
+   * The spec that this node last wrote. Seeing a matching spec does not set it, since the cache may have been stale.
+   */
   lastWritten?: CommonSpec;
   rejoinAt: number;
 }
 
-/** Makes each Instance say what is true of this node. */
+/** Creates, joins, updates and leaves Instances, to match this node's devices and reservations. */
 export class InstanceReconciler {
   readonly queue: WorkQueue<string>;
   private readonly memberships = new Map<string, Membership>();
@@ -54,7 +56,7 @@ export class InstanceReconciler {
         this.report(key, []);
         return outcome;
       },
-      // A conflict only means that the copy was behind.
+      // A conflict means that the cache was stale, so it is retried without a report.
       onError: (key, error) => isConflict(error) || this.stopped || this.report(key, [messageOf(error)]),
     });
   }
@@ -72,16 +74,16 @@ export class InstanceReconciler {
   private async reconcile(key: string): Promise<Outcome> {
     const { node, api } = this.options;
     const [actual, desiredState] = [this.options.actual(key), this.options.desiredState(key)];
-    // One that is on its way out, or a deleted Configuration's, has to be gone before its successor can be made.
+    // An Instance that is terminating, or has an earlier Configuration as owner, must be gone before it is recreated.
     if (actual?.metadata.deletionTimestamp) await api.setFinalizer(INSTANCE, actual, false);
     else if (desiredState === "unknown") return;
     else if (desiredState !== "unwanted" && !(actual && hasOtherOwner(actual, desiredState.owner)))
-      return this.keep(key, desiredState, actual);
+      return this.ensureJoined(key, desiredState, actual);
     else if (actual && involves(node, actual)) await api.leave(actual);
     this.memberships.delete(key);
   }
 
-  private async keep(key: string, wanted: Wanted, actual: Instance | undefined): Promise<Outcome> {
+  private async ensureJoined(key: string, wanted: Wanted, actual: Instance | undefined): Promise<Outcome> {
     const { node, api, clock } = this.options;
     const { owner, desired, allocator } = wanted;
     const common = commonSpec(owner.metadata.name, desired);
@@ -98,8 +100,8 @@ export class InstanceReconciler {
       if (clock.now() < membership.rejoinAt) return { againInMs: membership.rejoinAt - clock.now() };
       membership.rejoinAt = clock.now() + REJOIN_MS;
     }
-    // Nodes may see a shared device differently, so each says a thing once and then lets the last word stand. Whoever
-    // had that word speaks again when its own view changes, so no outdated spec is left standing.
+    // Nodes may see different properties of a shared device. Each writes its version once and the last write wins, so
+    // they do not overwrite each other forever. A node writes again when its own version changes.
     const alreadyWritten = others.length > 0 && Bun.deepEquals(membership.lastWritten, common);
     let instance = actual;
     if (

@@ -20,26 +20,29 @@ export interface InstanceResourcesOptions {
   readonly reservations: Reservations;
   readonly links: Links;
   readonly route: () => Route;
-  /** Called after each attempt to allocate, whatever came of it, with the Instances that it may have touched. */
+  /** Called after each attempt to reserve, even a failed one, with the Instances that it may have changed. */
   readonly onReservations: (instances: readonly string[]) => void;
   /** Undefined means that the resource is no longer offered. */
   readonly onChange: (name: string, resource: Resource | undefined) => void;
-  /** Waits a moment for kubelet to take in a longer list. */
+  /** Waits briefly until kubelet reports the resource's devices as allocatable. */
   readonly untilListed: (resource: Resource) => Promise<void>;
 }
 
-/** One Configuration's resources, as kubelet is to see them: one for each Instance, and one for them all. */
+/**
+ * One Configuration's extended resources: one for each Instance, and the pool. The pool is named after the
+ * Configuration, and gives a pod any of its devices.
+ */
 export class InstanceResources {
   readonly offered = new Map<string, Resource>();
   private desired: ReadonlyMap<string, DesiredInstance> = new Map();
   private linkErrors: ReadonlyMap<string, string | undefined> = new Map();
   private pooled = false;
-  /** The pool's ID for the next free slot of each Instance. It stays put, since kubelet may be about to ask for it. */
+  /** By Instance, the pool ID of its next free slot. It is kept stable, since kubelet may be about to allocate it. */
   private freeIds = new Map<string, string>();
 
   constructor(private readonly options: InstanceResourcesOptions) {}
 
-  /** `pooled` is false where the Configuration's own resource name belongs to another. */
+  /** Replaces the Instances. `pooled` is false if the pool's resource name has another owner. */
   set(desired: ReadonlyMap<string, DesiredInstance>, pooled: boolean): void {
     const devices = Array.from(desired.values(), (one) => toDevice(one.name, one));
     this.linkErrors = new Map(
@@ -50,7 +53,7 @@ export class InstanceResources {
     this.refresh([...names]);
   }
 
-  /** For when the slots of these Instances have changed hands. */
+  /** Updates the device lists of these Instances and of the pool, after slots were reserved or freed. */
   refresh(instances: readonly string[]): void {
     for (const name of instances) {
       const desired = this.desired.get(name);
@@ -73,7 +76,7 @@ export class InstanceResources {
     return this.linkErrors.values().some((error) => error !== undefined);
   }
 
-  /** The Instance that a free ID of the pool stands for. */
+  /** The Instance that a free pool ID is offered for. */
   instanceOfFreeId(deviceId: string): DesiredInstance | undefined {
     return this.desired.values().find(({ name }) => this.freeIds.get(name) === deviceId);
   }
@@ -86,15 +89,15 @@ export class InstanceResources {
 
   private slotsOf(desired: DesiredInstance): Device[] {
     return Array.from(this.options.allocator.statesOf(desired), ([slot, state]) => {
-      const [broken, refusal] = [this.linkErrors.get(desired.name), refusalOf(state)];
-      // It is a real fault if another node has a slot that a pod here still holds.
-      const elsewhere = state.kind === "ours" || (state.kind === "taken" && !this.options.reservations.on(slot));
-      const busy = !broken && refusal !== undefined && elsewhere;
-      return { ...toDevice(slot, desired), unhealthyReason: broken ?? refusal, ...(busy && { busy }) };
+      const [linkError, refusal] = [this.linkErrors.get(desired.name), refusalOf(state)];
+      // A slot in normal use is only busy. It is a problem if both another node and this one have reserved it.
+      const inUse = state.kind === "ours" || (state.kind === "taken" && !this.options.reservations.on(slot));
+      const busy = !linkError && refusal !== undefined && inUse;
+      return { ...toDevice(slot, desired), unhealthyReason: linkError ?? refusal, ...(busy && { busy }) };
     });
   }
 
-  /** The IDs that this node holds, and one more for each Instance that has room. */
+  /** The pool's devices: each reserved ID, and one free ID for each Instance that has a free slot. */
   private pool(): Device[] {
     const { allocator, reservations, configuration } = this.options;
     const reservedIds = new Set(reservations.all().map(({ deviceId }) => deviceId));
@@ -156,13 +159,13 @@ export class InstanceResources {
     const conflicting = new Set(lost.map(({ attributes }) => attributes.instance));
     try {
       for (const id of ids) {
-        const meant =
+        const intended =
           reservations.all().find(({ deviceId }) => deviceId === id)?.instance ?? this.instanceOfFreeId(id)?.name;
-        if (meant !== undefined) touched.add(meant);
-        // If another node has just filled that Instance, any other serves the pod better than a rejection.
-        const rank = ({ name }: DesiredInstance): number => (name === meant ? 0 : granted.includes(name) ? 2 : 1);
+        if (intended !== undefined) touched.add(intended);
+        // Tries that Instance first, and the others if another node has just taken its last slot.
+        const rank = ({ name }: DesiredInstance): number => (name === intended ? 0 : granted.includes(name) ? 2 : 1);
         const candidates = [...this.desired.values()].filter(
-          ({ name }) => this.linkErrors.get(name) === undefined && (name === meant || !conflicting.has(name)),
+          ({ name }) => this.linkErrors.get(name) === undefined && (name === intended || !conflicting.has(name)),
         );
         candidates.sort((one, other) => rank(one) - rank(other));
         granted.push((await allocator.grantAny(candidates, id)).name);
@@ -170,13 +173,13 @@ export class InstanceResources {
     } finally {
       onReservations([...touched.union(new Set(granted))]);
     }
-    // Kubelet may admit the next pod straight after this reply, and needs the ID that has just been added for it.
+    // Waits until kubelet knows the new free ID, since it may admit the next pod straight after this reply.
     const pool = this.offered.get(resourceName(configuration));
     if (pool && granted.some((name) => this.freeIds.has(name))) await untilListed(pool);
     return this.editsFor(granted);
   }
 
-  /** From the devices as they are now, which after a replug is not as they were listed. */
+  /** Builds the Allocate reply from the current devices, whose paths may have changed since kubelet listed them. */
   private editsFor(instances: readonly string[]): ContainerEdits {
     const granted = [...new Set(instances)].map((name) => this.present(name));
     const env = granted.flatMap(({ hash, properties }) =>

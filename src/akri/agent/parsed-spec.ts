@@ -5,7 +5,7 @@ import { resourceNameError } from "../../model/names.ts";
 import { instanceHash, instanceName, resourceName } from "../names.ts";
 import type { Configuration, DiscoveryProperty } from "../objects.ts";
 
-/** Every slot is a device in kubelet's list, and may be a key of the Instance. */
+/** Every slot is a device in kubelet's list, and may be a key in the Instance's `deviceUsage`. */
 const MAX_CAPACITY = 10_000;
 /** Each Secret or ConfigMap costs every node a watch. */
 const MAX_SOURCES = 32;
@@ -18,7 +18,7 @@ const Reference = v.object({
   optional: v.boolean(),
 });
 
-/** Where a discovery property's value is. */
+/** The key of a Secret or ConfigMap that holds a discovery property's value. */
 export type Reference = v.InferOutput<typeof Reference>;
 
 export const ParsedSpec = v.object({
@@ -32,7 +32,7 @@ export const ParsedSpec = v.object({
   brokerProperties: v.record(v.string(), v.string()),
 });
 
-/** The part of a Configuration's spec that concerns the agent, checked and with Akri's defaults. */
+/** The fields of a Configuration's spec that the agent uses, validated and with Akri's defaults. */
 export type ParsedSpec = v.InferOutput<typeof ParsedSpec>;
 
 export function parseSpec({ metadata, spec }: Configuration): ParsedSpec {
@@ -52,7 +52,7 @@ export function parseSpec({ metadata, spec }: Configuration): ParsedSpec {
   return { handler, capacity, brokerProperties };
 }
 
-/** Why these could not be a container's environment, if they could not. */
+/** The reason why these cannot be environment variables, or undefined if they can. */
 export function variablesError(variables: Readonly<Record<string, string>>): string | undefined {
   const [bad] = Object.entries(variables).find(([name, value]) => !isVariable(name, value)) ?? [];
   return bad === undefined ? undefined : `${JSON.stringify(bad.slice(0, 80))} cannot be passed as a variable`;
@@ -72,7 +72,7 @@ function referenceOf({ name: property, valueFrom }: DiscoveryProperty): Referenc
   const ref = valueFrom?.secretKeyRef ?? valueFrom?.configMapKeyRef;
   const refuse = (error: string): Error => new Error(`discoveryProperties: ${property}: ${error}`);
   if (!ref) throw refuse("valueFrom needs a secretKeyRef or a configMapKeyRef");
-  // As in Akri, the default is that very namespace, wherever the Configuration is.
+  // As in Akri, the namespace defaults to `default`, not to the Configuration's own.
   const { name, namespace = "default", key = "", optional = false } = ref;
   if (![name, namespace].every((text) => /^[a-z0-9][-a-z0-9.]{0,252}$/.test(text))) {
     throw refuse("the name or namespace is not one that Kubernetes allows");
@@ -81,7 +81,7 @@ function referenceOf({ name: property, valueFrom }: DiscoveryProperty): Referenc
   return { property, kind: valueFrom?.secretKeyRef ? "Secret" : "ConfigMap", from: { namespace, name }, key, optional };
 }
 
-/** Such as "Secret default/cameras". */
+/** Names the referenced object, as in "Secret default/cameras". */
 export function sourceOf({ kind, from }: Reference): string {
   return `${kind} ${keyOf(from)}`;
 }

@@ -56,7 +56,7 @@ class Bench {
   }
 }
 
-test("values come from the spec, Secrets and ConfigMaps, and only the first are stored", () => {
+test("values come from the spec, Secrets and ConfigMaps, and only the spec's are stored", () => {
   const bench = new Bench()
     .put("Secret", { data: { password: base64("hunter2") } })
     .put("ConfigMap", { data: { text: "plain" }, binaryData: { bytes: base64("raw") } })
@@ -72,7 +72,7 @@ test("values come from the spec, Secrets and ConfigMaps, and only the first are 
   expect(stored).not.toMatch(new RegExp(`hunter2|${base64("hunter2")}|plain`));
 });
 
-test("a rotation restarts discovery, a deletion stops it, and neither removes a device", () => {
+test("changing a Secret restarts discovery, deleting it stops discovery, and neither removes a device", () => {
   const bench = new Bench().put("Secret", { data: { password: base64("old") } }).serve([fromSecret("password")]);
   const { akri, api, kinds } = bench;
   const [ref, changes] = [{ namespace: "default", name: "login" }, [...akri.changes]];
@@ -92,7 +92,7 @@ test("a rotation restarts discovery, a deletion stops it, and neither removes a 
   expect([akri.problemMessages(), akri.changes]).toEqual([[], changes]);
 });
 
-test("another namespace's Secret is not even watched, unless and while the node's config allows it", () => {
+test("another namespace's Secret is watched only while the node's config allows it", () => {
   const bench = new Bench().put("Secret", { data: { password: base64("x") } });
   const { akri } = bench.serve([fromSecret("password")], "cam", { namespace: "tenant" });
   const allow = (propertyNamespaces) => {
@@ -105,13 +105,13 @@ test("another namespace's Secret is not even watched, unless and while the node'
   expect([allow([]).watched, akri.listeners.size]).toEqual([[], 0]);
 });
 
-test("Configurations share one watch, by name, which ends with the last of them", () => {
+test("Configurations share one watch of a Secret, which ends when none refers to it", () => {
   const bench = new Bench().serve([fromSecret("a"), fromSecret("b")], "one").serve([fromSecret("a")], "two");
   expect(bench.serve([], "one").watched).toEqual(["Secret default metadata.name=login"]);
   expect(bench.serve([], "two").watched).toEqual([]);
 });
 
-test("a Secret that may not be read is not taken for a missing one, even if it is optional", () => {
+test("a forbidden Secret is not treated as missing, even if it is optional", () => {
   const bench = new Bench();
   bench.refusal = "secrets is forbidden";
   const { akri } = bench.serve([fromSecret("password", { optional: true })]);

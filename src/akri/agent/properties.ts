@@ -4,7 +4,7 @@ import type { ValueSource, ValueSources } from "./value-sources.ts";
 
 export interface PropertiesOptions {
   readonly valueSources: Pick<ValueSources, "open">;
-  /** Whether the Configuration may use the Secrets and ConfigMaps there. */
+  /** Whether the Configuration may read the Secrets and ConfigMaps of that namespace. */
   readonly mayRead: (namespace: string) => boolean;
 }
 
@@ -13,7 +13,7 @@ export interface Resolved {
   readonly warnings: readonly string[];
 }
 
-/** Fills in one Configuration's `discoveryProperties`. The values live in memory only. */
+/** Resolves one Configuration's `discoveryProperties`. Values from Secrets and ConfigMaps are never written to disk. */
 export class Properties {
   private readonly sources = new Map<string, ValueSource>();
 
@@ -23,7 +23,7 @@ export class Properties {
     private readonly changed: () => void,
   ) {}
 
-  /** Undefined until the server has answered. Throws where a value cannot be had. */
+  /** Returns undefined until the API server has answered. Throws if a value is missing or may not be read. */
   resolve(): Resolved | undefined {
     const { name, details, references } = this.handler;
     this.checkNamespaces(references);
@@ -52,7 +52,7 @@ export class Properties {
     this.sources.clear();
   }
 
-  /** Whoever writes a Configuration must not get, through the agent's role, at another namespace's Secrets. */
+  /** Stops a Configuration's author from using the agent's role to read another namespace's Secrets. */
   private checkNamespaces(references: readonly Reference[]): void {
     const foreign = references.find(({ from }) => !this.options.mayRead(from.namespace));
     if (!foreign) return;

@@ -1,20 +1,20 @@
 import type { Clock } from "../../runtime/clock.ts";
 
 /**
- * Kubelet never says that a device is free again, and gives a replacement pod the same one at once. So a claim stands
- * until no pod has been seen with it for this long.
+ * How long a reservation lasts after a pod was last seen with it. Kubelet never tells a plugin that a device is free,
+ * and may give it to a replacement pod at once.
  */
 const GRACE_MS = 8000;
 
-/** A slot that this node has given to kubelet, or may have. */
+/** A slot that this node holds for a pod, or for one that kubelet is admitting. */
 export interface Reservation {
   readonly instance: string;
   readonly slot: string;
-  /** What kubelet calls it, where it was given through the Configuration's resource. */
+  /** The pool ID, if the slot was allocated through the Configuration's resource. */
   readonly deviceId?: string;
 }
 
-/** This node's claims on one Configuration's Instances. A claim outlasts its device's absence, as its pod does. */
+/** This node's reservations on one Configuration's Instances. They stay while a device is unplugged, as its pods do. */
 export class Reservations {
   private readonly entries = new Map<string, { readonly reservation: Reservation; readonly heldUntil: number }>();
 
@@ -28,12 +28,12 @@ export class Reservations {
     return this.entries.get(slot)?.reservation;
   }
 
-  /** For a claim that kubelet has just made, or shown. */
+  /** Adds or renews a reservation, when kubelet asks for the slot or a pod is seen with it. */
   confirm(reservation: Reservation): void {
     this.entries.set(reservation.slot, { reservation, heldUntil: this.clock.now() + GRACE_MS });
   }
 
-  /** For one made before this process began. False where the slot or the device ID is spoken for. */
+  /** Adds a reservation from before this start. Returns false if its slot or pool ID is already reserved. */
   restore(reservation: Reservation): boolean {
     if (this.entries.has(reservation.slot)) return false;
     if (reservation.deviceId !== undefined && this.all().some(({ deviceId }) => deviceId === reservation.deviceId))
@@ -46,7 +46,7 @@ export class Reservations {
     this.entries.delete(slot);
   }
 
-  /** For when kubelet could not be asked: the silence says nothing about its pods. */
+  /** Extends every reservation. The pod list could not be read, so the pods may still be running. */
   extendAll(): void {
     const heldUntil = this.clock.now() + GRACE_MS;
     for (const [slot, entry] of this.entries) this.entries.set(slot, { ...entry, heldUntil });

@@ -1,15 +1,15 @@
 export interface NameRequester {
-  /** Namespace and name. */
+  /** The Configuration's namespace and name. */
   readonly key: string;
-  /** When it was created, as RFC 3339 text in UTC. */
+  /** Its `creationTimestamp`. */
   readonly since: string;
-  /** Called when a name that it wants may have changed hands. */
+  /** Called when a name that it has requested may have a new owner. */
   reconcile(): void;
 }
 
 /**
- * Kubelet has one list of resource names, where Configurations have a namespace each. A contested name goes to the
- * node's own config, or else to the oldest Configuration, so a new one can never displace one that is in use.
+ * Decides who owns each resource name, since Configurations are namespaced and resource names are not. The node's own
+ * config wins, and then the oldest Configuration, so a new one never displaces one that is in use.
  */
 export class ResourceNames {
   private readonly requests = new Map<NameRequester, ReadonlySet<string>>();
@@ -19,7 +19,10 @@ export class ResourceNames {
     this.native = new Set(names);
   }
 
-  /** `offer` runs after those who lose a name have withdrawn it, and before those who gain one offer it. */
+  /**
+   * Replaces the requester's names. `offer` runs after other Configurations have withdrawn the names that they lose,
+   * and before they offer those that they gain, so no name is ever offered twice.
+   */
   request(requester: NameRequester, names: ReadonlySet<string>, offer: () => void): void {
     const before = this.requests.get(requester) ?? new Set<string>();
     if (names.size > 0) this.requests.set(requester, names);
@@ -29,7 +32,7 @@ export class ResourceNames {
     this.notifyOthers(requester, before.difference(names));
   }
 
-  /** Says who has the name, if the contender does not. */
+  /** Describes the name's owner, or returns undefined if that is the requester. */
   otherOwnerOf(requester: NameRequester, name: string): string | undefined {
     if (this.native.has(name)) return "the node's own config";
     const rank = ({ since, key }: NameRequester): string => `${since} ${key}`;

@@ -7,7 +7,7 @@ import { instanceHash } from "../names.ts";
 
 const LOCAL = { name: "example.com/null", paths: "/dev/null" };
 
-/** A node that once served a udev Configuration, and whose kubeconfig has gone. */
+/** A node with a udev Configuration in its cache, and no kubeconfig file. */
 async function rebootedNode() {
   const node = new TestNode();
   const usb = node.sysfs.usb("1-2", { idVendor: "10c4" });
@@ -25,7 +25,7 @@ async function rebootedNode() {
   return { node, usb, settings, name: `stick-${instanceHash(usb, "worker")}` };
 }
 
-test("with no API server, a remembered Configuration follows hot-plug and kubelet's restarts", async () => {
+test("with no API server, a cached Configuration follows hot-plug and kubelet's restarts", async () => {
   const { node, usb, settings, name } = await rebootedNode();
   const agent = await node.startAgent([LOCAL], settings);
   await node.holds(LOCAL.name, ["null"]);

@@ -20,7 +20,7 @@ export interface ConfigurationSummary {
   readonly instances: readonly string[];
 }
 
-/** Turns Akri on and off as the config says. */
+/** Starts and stops the `AkriAgent` as `akri:` appears in the config or is removed from it. */
 export class AkriService {
   private wanted?: Settings;
   private running?: { readonly agent: AkriAgent; readonly unlock: () => void };
@@ -34,7 +34,7 @@ export class AkriService {
     });
   }
 
-  /** Without settings, the node leaves its Instances and takes its finalizers back before it stops. */
+  /** Without settings, the node leaves its Instances and removes its finalizers, and then the agent stops. */
   configure(settings: Settings | undefined): void {
     this.wanted = settings;
     const agent = this.running?.agent;
@@ -60,7 +60,7 @@ export class AkriService {
       }));
   }
 
-  /** What pods held before this start, and a starting kubelet would not find. */
+  /** The reserved slots whose devices have not been found yet. A starting kubelet would reject their pods. */
   awaited(): string[] {
     if (!this.running) return this.wanted ? ["Akri"] : [];
     return this.running.agent.activeConfigurations
@@ -72,7 +72,7 @@ export class AkriService {
 
   async stop(): Promise<void> {
     await this.queue.stop();
-    await this.halt();
+    await this.stopAgent();
   }
 
   private async converge(): Promise<Outcome> {
@@ -83,13 +83,13 @@ export class AkriService {
       else unlock();
     } else if (!this.wanted && this.running) {
       if (!this.running.agent.cluster.hasLeft()) return { againInMs: LEAVING_POLL_MS };
-      await this.halt();
+      await this.stopAgent();
     }
     this.options.problems.set("akri", undefined, []);
     return undefined;
   }
 
-  private async halt(): Promise<void> {
+  private async stopAgent(): Promise<void> {
     const { running } = this;
     this.running = undefined;
     await running?.agent.stop();

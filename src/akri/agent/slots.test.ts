@@ -12,8 +12,8 @@ function unshared(capacity = 1) {
   return akri;
 }
 
-describe("the two levels", () => {
-  test("share the slots, and each grants a repeated claim", async () => {
+describe("an Instance's resource and the pool", () => {
+  test("share the slots, and each grants a repeated Allocate", async () => {
     const akri = unshared(2);
     await akri.allocate("cam", "cam-0");
     await akri.allocate("cam", "cam-0");
@@ -58,7 +58,7 @@ describe("the two levels", () => {
     expect((await akri.allocate("cam", "cam-0")).env.ID).toBe("foo0");
   });
 
-  test("a lowered capacity counts those who hold the slots beyond it", async () => {
+  test("slots held beyond a lowered capacity still count against it", async () => {
     const akri = unshared(2);
     await akri.allocate(OWN, `${OWN}-1`);
     akri.update(configuration("cam", { capacity: 1 }));
@@ -168,7 +168,7 @@ describe("a shared slot", () => {
     expect([akri.healthy(SHARED), akri.healthy("cam")]).toEqual([[FIRST], ["cam-0"]]);
   });
 
-  test("that another node has just taken is refused, but the pool moves on to the next", async () => {
+  test("that another node has just taken is refused by name, but the pool moves on to the next", async () => {
     const { server, nodes } = sharedCluster(["a", "b"]);
     const [a, b] = nodes.map((akri) => akri.pauseWatches());
     await a.allocate(SHARED, FIRST);
@@ -177,7 +177,7 @@ describe("a shared slot", () => {
     expect(server.usage(SHARED)).toEqual({ [FIRST]: "a", [SECOND]: "C:cam-0:b" });
   });
 
-  test("left by Akri is taken over, and given up like any other", async () => {
+  test("that Akri's own agent reserved is taken over, and freed like any other", async () => {
     const { server, nodes } = sharedCluster(["a"], { usage: { [FIRST]: "", [SECOND]: "C:0:a" } });
     const [akri] = nodes;
     expect(akri.healthy("cam")).toEqual(["0", "cam-0"]);
@@ -187,7 +187,7 @@ describe("a shared slot", () => {
     expect(server.usage(SHARED)).toEqual({});
   });
 
-  test("whose claim landed unanswered is not granted, and is cleared", async () => {
+  test("whose write got no answer is not granted, and is removed from the Instance", async () => {
     const { server, nodes } = sharedCluster(["a"]);
     const akri = nodes[0].pauseWatches();
     server.network = (write) => write() && Promise.reject(new Error("no answer"));
@@ -198,7 +198,7 @@ describe("a shared slot", () => {
     expect(server.usage(SHARED)).toEqual({});
   });
 
-  test("is never any two nodes', however claims, losses and stale copies interleave", async () => {
+  test("never has two holders, however reservations, lost answers and stale caches interleave", async () => {
     const step = fc.record({ node: fc.nat(2), action: fc.constantFrom("first", "second", "pool", "see", "expire") });
     const rounds = fc.array(fc.array(step, { maxLength: 4 }), { minLength: 3, maxLength: 6 });
     let grants = 0;

@@ -10,8 +10,8 @@ export type SlotState =
   | { readonly kind: "unknown" };
 
 /**
- * The slots of an Instance, as this node sees them. For its own claims the ledger is the truth; for other nodes', the
- * Instance is. An unshared device has no other nodes, and so needs no API server.
+ * The state of each slot of an Instance. This node's reservations come from `reservations`, and other nodes' from
+ * `deviceUsage`. An unshared device has no other nodes, so it needs no API server.
  */
 export function slotStates(
   { name, capacity, shared }: DesiredInstance,
@@ -21,7 +21,7 @@ export function slotStates(
 ): Map<string, SlotState> {
   const others = shared && instance ? holdersOtherThan(node, instance) : new Map<string, string>();
   const ours = reservations.all().filter((reservation) => reservation.instance === name);
-  // After `capacity` is lowered, those who hold the slots beyond it still count.
+  // After `capacity` is lowered, each slot still held beyond it blocks one free slot.
   const excess = new Set([...others.keys(), ...ours.map(({ slot }) => slot)])
     .values()
     .filter((slot) => (slotIndex(name, slot) ?? 0) >= capacity);
@@ -41,7 +41,7 @@ export function firstFree(states: ReadonlyMap<string, SlotState>): string | unde
   return states.keys().find((slot) => states.get(slot)?.kind === "free");
 }
 
-/** The node that holds each slot which is neither free nor this node's. */
+/** Maps each slot that another node holds to that node. */
 export function holdersOtherThan(node: string, { spec }: Instance): Map<string, string> {
   const holders = new Map<string, string>();
   for (const [slot, value] of Object.entries(spec.deviceUsage ?? {})) {
@@ -51,7 +51,7 @@ export function holdersOtherThan(node: string, { spec }: Instance): Map<string, 
   return holders;
 }
 
-/** The claims that an Instance records for a node. */
+/** A node's reservations, as the Instance's `deviceUsage` records them. */
 export function reservationsOf(node: string, { metadata, spec }: Instance): Reservation[] {
   return Object.entries(spec.deviceUsage ?? {}).flatMap(([slot, value]): Reservation[] => {
     const usage = decodeUsage(value);
@@ -60,7 +60,7 @@ export function reservationsOf(node: string, { metadata, spec }: Instance): Rese
   });
 }
 
-/** Claims as entries of `deviceUsage`. */
+/** Encodes reservations as entries of `deviceUsage`. */
 export function usageOf(node: string, reserved: readonly Reservation[]): Record<string, string> {
   const encode = ({ deviceId }: Reservation): string =>
     encodeUsage(deviceId === undefined ? { level: "instance", node } : { level: "configuration", node, deviceId });

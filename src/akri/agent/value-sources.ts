@@ -5,7 +5,7 @@ import type { Kind, KubeObject, Stored } from "../../kube/objects.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { type Reference, sourceOf } from "./parsed-spec.ts";
 
-/** Each takes a connection, and Bun's `fetch` has 256 for everything. */
+/** Each watch takes a connection, and Bun's `fetch` allows 256 in all. */
 const MAX_WATCHES = 128;
 
 type DataObject = Stored<V1Secret & V1ConfigMap>;
@@ -22,9 +22,9 @@ const KINDS: Record<Reference["kind"], Kind<DataObject>> = {
 interface Reading {
   /** False until the server has answered. */
   readonly known: boolean;
-  /** Absent where there is no such object. */
+  /** Absent if the object does not exist. */
   readonly values?: ReadonlyMap<string, Uint8Array>;
-  /** Why it is not known, or may be out of date. */
+  /** Why the list or watch failed. The values are then unknown, or may be stale. */
   readonly error?: string;
 }
 
@@ -39,7 +39,7 @@ interface Watched {
   error?: string;
 }
 
-/** Watches the Secrets and ConfigMaps that are in use, each by its name, so that no other ever reaches the node. */
+/** Watches each referenced Secret and ConfigMap by name, so that the node never receives any other. */
 export class ValueSources {
   private readonly watched = new Map<string, Watched>();
 
