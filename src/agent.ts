@@ -180,8 +180,6 @@ export class Agent {
   /** Akri's code, and with it the Kubernetes client, costs nothing until now. */
   private loadAkri(): AkriService {
     const { AkriService } = require("./akri/agent/service.ts") as typeof import("./akri/agent/service.ts");
-    const { openAkriSearch } =
-      require("./sources/hardware/akri-search.ts") as typeof import("./sources/hardware/akri-search.ts");
     const { directories } = this.started;
     return new AkriService({
       ...this.services,
@@ -192,8 +190,8 @@ export class Agent {
       sysDirectory: directories.sys,
       kubelet: this.kubelet,
       podResources: this.podResources,
-      openUdevSearch: (rules, changed) => openAkriSearch(this.sources.hardware, rules, changed),
-      externalHandlers: this.loadRegistrar().handlers,
+      hardware: this.sources.hardware,
+      externalHandlers: () => this.loadRegistrar().handlers,
       // No resource can have this name, and there is no socket to go with it.
       lock: () => this.locks.take("akri", join(directories.runtime, "akri")),
       onChange: (name, resource) => this.faces.set(name, resource),

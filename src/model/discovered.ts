@@ -39,8 +39,10 @@ export const HandlerDevices: v.GenericSchema<HandlerDevices> = v.object({
 });
 
 export interface DiscoveryRequest {
-  /** The handler's. */
+  /** The handler's name. */
   readonly name: string;
+  /** Asks the external handler of that name, even if a built-in one has the same. */
+  readonly external?: boolean;
   readonly details: string;
   readonly properties: ReadonlyMap<string, Uint8Array>;
   /** The values among the properties that must not be passed on. */

@@ -11,7 +11,10 @@ import type { Notice } from "../runtime/file-watcher.ts";
 import { stat } from "../runtime/files.ts";
 import { StoredFile } from "../runtime/stored-file.ts";
 import { Registry, registrationsFile } from "./handlers/external/registry.ts";
-import { type ExternalHandlers, Subscription } from "./handlers/external/subscription.ts";
+import type { ExternalHandlers } from "./handlers/external/subscription.ts";
+import type { Discovery } from "./handlers/handler.ts";
+import { type HandlerContext, openHandler } from "./handlers/open-handler.ts";
+import type { HardwareSources } from "./hardware/hardware.ts";
 import { hardwareOfDiscovered } from "./hardware-keys.ts";
 import type { Source, SourceContext } from "./source.ts";
 
@@ -24,31 +27,38 @@ export function handlerSource(
   resource: string,
   spec: HandlerSource,
   context: SourceContext,
+  hardware: HardwareSources,
   changed: () => void,
 ): Source {
-  const { directories, dryRun } = context;
-  const handlers = context.handlers?.() ?? asLastRegistered(context);
+  const { directories, clock, dryRun } = context;
+  const handlers: HandlerContext = {
+    clock,
+    hardware,
+    devDirectory: directories.dev,
+    externalHandlers: context.handlers ?? (() => asLastRegistered(context)),
+    settings: () => ({}),
+  };
   const file = dryRun
     ? undefined
     : new StoredFile(join(stateDirectoryOf(directories, resource), "found.json"), HandlerDevices);
   let found: HandlerDevices = file?.content ?? { devices: [], shared: false };
-  let current: { readonly request: DiscoveryRequest; readonly subscription: Subscription } | undefined;
+  let current: { readonly request: DiscoveryRequest; readonly discovery: Discovery } | undefined;
 
   function close(): void {
-    current?.subscription.close();
+    current?.discovery.close?.();
     current = undefined;
   }
 
   /** None goes on with a secret that has changed or been removed. */
-  function subscribe(notice: Notice): Subscription {
+  function discovery(notice: Notice): Discovery {
     let request: DiscoveryRequest | undefined;
     try {
       request = requestOf(spec, notice);
     } finally {
       if (!Bun.deepEquals(request, current?.request)) close();
     }
-    current ??= { request, subscription: new Subscription(handlers, { ...request, previous: found }, changed) };
-    return current.subscription;
+    current ??= { request, discovery: openHandler(handlers, { ...request, previous: found }, changed) };
+    return current.discovery;
   }
 
   function remember(): string[] {
@@ -61,15 +71,12 @@ export function handlerSource(
   }
 
   return {
-    scan(notice) {
-      const outlook = subscribe(notice).look();
-      const notes = dryRun
-        ? outlook.silent.map((at) => `the handler at ${at} sent no list in ${PREVIEW_MS / 1000} s`)
-        : [];
-      if (notes.length > 0 && outlook.isEarly) return undefined;
-      found = outlook.found ?? found;
+    async scan(notice) {
+      const findings = await discovery(notice).scan(notice);
+      if (!findings) return undefined;
+      found = { devices: findings.devices, shared: findings.shared };
       const devices = found.devices.map((device) => toDevice(device, directories.sys));
-      return { devices, warnings: [...outlook.warnings, ...notes, ...remember()] };
+      return { devices, warnings: [...findings.warnings, ...remember()] };
     },
     edits,
     close,
@@ -80,14 +87,20 @@ export function handlerSource(
 function asLastRegistered({ directories, clock }: SourceContext): ExternalHandlers {
   const { content, flaw } = registrationsFile(directories.state);
   if (flaw) throw new Error(flaw.message);
-  return { registry: new Registry(content?.registrations ?? []), clock, graceMs: () => PREVIEW_MS };
+  return { registry: new Registry(content?.registrations ?? []), clock, graceMs: () => PREVIEW_MS, awaitsSilent: true };
 }
 
 function requestOf({ name, details, properties, secretFiles }: HandlerSource, notice: Notice): DiscoveryRequest {
   for (const path of Object.values(secretFiles)) notice.content(path);
   const plain = Object.entries(properties).map(([key, text]) => [key, Buffer.from(text)] as const);
   const secret = Object.entries(secretFiles).map(([key, path]) => [key, readSecret(path)] as const);
-  return { name, details, properties: new Map([...plain, ...secret]), secrets: secret.map(([, value]) => value) };
+  return {
+    name,
+    external: true,
+    details,
+    properties: new Map([...plain, ...secret]),
+    secrets: secret.map(([, value]) => value),
+  };
 }
 
 function readSecret(path: string): Buffer {

@@ -2,9 +2,10 @@ import type { Directories, ResourceSpec } from "../config/config.ts";
 import type { ContainerEdits, Device } from "../model/device.ts";
 import type { Choice, Slots } from "../model/resource.ts";
 import type { Clock } from "../runtime/clock.ts";
-import type { FileWatcher, Notice } from "../runtime/file-watcher.ts";
+import type { FileWatcher } from "../runtime/file-watcher.ts";
 import type { Log } from "../runtime/log.ts";
 import type { ExternalHandlers } from "./handlers/external/subscription.ts";
+import type { Scannable } from "./scanner.ts";
 
 export interface Scan {
   /** Everything there is. */
@@ -17,20 +18,14 @@ export interface Scan {
   readonly derived?: readonly ResourceSpec[];
 }
 
-/** Describes hardware, and knows nothing of kubelet. */
-export interface Source {
-  /**
-   * Called again when a file given to `notice` before the first await changes, and on a slow poll. It answers undefined
-   * until it knows. Neither that nor a throw removes a device.
-   */
-  scan(notice: Notice): Scan | undefined | Promise<Scan | undefined>;
+/** Finds one resource's devices, and knows nothing of kubelet. */
+export interface Source extends Scannable<Scan> {
   /** In place of handing over the devices' nodes. It gets one entry per slot granted, and may throw to refuse. */
   edits?(granted: readonly Device[]): ContainerEdits;
   /** In place of the usual placement of replicas, unless it answers undefined. */
   prefer?(slots: Slots, choice: Choice): string[] | undefined;
   /** For `discover` and `doctor`, after a scan: why all or part of the selection finds nothing. It may be slow. */
   explain?(found: readonly Device[]): string[] | Promise<string[]>;
-  close?(): void;
 }
 
 export interface SourceContext {

@@ -28,7 +28,7 @@ export class Sources {
     generic: (groups, _, changed) => genericGroups(groups, this.context, changed),
     handler: (handler, { name }, changed) => {
       const { handlerSource } = require("./handler.ts") as typeof import("./handler.ts");
-      return handlerSource(name, handler, this.context, changed);
+      return handlerSource(name, handler, this.context, this.hardware, changed);
     },
     nvidia: (settings, spec, changed) => {
       const { NvidiaSources } = require("./nvidia/nvidia.ts") as typeof import("./nvidia/nvidia.ts");

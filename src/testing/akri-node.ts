@@ -96,7 +96,7 @@ export class AkriNode {
       {
         ...{ node, client, clock, log, problems, stateDirectory, kubelet },
         sysDirectory: stateDirectory,
-        handlers: () => () => handler,
+        handler: () => handler,
         files: { watch: () => ({ track: (read) => read(noticeNothing), close() {} }) },
         podResources: {
           holdings: async () => ++this.podListCalls && answer(this.holdings),

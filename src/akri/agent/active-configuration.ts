@@ -87,11 +87,10 @@ export class ActiveConfiguration implements NameRequester {
 
   /** Throws for a bad spec, and changes nothing. Known devices stay on offer until the new discovery answers. */
   setSpec(spec: ParsedSpec): void {
-    const handler = this.context.handler(spec.handler.name);
     const { search } = this;
-    if (search?.handler === handler && Bun.deepEquals(search.request, spec.handler)) search.rescan();
+    if (search && Bun.deepEquals(search.request, spec.handler)) search.rescan();
     else {
-      this.search = new Search(handler, spec.handler, {
+      this.search = new Search(this.context.handler, spec.handler, {
         ...this.context,
         mayRead: (namespace) =>
           [this.identity.namespace, ...(this.context.settings().propertyNamespaces ?? [])].includes(namespace),

@@ -21,8 +21,8 @@ export interface AkriAgentOptions
     "node" | "stateDirectory" | "sysDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"
   > {
   readonly client: KubeClient;
-  /** Makes the lookup of discovery handlers, which follows the current settings. */
-  readonly handlers: (settings: () => Settings) => ConfigurationContext["handler"];
+  /** Makes the function that starts discoveries, which follow the current settings. */
+  readonly handler: (settings: () => Settings) => ConfigurationContext["handler"];
   readonly problems: Problems;
   readonly kubelet: KubeletDirectories;
   readonly podResources: PodResources;
@@ -69,7 +69,7 @@ export class AkriAgent {
       configurationProblems: this.configurationProblems,
       settings: () => this.settings,
       valueSources: new ValueSources(client, clock),
-      handler: options.handlers(() => this.settings),
+      handler: options.handler(() => this.settings),
       instance: (ref) => informers.instances.get(ref),
       untilListed: (resource) => untilListed(podResources, clock, resource),
     };

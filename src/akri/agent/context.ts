@@ -39,7 +39,7 @@ export interface ConfigurationContext {
   readonly configurationProblems: ConfigurationProblems;
   readonly settings: () => Settings;
   readonly valueSources: ValueSources;
-  readonly handler: (name: string) => Handler;
+  readonly handler: Handler;
   readonly instance: (ref: Ref) => Instance | undefined;
   readonly untilListed: (resource: Resource) => Promise<void>;
   /** Undefined means that the resource is no longer offered. */

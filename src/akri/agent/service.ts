@@ -1,13 +1,13 @@
 import type { Resource } from "../../model/resource.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
+import { type HandlerContext, openHandler } from "../../sources/handlers/open-handler.ts";
 import { AkriAgent, type AkriAgentOptions } from "./akri-agent.ts";
 import type { Settings } from "./context.ts";
-import { akriHandlers, type HandlersOptions } from "./handlers.ts";
 
 const LEAVING_POLL_MS = 500;
 
-export interface AkriServiceOptions extends Omit<AkriAgentOptions, "handlers">, HandlersOptions {
+export interface AkriServiceOptions extends Omit<AkriAgentOptions, "handler">, Omit<HandlerContext, "settings"> {
   /** Throws if another process serves Akri on this node. The two would free each other's slots. */
   readonly lock: () => Promise<() => void>;
 }
@@ -77,9 +77,10 @@ export class AkriService {
 
   private async converge(): Promise<Outcome> {
     if (this.wanted && !this.running) {
-      const handlers: AkriAgentOptions["handlers"] = (settings) => akriHandlers(this.options, settings);
+      const handler: AkriAgentOptions["handler"] = (settings) => (request, changed) =>
+        openHandler({ ...this.options, settings }, request, changed);
       const unlock = await this.options.lock();
-      if (this.wanted) this.running = { agent: new AkriAgent(this.wanted, { ...this.options, handlers }), unlock };
+      if (this.wanted) this.running = { agent: new AkriAgent(this.wanted, { ...this.options, handler }), unlock };
       else unlock();
     } else if (!this.wanted && this.running) {
       if (!this.running.agent.cluster.hasLeft()) return { againInMs: LEAVING_POLL_MS };

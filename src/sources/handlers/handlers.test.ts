@@ -1,16 +1,17 @@
-import { describe, expect, test } from "bun:test";
+import { describe, expect, spyOn, test } from "bun:test";
 import { join } from "node:path";
 import { noticeNothing } from "../../runtime/file-watcher.ts";
 import { scratchDirectory, write } from "../../testing/fixtures.ts";
+import * as akriSearch from "../hardware/akri-search.ts";
 import { debugEcho } from "./debug-echo.ts";
 import { udev } from "./udev.ts";
 
 const USB = "/devices/pci0000:00/0000:00:14.0/usb1";
 
 async function discover(matches, details = "", properties = {}) {
-  const search = () => ({ run: async () => ({ matches, warnings: [] }), close() {} });
+  using _ = spyOn(akriSearch, "openAkriSearch").mockReturnValue({ run: async () => ({ matches, warnings: [] }) });
   const bytes = new Map(Object.entries(properties).map(([name, value]) => [name, Buffer.from(value)]));
-  const discovery = udev(search, "/host/dev")({ details: `udevRules: []\n${details}`, properties: bytes }, () => {});
+  const discovery = udev({}, "/host/dev", { details: `udevRules: []\n${details}`, properties: bytes }, () => {});
   return (await discovery.scan(noticeNothing)).devices;
 }
 
@@ -71,7 +72,7 @@ describe("udev", () => {
 });
 
 describe("debugEcho", () => {
-  const open = (details, settings) => debugEcho(settings)({ details, properties: new Map() }, () => {});
+  const open = (details, settings) => debugEcho({ details }, () => settings);
 
   test("has a device for each description, as typed, unless the file says OFFLINE", () => {
     const availabilityFile = join(scratchDirectory(), "availability");

@@ -1,10 +1,11 @@
 import { dirname, join, relative } from "node:path";
 import * as v from "valibot";
 import type { DeviceNode } from "../../model/device.ts";
-import type { DiscoveredDevice } from "../../model/discovered.ts";
-import type { OpenUdevSearch, UdevMatch } from "../../model/udev-match.ts";
+import type { DiscoveredDevice, DiscoveryRequest } from "../../model/discovered.ts";
+import { openAkriSearch, type UdevMatch } from "../hardware/akri-search.ts";
+import type { HardwareSources } from "../hardware/hardware.ts";
 import { CURLY_QUOTE, Flag, oneOf, parseDetails } from "./details.ts";
-import type { Handler } from "./handler.ts";
+import type { Discovery } from "./handler.ts";
 
 const MAX_RULES = 256;
 const PCI_ADDRESS = /^[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$/;
@@ -30,31 +31,35 @@ interface Style {
   readonly vfio: boolean;
 }
 
-export function udev(openSearch: OpenUdevSearch, dev: string): Handler {
-  return ({ details, properties }, changed) => {
-    const { udevRules, groupRecursive, permissions, warnings: doubts } = parseDetails(details, DETAILS);
-    const property = (name: string): string => new TextDecoder().decode(properties.get(name));
-    const style: Style = {
-      grouped: groupRecursive,
-      permissions,
-      dev,
-      kubeVirt: property("devicePluginResourceName").toUpperCase().replace(/[./]/g, "_") || undefined,
-      vfio: property("vfioPassthrough") === "true",
-    };
-    const search = openSearch(udevRules, changed);
-    return {
-      async scan() {
-        const { matches, warnings } = await search.run();
-        const devpaths = new Set(groupRecursive ? matches.map(({ devpath }) => devpath) : []);
-        const groups = Map.groupBy(matches, ({ devpath }) => topmost(devpath, devpaths));
-        return {
-          devices: Array.from(groups, ([id, members]) => toDevice(id, members, style)),
-          shared: false,
-          warnings: [...doubts, ...warnings],
-        };
-      },
-      close: () => search.close(),
-    };
+/** Akri's udev handler. */
+export function udev(
+  hardware: HardwareSources,
+  dev: string,
+  { details, properties }: DiscoveryRequest,
+  changed: () => void,
+): Discovery {
+  const { udevRules, groupRecursive, permissions, warnings: doubts } = parseDetails(details, DETAILS);
+  const property = (name: string): string => new TextDecoder().decode(properties.get(name));
+  const style: Style = {
+    grouped: groupRecursive,
+    permissions,
+    dev,
+    kubeVirt: property("devicePluginResourceName").toUpperCase().replace(/[./]/g, "_") || undefined,
+    vfio: property("vfioPassthrough") === "true",
+  };
+  const search = openAkriSearch(hardware, udevRules, changed);
+  return {
+    async scan() {
+      const { matches, warnings } = await search.run();
+      const devpaths = new Set(groupRecursive ? matches.map(({ devpath }) => devpath) : []);
+      const groups = Map.groupBy(matches, ({ devpath }) => topmost(devpath, devpaths));
+      return {
+        devices: Array.from(groups, ([id, members]) => toDevice(id, members, style)),
+        shared: false,
+        warnings: [...doubts, ...warnings],
+      };
+    },
+    close: () => search.close(),
   };
 }
 

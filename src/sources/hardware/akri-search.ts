@@ -1,5 +1,4 @@
 import { join } from "node:path";
-import type { UdevMatch, UdevSearch } from "../../model/udev-match.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { stat } from "../../runtime/files.ts";
 import { some } from "../../runtime/text.ts";
@@ -14,6 +13,20 @@ import { udevRule } from "./udev.ts";
 
 const MAX_TOTAL_LENGTH = 32 * 1024;
 const MAX_TOTAL_REPEATS = 5000;
+
+export interface UdevMatch {
+  readonly devpath: string;
+  /** The node's path in a container, such as `/dev/ttyUSB0`. */
+  readonly node?: string;
+  /** The group of the nearest PCI device at or above it. */
+  readonly iommuGroup?: string;
+}
+
+interface UdevSearch {
+  /** The matches in devpath order, with a warning where udev would select other devices than Akri. */
+  run(): Promise<{ matches: UdevMatch[]; warnings: string[] }>;
+  close(): void;
+}
 
 interface CompiledRule {
   readonly label: string;

@@ -1,17 +1,19 @@
-import type { Handler } from "../handler.ts";
+import type { DiscoveryRequest } from "../../../model/discovered.ts";
+import type { Discovery } from "../handler.ts";
 import { type ExternalHandlers, Subscription } from "./subscription.ts";
 
-/** Stands for every handler that is not built in, whether or not it has registered yet. */
-export function external(handlers: ExternalHandlers): Handler {
-  return (request, changed) => {
-    const subscription = new Subscription(handlers, request, changed);
-    return {
-      scan() {
-        const { found, warnings } = subscription.look();
-        if (!found && warnings.length > 0) throw new Error(warnings.join("; "));
-        return found && { ...found, warnings };
-      },
-      close: () => subscription.close(),
-    };
+/** The discovery of an external handler, whether or not that has registered yet. */
+export function external(handlers: ExternalHandlers, request: DiscoveryRequest, changed: () => void): Discovery {
+  const subscription = new Subscription(handlers, request, changed);
+  return {
+    scan() {
+      const { found, warnings, silent, isEarly } = subscription.look();
+      if (!found && warnings.length > 0) throw new Error(warnings.join("; "));
+      const awaited = handlers.awaitsSilent ? silent : [];
+      if (!found || (awaited.length > 0 && isEarly)) return undefined;
+      const timeouts = awaited.map((at) => `the handler at ${at} sent no list in ${handlers.graceMs() / 1000} s`);
+      return { ...found, warnings: [...warnings, ...timeouts] };
+    },
+    close: () => subscription.close(),
   };
 }

@@ -15,6 +15,8 @@ export interface ExternalHandlers extends Partial<Pick<DiscoverStreamOptions, "d
   readonly registry: Registry;
   readonly clock: Clock;
   readonly graceMs: () => number;
+  /** For a one-off scan: wait the grace period for each endpoint's first list, then name those that sent none. */
+  readonly awaitsSilent?: boolean;
 }
 
 export interface HandlerStatus {

@@ -6,7 +6,7 @@ import { DIALECTS, probeMatches } from "../../../testing/camera-messages.ts";
 import { eventually } from "../../../testing/eventually.ts";
 import { FakeClock } from "../../../testing/fake-clock.ts";
 import { afterTest } from "../../../testing/fixtures.ts";
-import { networkHandlers } from "../network.ts";
+import { openHandler } from "../open-handler.ts";
 import { parseOnvifDetails } from "./details.ts";
 import { onvifRound } from "./onvif.ts";
 import { probe } from "./probe.ts";
@@ -19,8 +19,8 @@ const idsOf = ({ xaddrs, identity }) => xaddrs.map((xaddr) => `${xaddr}-${identi
 /** One real search, by unicast. Each takes the probe's second, so a test brings many cameras to it. */
 async function search(cameras, details = {}, properties = {}, previous = undefined) {
   const onvif = { interfaces: [], addresses: cameras.map(({ probeAddress }) => probeAddress) };
-  const handler = new Map(networkHandlers({ clock: systemClock, settings: () => ({ onvif }) })).get("onvif");
-  const discovery = handler({ details: JSON.stringify(details), properties: bytesOf(properties), previous }, () => {});
+  const request = { name: "onvif", details: JSON.stringify(details), properties: bytesOf(properties), previous };
+  const discovery = openHandler({ clock: systemClock, settings: () => ({ onvif }) }, request, () => {});
   afterTest(() => discovery.close());
   const findings = await discovery.scan();
   return { ...findings, ids: findings.devices.map(({ id }) => id).sort() };

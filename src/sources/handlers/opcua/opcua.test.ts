@@ -9,7 +9,7 @@ import { eventually } from "../../../testing/eventually.ts";
 import { FakeClock } from "../../../testing/fake-clock.ts";
 import { afterTest, scratchDirectory } from "../../../testing/fixtures.ts";
 import { startOpcuaServer } from "../../../testing/opcua-server.ts";
-import { networkHandlers } from "../network.ts";
+import { openHandler } from "../open-handler.ts";
 import { NULL, nodeId, string, uint32 } from "./binary.ts";
 import { parseOpcuaDetails } from "./details.ts";
 import { findServers } from "./find-servers.ts";
@@ -72,9 +72,8 @@ test("a real server is found under the URL that it advertises, and its channel i
   const server = await startOpcuaServer(scratchDirectory(), "Press");
   afterTest(() => server.shutdown(0));
   const id = `opc.tcp://127.0.0.1:${server.endpoints[0].port}/UA/Press`;
-  const handler = new Map(networkHandlers({ clock: systemClock, settings: () => ({}) })).get("opcua");
   const details = detailsOf([id.replace("UA/Press", ""), id], { applicationNames: { items: ["Press"] } });
-  const discovery = handler({ details, properties: new Map() }, () => {});
+  const discovery = openHandler({ clock: systemClock, settings: () => ({}) }, { name: "opcua", details }, () => {});
   afterTest(() => discovery.close());
   expect(await discovery.scan()).toEqual({
     devices: [{ id, properties: { OPCUA_DISCOVERY_URL: id }, mounts: [], nodes: [] }],
