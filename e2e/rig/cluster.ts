@@ -155,7 +155,7 @@ export class Cluster {
     return new PodResources(new KubeletDirectories({ rootDir: this.path(kubeletRoot) }));
   }
 
-  /** The healthy IDs in kubelet's own books. */
+  /** The healthy IDs that kubelet reports as allocatable. */
   async held(resource: string): Promise<string[]> {
     return [...((await this.podResources.allocatable()).get(resource) ?? [])].sort();
   }
@@ -179,7 +179,7 @@ export class Cluster {
       .finally(() => client.close());
   }
 
-  /** The counts on the Node object, which trail kubelet's books. */
+  /** The counts on the Node object, which lag behind kubelet's pod-resources API. */
   async counts(resource: string): Promise<{ capacity: number; allocatable: number }> {
     const { status } = JSON.parse(await this.run("kubectl", "get", "node", "rig-node", "-o", "json"));
     return { capacity: Number(status.capacity[resource]), allocatable: Number(status.allocatable[resource]) };

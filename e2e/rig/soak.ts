@@ -39,7 +39,7 @@ export interface SoakOptions {
   readonly onSample?: (sample: Sample) => void;
 }
 
-/** Kills and starts kubelet and the installed agent in random order, checking kubelet's own books after each round. */
+/** Kills and starts kubelet and the installed agent in random order, and checks what kubelet lists after each round. */
 export async function soak(
   cluster: Cluster,
   { rounds, seed, onSample }: SoakOptions,
@@ -62,7 +62,7 @@ export async function soak(
     await Promise.all(Object.entries(victims).map(([unit, fate]) => killAndStart(cluster, unit, fate)));
     done++;
     try {
-      await eventually(() => checkBooks(cluster, [...own, ...witnessed], drivers));
+      await eventually(() => checkAllocatable(cluster, [...own, ...witnessed], drivers));
     } catch (error) {
       failures.push(`round ${done} of seed ${seed}, ${JSON.stringify(victims)}: ${messageOf(error)}`);
     }
@@ -102,7 +102,7 @@ async function killAndStart(cluster: Cluster, unit: string, fate: Victim): Promi
   await cluster.systemctl("start", "--no-block", unit);
 }
 
-async function checkBooks(
+async function checkAllocatable(
   cluster: Cluster,
   resources: readonly SoakResource[],
   drivers: readonly string[],
@@ -124,7 +124,7 @@ async function checkBooks(
   if (drivers.length > 0) await checkDrivers(cluster, drivers);
 }
 
-/** Kubelet has no books to read for DRA. An agent calls a driver registered only on kubelet's word. */
+/** Kubelet lists no DRA drivers, so this asks the agent, which reports one as registered only once kubelet says so. */
 async function checkDrivers(cluster: Cluster, drivers: readonly string[]): Promise<void> {
   const resources = (await askAgents(cluster.path("/run/devplugd"), "status")).flatMap((agent) => agent.resources);
   for (const driver of drivers) {
