@@ -1,6 +1,8 @@
-import { describe, expect, test } from "bun:test";
+import { afterAll, beforeAll, describe, expect, test } from "bun:test";
+import { mkdtempSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import schema from "../../../docs/config.schema.json";
+import { compile } from "../../../scripts/compile.ts";
 import { eventually } from "../eventually.ts";
 import { differences } from "./differences.ts";
 import { configKeysOf } from "./interfaces.ts";
@@ -13,6 +15,14 @@ const LIMIT_MS = 15_000;
 /** Wrong results that have been corrected since their release: the start of each difference, as a failure prints it. */
 const CORRECTED = [];
 
+// Compiled, as the releases were. The tests start it some forty times, so that is also quicker than the source.
+let directory: string;
+beforeAll(() => {
+  directory = mkdtempSync("/tmp/dpd-");
+  return compile(join(CHECKOUT, "src/main.ts"), join(directory, "devplugd"));
+});
+afterAll(() => rmSync(directory, { recursive: true, force: true }));
+
 describe.each(releases().map(({ version, folder }) => [version, folder]))("as in release %s", (_, release) => {
   async function observe(name, look) {
     const recorded = await Bun.file(join(release, `golden/${name}.json`)).json();
@@ -23,16 +33,16 @@ describe.each(releases().map(({ version, folder }) => [version, folder]))("as in
       if (found.length > 0) throw new Error(`golden/${name}.json no longer holds:\n${found.join("\n")}`);
     }, LIMIT_MS);
   }
-  const run = { command: [process.execPath, join(CHECKOUT, "src/main.ts")], release, observe };
+  const run = () => ({ executable: join(directory, "devplugd"), release, observe });
 
   test("the config takes every key, type and value", async () => {
     const recorded = await Bun.file(join(release, "golden/config-keys.json")).json();
     expect(differences(recorded, configKeysOf(schema))).toEqual([]);
   });
-  test("commands take the same flags and print the same data", () => commandLine(run));
-  test("vendor modes offer the same devices", () => vendorModes(run));
-  test("a first start gives the same devices, replies, slices, files and reports", () => firstStart(run));
-  test("the files that it stored open whole, and give the same devices, links and replies", () => afterReboot(run));
+  test("commands take the same flags and print the same data", () => commandLine(run()));
+  test("vendor modes offer the same devices", () => vendorModes(run()));
+  test("a first start gives the same devices, replies, slices, files and reports", () => firstStart(run()));
+  test("the files that it stored open whole, and give the same devices, links and replies", () => afterReboot(run()));
 });
 
 test.each([

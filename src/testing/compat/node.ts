@@ -31,9 +31,9 @@ export class CompatNode {
   log = "";
   private readonly cleanUps = new AsyncDisposableStack();
 
-  /** `command` starts the build. `release` is the release's folder. */
+  /** `release` is the folder whose inputs are laid out, together with the `trees`. */
   constructor(
-    private readonly command: readonly string[],
+    private readonly executable: string,
     release: string,
     ...trees: Tree[]
   ) {
@@ -117,7 +117,7 @@ export class CompatNode {
       DEVPLUGD_CONFIG: this.path("etc/config.yaml"),
       ...Object.fromEntries(variables.map((word) => word.split("="))),
     };
-    const child = Bun.spawn([...this.command, ...args], { cwd: this.root, env, stdout: "pipe", stderr: "pipe" });
+    const child = Bun.spawn([this.executable, ...args], { cwd: this.root, env, stdout: "pipe", stderr: "pipe" });
     this.defer(() => {
       child.kill("SIGKILL");
       return child.exited;

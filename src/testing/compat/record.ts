@@ -31,7 +31,7 @@ async function record(given: string, work: string): Promise<string> {
   save("machine.json", machine(false));
   save("machine-rebooted.json", machine(true));
   save("golden/config-keys.json", configKeysOf(await Bun.file(join(source, "docs/config.schema.json")).json()));
-  const run = { command: [join(source, "dist/devplugd")], release, observe };
+  const run = { executable: join(source, "dist/devplugd"), release, observe };
   await commandLine(run);
   await vendorModes(run);
   save("stored.json", await firstStart(run));

@@ -20,8 +20,7 @@ const AGENT_ROUTES = ["/metrics", "/healthz", "/health", "/readyz"];
 const CHECKPOINT = "device-plugins/kubelet_internal_checkpoint";
 
 export interface Run {
-  /** Starts the build. */
-  readonly command: readonly string[];
+  readonly executable: string;
   /** The release's folder. */
   readonly release: string;
   /** Calls `look` until the result has settled, then records it as the golden file `name`, or compares it with that. */
@@ -31,8 +30,8 @@ export interface Run {
 const read = (release: string, name: string) => JSON.parse(readFileSync(join(release, name), "utf8"));
 
 /** The commands that need no agent. */
-export async function commandLine({ command, release, observe }: Run): Promise<void> {
-  await using node = new CompatNode(command, release, read(release, "machine.json"));
+export async function commandLine({ executable, release, observe }: Run): Promise<void> {
+  await using node = new CompatNode(executable, release, read(release, "machine.json"));
   await node.kubelet.start();
   const [commands, outputs] = await Promise.all([commandsOf(node), outputsOf(node, node.scenario.alone)]);
   await observe("commands", async () => JSON.parse(JSON.stringify(commands)));
@@ -40,8 +39,8 @@ export async function commandLine({ command, release, observe }: Run): Promise<v
 }
 
 /** An agent with no stored files serves the scenario's pods and claims. Gives what it leaves for the next release. */
-export async function firstStart({ command, release, observe }: Run) {
-  await using node = new CompatNode(command, release, read(release, "machine.json"));
+export async function firstStart({ executable, release, observe }: Run) {
+  await using node = new CompatNode(executable, release, read(release, "machine.json"));
   const { kubelet, api, scenario } = node;
   const see = observer(node, observe);
   api.open(scenario.objects);
@@ -105,9 +104,9 @@ export async function firstStart({ command, release, observe }: Run) {
  * The build starts, as after a reboot, on the files that the release stored. At first those are all it has: the API
  * server does not answer, kubelet lists no pods, and the handler neither registers nor sends a list.
  */
-export async function afterReboot({ command, release, observe }: Run): Promise<void> {
+export async function afterReboot({ executable, release, observe }: Run): Promise<void> {
   const { state, checkpoint, objects } = read(release, "stored.json");
-  await using node = new CompatNode(command, release, read(release, "machine-rebooted.json"), {
+  await using node = new CompatNode(executable, release, read(release, "machine-rebooted.json"), {
     ...Object.fromEntries(Object.entries(state).map(([path, entry]) => [`state/${path}`, entry])),
     [`kubelet/${CHECKPOINT}`]: checkpoint,
   });
@@ -136,8 +135,8 @@ export async function afterReboot({ command, release, observe }: Run): Promise<v
 }
 
 /** Each vendor mode that can run on invented hardware gives one device to a pod. */
-export async function vendorModes({ command, release, observe }: Run): Promise<void> {
-  await using node = new CompatNode(command, release, read(release, "machine.json"));
+export async function vendorModes({ executable, release, observe }: Run): Promise<void> {
+  await using node = new CompatNode(executable, release, read(release, "machine.json"));
   const { kubelet } = node;
   const see = observer(node, observe);
   await kubelet.start();
