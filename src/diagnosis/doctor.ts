@@ -1,4 +1,5 @@
 import { dirname } from "node:path";
+import { containerProcesses } from "../allocations/containers.ts";
 import { type Config, parseConfig } from "../config/config.ts";
 import { lintConfig } from "../config/lint.ts";
 import { loadSettings, readConfigTexts } from "../config/load.ts";
@@ -14,7 +15,7 @@ import { checkKubeletSocket, compareWithKubelet, podResourcesUnreadable } from "
 import { checkOldDomain, resourcesInNodeCapacity } from "./old-domain.ts";
 import { checkContainers, checkNodeModes } from "./pod-checks.ts";
 import { type Preview, preview } from "./preview.ts";
-import { containerProcesses, runningKubeletFlag } from "./processes.ts";
+import { runningKubeletFlag } from "./processes.ts";
 
 /** Compares the config, the running agents and kubelet, and reports whatever keeps a pod from getting its device. */
 export async function diagnose(configPath: string | undefined): Promise<Finding[]> {

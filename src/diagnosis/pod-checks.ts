@@ -1,10 +1,10 @@
 import type { Stats } from "node:fs";
+import type { ContainerProcess } from "../allocations/containers.ts";
 import { type CheckpointEntry, replyOf } from "../kubelet/checkpoint.ts";
 import type { DeviceSpec } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { stat } from "../runtime/files.ts";
 import type { ResourceReport } from "../status/report.ts";
 import { type Finding, note, problem } from "./finding.ts";
-import type { ContainerProcess } from "./processes.ts";
 
 const RUNTIME_SETTING = "turn on device_ownership_from_security_context in the container runtime";
 

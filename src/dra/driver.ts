@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import type { ClaimStore } from "../allocations/claim-store.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { KubeletDirectories } from "../kubelet/directories.ts";
 import { driverNameOf, shorten } from "../model/names.ts";
@@ -19,7 +20,6 @@ import { CLAIM } from "./objects.ts";
 import { type ClaimRef, type PreparedDevice, Preparer } from "./preparer.ts";
 import { Publisher } from "./publisher.ts";
 import { addDriverRoutes } from "./service.ts";
-import type { ClaimStore } from "./store.ts";
 
 const UNPUBLISH_LIMIT_MS = 2000;
 

@@ -1,4 +1,5 @@
 import { basename } from "node:path";
+import { ClaimStore } from "../allocations/claim-store.ts";
 import type { Backend, RegistrationStatus } from "../model/backend.ts";
 import { deviceIdOf } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
@@ -7,7 +8,6 @@ import type { Watch } from "../runtime/file-watcher.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { DraDriver, type DriverContext, type Offer } from "./driver.ts";
 import { cdiProblem, RUNTIME_SOCKETS } from "./runtime-check.ts";
-import { ClaimStore } from "./store.ts";
 
 /** Each replica is an entry in a slice, which every scheduler keeps in memory. */
 const MAX_DRA_DEVICES = 10_000;

@@ -2,6 +2,7 @@ import { expect, spyOn, test } from "bun:test";
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import * as fc from "fast-check";
+import { ClaimStore } from "../allocations/claim-store.ts";
 import { parseConfig } from "../config/config.ts";
 import { createResource } from "../inventory/create-resource.ts";
 import { Links } from "../kubelet/links.ts";
@@ -10,7 +11,6 @@ import { listDirectory } from "../runtime/files.ts";
 import { device, scratchDirectory, write } from "../testing/fixtures.ts";
 import { CdiFiles } from "./cdi.ts";
 import { Preparer } from "./preparer.ts";
-import { ClaimStore } from "./store.ts";
 
 const DRIVER = "b.a.com";
 const stick = (id, hostPath) =>

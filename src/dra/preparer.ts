@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { type ClaimStore, ClaimUid, type PreparedClaim } from "../allocations/claim-store.ts";
 import type { Ref } from "../kube/objects.ts";
 import { withDistinctPaths } from "../model/container-paths.ts";
 import type { ContainerEdits, Device } from "../model/device.ts";
@@ -8,7 +9,6 @@ import { messageOf } from "../runtime/errors.ts";
 import { Semaphore } from "../runtime/semaphore.ts";
 import type { CdiFiles } from "./cdi.ts";
 import type { ResourceClaim } from "./objects.ts";
-import { type ClaimStore, ClaimUid, type PreparedClaim } from "./store.ts";
 
 export interface ClaimRef extends Required<Ref> {
   readonly uid: string;
