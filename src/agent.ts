@@ -1,117 +1,135 @@
+import type { Socket } from "node:net";
 import { join } from "node:path";
 import type { AkriService } from "./akri/agent/service.ts";
+import { AllocationTracker } from "./allocations/tracker.ts";
 import { type Config, nodeNameOf, stateDirectoryOf, usesHandlers } from "./config/config.ts";
-import { sourceOf } from "./config/resource-schema.ts";
-import { pluginFace } from "./deviceplugin/face.ts";
 import { Locks } from "./deviceplugin/locks.ts";
 import { NodeHost } from "./deviceplugin/node-host.ts";
 import { Reconciler } from "./deviceplugin/reconciler.ts";
 import type { DraDrivers } from "./dra/drivers.ts";
-import { Faces } from "./inventory/faces.ts";
 import { Inventory } from "./inventory/inventory.ts";
 import type { KubeClient } from "./kube/client.ts";
 import type { Credentials } from "./kube/credentials.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
-import { HeldDevices } from "./kubelet/held-devices.ts";
 import { PodResources } from "./kubelet/pod-resources.ts";
-import { deviceIdOf } from "./model/names.ts";
-import { healthySlotIds } from "./model/resource.ts";
+import { deviceBehind } from "./model/resource.ts";
 import { AgentSocket } from "./runtime/agent-socket.ts";
 import type { Clock } from "./runtime/clock.ts";
+import { CoalescingTimer } from "./runtime/coalescing-timer.ts";
 import { cannot, messageOf } from "./runtime/errors.ts";
 import type { FileWatcher, Watch } from "./runtime/file-watcher.ts";
-import { lstat } from "./runtime/files.ts";
+import { Lazy } from "./runtime/lazy.ts";
 import type { Log } from "./runtime/log.ts";
 import type { Problems } from "./runtime/problems.ts";
 import type { HandlerRegistrationServer } from "./sources/handlers/external/registration-server.ts";
 import { Sources } from "./sources/sources.ts";
-import { type Entry, problemsOf, reportResource, stateOf } from "./status/assemble.ts";
+import { ApiSwitch } from "./state/api-switch.ts";
+import { NodeState } from "./state/node-state.ts";
+import { Activity } from "./status/activity.ts";
 import { answer } from "./status/control.ts";
 import { HttpServer } from "./status/http.ts";
-import { type AgentReport, isReady } from "./status/report.ts";
+import type { AgentReport } from "./status/report.ts";
+import {
+  type ReportInputs,
+  reportAgentProblems,
+  reportResources,
+  unreadyResources,
+} from "./status/resource-reports.ts";
 import { VERSION } from "./version.ts";
+
+/** Gives another agent that starts at the same time a chance to lock its DRA resources first. */
+const DRAIN_DELAY_MS = 2000;
 
 export interface Services {
   readonly clock: Clock;
   readonly log: Log;
   readonly problems: Problems;
   readonly files: FileWatcher;
+  /** Set when running in place of a vendor's plugin. The node's DRA claims are then another agent's. */
+  readonly isVendorMode?: boolean;
 }
 
-/** Wires the parts together: sources feed the inventory, which feeds the device plugins and the DRA drivers. */
+/**
+ * Wires the agent together. The inventory and Akri write resources to NodeState, which checks them against the
+ * allocation tracker. ApiSwitch passes them on to the device plugin or DRA backend, which serves kubelet.
+ */
 export class Agent {
-  /** What `devplugd reload` does; it throws to report a bad config. */
+  /** What `devplugd reload` does. It throws to report a bad config. */
   onReload?: () => void;
 
   private readonly kubelet: KubeletDirectories;
   private readonly podResources: PodResources;
-  private readonly held: HeldDevices;
-  private readonly presence: AgentSocket;
+  private readonly socket: AgentSocket;
   private readonly locks: Locks;
+  private readonly activity: Activity;
   private readonly host: NodeHost;
-  private readonly reconciler: Reconciler;
+  private readonly plugins: Reconciler;
+  private readonly tracker: AllocationTracker;
+  private readonly dra: Lazy<DraDrivers>;
+  private readonly state: NodeState;
+  private readonly apiSwitch: ApiSwitch;
+  private readonly handlerServer: Lazy<HandlerRegistrationServer>;
   private readonly sources: Sources;
   private readonly inventory: Inventory;
+  private readonly akri: Lazy<AkriService>;
+  private readonly reportInputs: ReportInputs;
   private readonly http: HttpServer;
-  private readonly faces: Faces;
+  private readonly drainTimer: CoalescingTimer;
   private credentials?: Credentials;
-  private akri?: AkriService;
-  private dra?: DraDrivers;
-  private registrar?: HandlerRegistrationServer;
   private kubeconfig?: string;
-  private presenceWatch?: Watch;
+  private socketWatch?: Watch;
 
+  /** Each part uses only those above it. */
   private constructor(
-    private readonly started: Config,
+    private readonly startConfig: Config,
     private readonly services: Services,
   ) {
-    const { directories } = started;
-    this.kubelet = new KubeletDirectories(started.kubelet);
+    const { directories } = startConfig;
+    const common = { ...services, directories };
+    this.kubelet = new KubeletDirectories(startConfig.kubelet);
     this.podResources = new PodResources(this.kubelet);
-    this.held = new HeldDevices(this.kubelet, this.podResources, (name) => this.dra?.heldIds(name) ?? []);
-    this.presence = new AgentSocket(directories.runtime, (socket) =>
-      answer(socket, { status: () => this.report(), reload: async () => this.onReload?.() ?? null }),
-    );
-    this.locks = new Locks(this.presence);
+    this.socket = new AgentSocket(directories.runtime);
+    this.locks = new Locks(this.socket);
+    this.activity = new Activity(services);
+    const { kubelet, podResources, locks, activity } = this;
+    const conflictOver = (name: string): Promise<string | undefined> => locks.conflictOver(name);
+
+    // The two backends, and who holds what through them.
     this.host = new NodeHost({
       ...services,
-      directories: this.kubelet,
-      podResources: this.podResources,
-      locks: this.locks,
-      onAllocate: (resource, ids, error) => this.onAllocate(resource, ids, error),
+      directories: kubelet,
+      podResources,
+      locks,
+      onAllocate: activity.onAllocate,
     });
-    this.reconciler = new Reconciler({
-      ...services,
-      host: this.host,
-      onRecovered: (resource, outageMs) => this.http.metrics?.recovered(resource, outageMs),
-      onKubeletChange: () => this.dra?.kubeletChanged(),
-    });
-    this.faces = new Faces({
-      ...services,
-      plugins: pluginFace(this.reconciler, this.held),
-      loadDra: () => this.dra ?? this.loadDra(),
-      hasPreparedClaims: (name) => ["", ".damaged"].some((ending) => lstat(this.claimsFileOf(name) + ending)),
-    });
-    this.sources = new Sources({ ...services, directories, handlers: () => this.loadRegistrar().handlers });
-    this.inventory = new Inventory({
-      ...services,
-      directories,
-      held: this.held,
-      openSource: (spec, changed) => this.sources.open(spec, changed),
-      conflictOver: (name) => this.locks.conflictOver(name),
-      onChange: (name, resource) => this.faces.set(name, resource),
-    });
-    this.http = new HttpServer({
-      ...services,
-      report: () => this.report(),
-      unready: () => this.entries().flatMap((one) => (isReady({ state: stateOf(one) }) ? [] : one.name)),
-    });
+    this.plugins = new Reconciler({ ...services, host: this.host, onRecovered: activity.onRecovered });
+    const rewriteCheckpoint = (): void => this.plugins.resendList();
+    this.tracker = new AllocationTracker({ ...common, kubelet, podResources, conflictOver, rewriteCheckpoint });
+    this.dra = new Lazy(() => this.loadDra());
+    const { plugins, tracker, dra } = this;
+
+    // The node's resources, and their way to the backends.
+    this.state = new NodeState(tracker, services);
+    const { state } = this;
+    this.apiSwitch = new ApiSwitch({ ...services, state, tracker, plugins, dra });
+    this.drainTimer = new CoalescingTimer(services.clock, () => this.drainRemovedResources());
+
+    // The writers of NodeState.
+    this.handlerServer = new Lazy(() => this.loadHandlerServer());
+    this.sources = new Sources({ ...common, handlers: () => this.handlerServer.get().handlers });
+    this.inventory = new Inventory({ ...common, state, tracker, conflictOver, sources: this.sources });
+    this.akri = new Lazy(() => this.loadAkri());
+
+    // Its readers.
+    this.reportInputs = { ...services, state, tracker, apiSwitch: this.apiSwitch };
+    const unready = (): string[] => unreadyResources(this.reportInputs);
+    this.http = new HttpServer({ ...services, activity, unready, report: () => this.report() });
   }
 
   static async start(config: Config, services: Services): Promise<Agent> {
     const agent = new Agent(config, services);
     try {
-      await agent.moveIn();
+      await agent.acquireNode();
     } catch (error) {
       await agent.stop();
       throw error;
@@ -121,109 +139,142 @@ export class Agent {
   }
 
   configure(config: Config): void {
-    const fixed = (["kubelet", "directories", "nodeName"] as const).filter(
-      (key) => !Bun.deepEquals(config[key], this.started[key]),
-    );
-    this.services.problems.set(
-      "restart",
-      undefined,
-      fixed.map((key) => `the change to "${key}" takes effect at the next restart`),
-    );
-    this.kubeconfig = config.kubeconfig;
-    // Before any scan, which has to know the devices that claims hold.
-    if (!this.dra && config.resources.some(({ api }) => api === "dra")) this.loadDra();
-    if (this.registrar || usesHandlers(config)) this.loadRegistrar().configure(config);
-    this.inventory.configure(config.resources);
-    this.http.listenOn(config.listen);
-
     const { akri, registration: route, resources } = config;
-    if (akri) this.akri ??= this.loadAkri();
-    this.akri?.configure(akri && { ...akri, route, reserved: resources.map(({ name }) => name) });
+    const fixed = (["kubelet", "directories", "nodeName"] as const)
+      .filter((key) => !Bun.deepEquals(config[key], this.startConfig[key]))
+      .map((key) => `the change to "${key}" takes effect at the next restart`);
+    this.services.problems.set("restart", undefined, fixed);
+    this.kubeconfig = config.kubeconfig;
+
+    // A pod that was admitted a moment ago must be known before its resource is renamed.
+    this.tracker.readFiles();
+    // Loaded ahead of the first scan, so that its check of the container runtime runs meanwhile.
+    if (resources.some(({ api }) => api === "dra")) this.dra.get();
+    if (usesHandlers(config)) this.handlerServer.get();
+    this.handlerServer.loaded?.configure(config);
+    this.inventory.configure(resources);
+    if (akri) this.akri.get();
+    this.akri.loaded?.configure(akri && { ...akri, route, reserved: resources.map(({ name }) => name) });
+    this.http.listenOn(config.listen);
+    if (!this.services.isVendorMode) this.drainTimer.set(DRAIN_DELAY_MS);
   }
 
-  /** What a starting kubelet would miss: resources not yet scanned, and devices that pods held. */
+  /** What a starting kubelet would miss: resources that are not scanned yet, and held devices that are not healthy. */
   awaited(): string[] {
-    const local = this.inventory.list().flatMap(({ spec: { name }, resource }) => {
-      if (!resource) return [name];
-      const healthy = new Set(healthySlotIds(resource).map(deviceIdOf));
-      return [...this.held.atLastCheckpoint(name).difference(healthy)].map((id) => `${name} ${id}`);
+    const configured = this.state.all().filter(({ source }) => source !== "akri");
+    const missing = configured.flatMap(({ name, wanted }) => {
+      if (!wanted) return name;
+      return this.tracker.of(name).flatMap(({ replicaId, deviceId }) => {
+        const device = deviceBehind(wanted, replicaId);
+        return device && device.unhealthyReason === undefined ? [] : `${name} ${deviceId}`;
+      });
     });
-    return [...local, ...(this.akri?.awaited() ?? [])];
+    return [...new Set(missing), ...(this.akri.loaded?.awaited() ?? [])];
   }
 
   async report(): Promise<AgentReport> {
-    const [holdings, podResourcesError] = await this.podResources.holdings().then(
-      (found) => [found, undefined] as const,
-      (error: unknown) => [[], messageOf(error)] as const,
-    );
+    await this.tracker.refresh();
     const { socket, podResourcesSocket } = this.kubelet;
-    const { problems, clock } = this.services;
+    const connected = this.plugins.kubeletConnected;
     return {
       pid: process.pid,
       version: VERSION,
-      kubelet: { connected: this.reconciler.kubeletConnected, socket, podResourcesSocket, podResourcesError },
-      problems: problemsOf(problems, undefined),
-      resources: this.entries().map((entry) => reportResource(entry, holdings, problems, clock.now())),
-      akri: this.akri?.configurations(),
+      kubelet: { connected, socket, podResourcesSocket, podResourcesError: this.tracker.podListError },
+      problems: reportAgentProblems(this.reportInputs),
+      resources: reportResources(this.reportInputs),
+      akri: this.akri.loaded?.configurations(),
     };
   }
 
   async stop(): Promise<void> {
-    this.presenceWatch?.close();
-    this.inventory.stop();
-    const parts = [this.faces, this.akri, this.dra, this.registrar, this.reconciler, this.http];
-    await Promise.all(parts.map((part) => part?.stop()));
-    // Last, since the locks on the resources stand for as long as this does.
-    this.presence.close();
+    for (const part of [this.socketWatch, this.drainTimer, this.inventory, this.state, this.tracker]) part?.close();
+    const lazy = [this.akri, this.dra, this.handlerServer].map(({ loaded }) => loaded);
+    await Promise.all([this.apiSwitch, ...lazy, this.plugins, this.http].map((part) => part?.stop()));
+    this.activity.close();
+    // Last, because the locks on the resources are valid for as long as this socket answers.
+    this.socket.close();
   }
 
-  /** Akri's code, and with it the Kubernetes client, costs nothing until now. */
+  /** Opens the socket that makes this agent's locks valid, and removes the sockets of crashed agents. */
+  private async acquireNode(): Promise<void> {
+    const { files, log, problems } = this.services;
+    const { resources, akri } = this.startConfig;
+    if (!akri) await this.locks.refuseIfAllTaken(resources.map(({ name }) => name));
+    const onConnection = (socket: Socket): void =>
+      answer(socket, { status: () => this.report(), reload: async () => this.onReload?.() ?? null });
+    await this.socket.listen(onConnection);
+    await this.host.sweep().catch((error: unknown) => log("warn", cannot("sweep old sockets", error).message));
+    // This watch names no file, so it runs only on the slow poll. It restores the socket if that was deleted.
+    this.socketWatch = files.watch(() => {
+      this.socket.listen(onConnection).then(
+        () => problems.set("presence", undefined, []),
+        (error: unknown) => problems.set("presence", undefined, [messageOf(error)]),
+      );
+    });
+  }
+
+  /** Starts a driver for the prepared claims of each resource that has left the config. */
+  private drainRemovedResources(): void {
+    const removed = this.tracker.all().filter(({ api, resource }) => api === "dra" && !this.state.get(resource));
+    // A first scan can still add resources, such as one for each MIG profile.
+    const isScanning = this.state
+      .all()
+      .some(({ api, source, wanted }) => api === "dra" && source === "nvidia" && !wanted);
+    if (removed.length > 0 && isScanning) this.drainTimer.set(DRAIN_DELAY_MS);
+    else for (const { resource } of removed) this.dra.get().drain(resource);
+  }
+
+  // The code of the parts below, and with it the Kubernetes client, is loaded only on a node that uses them.
+
+  private loadDra(): DraDrivers {
+    const { DraDrivers } = require("./dra/drivers.ts") as typeof import("./dra/drivers.ts");
+    const { directories, kubelet } = this.startConfig;
+    const drivers = new DraDrivers({
+      ...this.services,
+      node: nodeNameOf(this.startConfig),
+      client: this.newKubeClient(),
+      kubelet: this.kubelet,
+      cdiDirectory: directories.cdi,
+      runtimeSocket: kubelet.runtimeSocket,
+      stateDirectoryOf: (name) => stateDirectoryOf(directories, name),
+      lock: (name) => this.locks.take(name, join(directories.runtime, "dra")),
+      conflictOver: (name) => this.locks.conflictOver(name),
+      isKubeletUp: () => this.plugins.kubeletConnected,
+      onClaimsChange: () => this.tracker.readFiles(),
+      onAllocate: this.activity.onAllocate,
+      onRecovered: this.activity.onRecovered,
+    });
+    this.plugins.subscribeToKubelet(() => drivers.kubeletChanged());
+    return drivers;
+  }
+
+  private loadHandlerServer(): HandlerRegistrationServer {
+    const { HandlerRegistrationServer } =
+      require("./sources/handlers/external/registration-server.ts") as typeof import("./sources/handlers/external/registration-server.ts");
+    return new HandlerRegistrationServer({ ...this.services, directories: this.startConfig.directories });
+  }
+
   private loadAkri(): AkriService {
     const { AkriService } = require("./akri/agent/service.ts") as typeof import("./akri/agent/service.ts");
-    const { directories } = this.started;
+    const { directories } = this.startConfig;
+    const entry = { source: "akri", api: "device-plugin", registerEmpty: true } as const;
     return new AkriService({
       ...this.services,
-      node: nodeNameOf(this.started),
+      node: nodeNameOf(this.startConfig),
       client: this.newKubeClient(),
       stateDirectory: directories.state,
       devDirectory: directories.dev,
       sysDirectory: directories.sys,
-      kubelet: this.kubelet,
+      tracker: this.tracker,
       podResources: this.podResources,
+      rewriteCheckpoint: () => this.plugins.resendList(),
       hardware: this.sources.hardware,
-      externalHandlers: () => this.loadRegistrar().handlers,
-      // No resource can have this name, and there is no socket to go with it.
+      externalHandlers: () => this.handlerServer.get().handlers,
+      // No resource can be named "akri", and no socket goes with this lock.
       lock: () => this.locks.take("akri", join(directories.runtime, "akri")),
-      onChange: (name, resource) => this.faces.set(name, resource),
-      onDiscovery: (result) => this.http.metrics?.akri.discovered(result),
+      onChange: (name, wanted) => this.state.set(name, wanted && { ...entry, route: wanted.route, wanted }),
+      onDiscovery: (result) => this.activity.metrics?.akri.discovered(result),
     });
-  }
-
-  private loadRegistrar(): HandlerRegistrationServer {
-    const { HandlerRegistrationServer } =
-      require("./sources/handlers/external/registration-server.ts") as typeof import("./sources/handlers/external/registration-server.ts");
-    this.registrar ??= new HandlerRegistrationServer({ ...this.services, directories: this.started.directories });
-    return this.registrar;
-  }
-
-  private loadDra(): DraDrivers {
-    const { DraDrivers } = require("./dra/drivers.ts") as typeof import("./dra/drivers.ts");
-    const { directories, kubelet } = this.started;
-    this.dra = new DraDrivers({
-      ...this.services,
-      node: nodeNameOf(this.started),
-      kubelet: this.kubelet,
-      cdiDirectory: directories.cdi,
-      runtimeSocket: kubelet.runtimeSocket,
-      client: this.newKubeClient(),
-      storePathOf: (name) => this.claimsFileOf(name),
-      lock: (name) => this.locks.take(name, join(directories.runtime, "dra")),
-      isKubeletUp: () => this.reconciler.kubeletConnected,
-      onClaimsChange: (name) => this.faces.refresh(name),
-      onAllocate: (name, ids, error) => this.onAllocate(name, ids, error),
-      onRecovered: (name, outageMs) => this.http.metrics?.recovered(name, outageMs),
-    });
-    return this.dra;
   }
 
   /** Clients share their credentials but not their rate limits, so that Akri's writes cannot delay a DRA prepare. */
@@ -232,47 +283,5 @@ export class Agent {
     const { credentialsFrom } = require("./kube/credentials.ts") as typeof import("./kube/credentials.ts");
     this.credentials ??= credentialsFrom(() => this.kubeconfig);
     return new KubeClient(this.credentials, this.services.clock);
-  }
-
-  private claimsFileOf(resource: string): string {
-    return join(stateDirectoryOf(this.started.directories, resource), "claims.json");
-  }
-
-  private entries(): Entry[] {
-    const local = this.inventory.list().map(({ spec, resource, method }) => {
-      const { name, api, registration: route, registerEmpty } = spec;
-      return { name, api, route, source: sourceOf(spec), method, resource, registerEmpty };
-    });
-    const akri = (this.akri?.resources() ?? []).map((resource) => {
-      const { name, route } = resource;
-      return { name, api: "device-plugin" as const, route, source: "akri", resource, registerEmpty: true };
-    });
-    return [...local, ...akri].map((entry) => {
-      const offered = this.faces.offered(entry.name);
-      const api = offered?.api ?? entry.api;
-      const claims = api === "dra" ? (this.dra?.claims(entry.name) ?? []) : undefined;
-      return { ...entry, api, claims, resource: offered ?? entry.resource, standing: this.faces.standing(entry.name) };
-    });
-  }
-
-  private async moveIn(): Promise<void> {
-    const { files, log, problems } = this.services;
-    const { resources, akri } = this.started;
-    if (!akri) await this.locks.refuseIfAllTaken(resources.map(({ name }) => name));
-    await this.presence.announce();
-    await this.host.sweep().catch((error: unknown) => log("warn", cannot("sweep old sockets", error).message));
-    this.presenceWatch = files.watch(() => {
-      this.presence.announce().then(
-        () => problems.set("presence", undefined, []),
-        (error: unknown) => problems.set("presence", undefined, [messageOf(error)]),
-      );
-    });
-  }
-
-  private onAllocate(resource: string, ids: readonly string[], error: string | undefined): void {
-    const { log, problems } = this.services;
-    if (error === undefined) log("debug", "allocated", { resource, ids: ids.join() });
-    problems.set("allocate", resource, error === undefined ? [] : [`refused an allocation: ${error}`]);
-    this.http.metrics?.allocated(resource, error === undefined);
   }
 }

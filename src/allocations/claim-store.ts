@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import * as v from "valibot";
 import { messageOf } from "../runtime/errors.ts";
 import { lstat } from "../runtime/files.ts";
@@ -18,15 +19,23 @@ const Stored = v.object({ claims: v.array(PreparedClaim) });
 
 export type PreparedClaim = v.InferOutput<typeof PreparedClaim>;
 
-/** The claims that one resource has prepared. A change is on disk before it is in memory. */
+export const CLAIMS_FILE = "claims.json";
+
+/** Only reads, so it also suits another agent's file. `error` is set if there may be more claims than these. */
+export function readClaims(directory: string): { claims: readonly PreparedClaim[]; error?: string } {
+  const file = openFile(directory);
+  return { claims: file.content?.claims ?? [], error: file.flaw?.message ?? damageNotice(file) };
+}
+
+/** The claims that one resource has prepared, for the driver that holds its lock. A change reaches the disk first. */
 export class ClaimStore {
   private readonly file: StoredFile<typeof Stored>;
   private claims: ReadonlyMap<string, PreparedClaim>;
   /** Why the file may not be replaced. */
   private readonly locked?: string;
 
-  constructor(path: string) {
-    this.file = new StoredFile(path, Stored, { isPublic: true });
+  constructor(directory: string) {
+    this.file = openFile(directory);
     this.claims = byUid(this.file.content?.claims ?? []);
     try {
       if (this.file.flaw?.kind === "damaged") this.file.setAside();
@@ -42,9 +51,7 @@ export class ClaimStore {
 
   /** Set while there may be prepared claims that are not known here. */
   get problem(): string | undefined {
-    const kept = this.damagedPath;
-    if (this.locked || !lstat(kept)) return this.locked;
-    return `the record of prepared claims was damaged, and is kept as ${kept}; delete that file once the pods that were running then have gone, or the node has been rebooted`;
+    return this.locked ?? damageNotice(this.file);
   }
 
   all(): PreparedClaim[] {
@@ -73,6 +80,15 @@ export class ClaimStore {
     else this.file.save({ claims });
     this.claims = byUid(claims);
   }
+}
+
+function openFile(directory: string): StoredFile<typeof Stored> {
+  return new StoredFile(join(directory, CLAIMS_FILE), Stored, { isPublic: true });
+}
+
+function damageNotice({ damagedPath }: StoredFile<typeof Stored>): string | undefined {
+  if (!lstat(damagedPath)) return undefined;
+  return `the record of prepared claims was damaged, and is kept as ${damagedPath}; delete that file once the pods that were running then have gone, or the node has been rebooted`;
 }
 
 function byUid(claims: readonly PreparedClaim[]): Map<string, PreparedClaim> {

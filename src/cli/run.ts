@@ -41,7 +41,13 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   let currentLog = logFor(config);
   const log: Log = (...line) => currentLog(...line);
   const problems = new Problems(log);
-  const services: Services = { clock: systemClock, log, problems, files: new FileWatcher(systemClock, problems) };
+  const services: Services = {
+    clock: systemClock,
+    log,
+    problems,
+    files: new FileWatcher(systemClock, problems),
+    isVendorMode: !origin.mainFile,
+  };
   const systemd = new ServiceManager(systemClock, problems);
 
   log("info", "starting", { version: VERSION, resources: config.resources.length });

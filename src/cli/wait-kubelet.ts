@@ -15,7 +15,8 @@ export async function waitKubelet(options: WaitOptions): Promise<ExitStatus> {
   const { socket, checkpoint } = new KubeletDirectories(loadSettings(options.config).kubelet);
   // Checked before the checkpoint is loaded: during an agent restart, any delay here is time without devices.
   if (await isServed(socket)) return 0;
-  if (options.unlessHeld && (await import("../kubelet/checkpoint.ts")).readCheckpoint(checkpoint).length > 0) return 0;
+  if (options.unlessHeld && (await import("../kubelet/checkpoint.ts")).readCheckpoint(checkpoint).entries.length > 0)
+    return 0;
   const deadline = performance.now() + options.timeout * 1000;
   while (!(await isServed(socket))) {
     if (performance.now() >= deadline) {

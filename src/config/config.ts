@@ -33,7 +33,7 @@ const DEFAULT_DIRECTORIES = {
 export type Directories = Readonly<typeof DEFAULT_DIRECTORIES>;
 
 /** Each resource has its own state directory, so that two agents on a node never write the same file. */
-export function stateDirectoryOf({ state }: Directories, resource: string): string {
+export function stateDirectoryOf({ state }: Pick<Directories, "state">, resource: string): string {
   return join(state, "resources", resource);
 }
 

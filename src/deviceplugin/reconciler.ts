@@ -1,5 +1,5 @@
 import { KUBELET_SOCKET } from "../kubelet/directories.ts";
-import type { RegistrationStatus } from "../model/backend.ts";
+import type { Backend, RegistrationStatus } from "../model/backend.ts";
 import { healthySlotIds, type Resource } from "../model/resource.ts";
 import type { Cancel } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
@@ -12,16 +12,16 @@ const BACKOFF = { firstMs: 4, capMs: 10_000 };
 
 export interface ReconcilerOptions extends PluginContext {
   readonly onRecovered?: (resource: string, outageMs: number) => void;
-  readonly onKubeletChange?: () => void;
 }
 
 /** Makes kubelet hold the desired resources. Events only mark a name dirty; `reconcile` reads the state afresh. */
-export class Reconciler {
+export class Reconciler implements Backend {
   private readonly desired = new Map<string, Resource>();
   private readonly actual = new Map<string, Registration>();
   /** The resource behind each socket. Kubelet's wipe is an event for every one of them. */
   private readonly owners = new Map<string | undefined, string>();
   private readonly retiring = new Set<string>();
+  private readonly kubeletSubscribers = new Set<() => void>();
   private readonly queue: WorkQueue<string>;
   private readonly link: KubeletLink;
   private readonly audit: AllocatableCheck;
@@ -60,6 +60,18 @@ export class Reconciler {
   /** True until a withdrawal is complete. */
   isServing(name: string): boolean {
     return this.desired.has(name) || this.actual.has(name) || this.retiring.has(name);
+  }
+
+  /** Sends kubelet the shortest list again, unchanged. Kubelet rewrites its checkpoint for every list. */
+  resendList(): void {
+    const registered = [...this.desired.values()].filter(({ name }) => this.registrationStatus(name).registered);
+    const [shortest] = registered.sort((one, other) => one.slots.size - other.slots.size);
+    if (shortest) this.offer({ ...shortest, resendCount: (shortest.resendCount ?? 0) + 1 });
+  }
+
+  /** Calls back when the connection to kubelet is made or lost. */
+  subscribeToKubelet(onChange: () => void): void {
+    this.kubeletSubscribers.add(onChange);
   }
 
   get kubeletConnected(): boolean {
@@ -138,7 +150,7 @@ export class Reconciler {
 
   /** The failures were with the previous kubelet, so a new one is tried at once. */
   private onKubeletChange(): void {
-    this.options.onKubeletChange?.();
+    for (const onChange of this.kubeletSubscribers) onChange();
     for (const name of this.desired.keys()) {
       if (this.link.state.kind === "unknown") this.queue.add(name);
       else this.queue.retryNow(name);

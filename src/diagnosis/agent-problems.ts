@@ -25,6 +25,7 @@ const FIXES: Record<TopicName, string | undefined> = {
   watch: "see that the API server is up, that the kubeconfig is right, and that devplugd manifests akri is applied",
   handlers: "stop the other agent, be it Akri's or a devplugd, or give this one its own directories.handlers",
   "handlers-file": "put that right; a handler that is missing registers again when it is restarted",
+  holders: "see that the file named can be read and written; kubelet rewrites its checkpoint when it is restarted",
   http: "free the port, or change `listen`",
   akri: SEE_JOURNAL,
   finalizer: SEE_JOURNAL,

@@ -3,7 +3,7 @@ import { containerProcesses } from "../allocations/containers.ts";
 import { type Config, parseConfig } from "../config/config.ts";
 import { lintConfig } from "../config/lint.ts";
 import { loadSettings, readConfigTexts } from "../config/load.ts";
-import { readCheckpoint, resourcesInCheckpoint } from "../kubelet/checkpoint.ts";
+import { readCheckpoint } from "../kubelet/checkpoint.ts";
 import { KNOWN_ROOTS, KubeletDirectories } from "../kubelet/directories.ts";
 import { PodResources } from "../kubelet/pod-resources.ts";
 import { messageOf } from "../runtime/errors.ts";
@@ -65,7 +65,7 @@ async function checkAgent(
   const [checkpoint, processes] = [readCheckpoint(directories.checkpoint), containerProcesses()];
   const known = new Set([
     ...(allocatable?.keys() ?? []),
-    ...resourcesInCheckpoint(directories.checkpoint),
+    ...checkpoint.resources,
     ...(await resourcesInNodeCapacity(resources)),
   ]);
   for (const { name } of resources) known.delete(name);
@@ -79,7 +79,7 @@ async function checkAgent(
       ...(kubelet.connected ? checkRegistered(resource) : []),
       ...(allocatable && resource.api !== "dra" ? compareWithKubelet(resource, allocatable) : []),
       ...checkOldDomain(resource, known),
-      ...checkContainers(resource, checkpoint, processes),
+      ...checkContainers(resource, checkpoint.entries, processes),
       ...checkNodeModes(resource),
     );
   }

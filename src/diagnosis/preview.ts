@@ -1,6 +1,5 @@
 import type { Config, ResourceSpec } from "../config/config.ts";
 import { createResource } from "../inventory/create-resource.ts";
-import { findOverlaps } from "../inventory/overlaps.ts";
 import { scanWithExtras } from "../inventory/scan-with-extras.ts";
 import { Links } from "../kubelet/links.ts";
 import type { Resource } from "../model/resource.ts";
@@ -11,6 +10,8 @@ import { Latest } from "../runtime/latest.ts";
 import { Problems } from "../runtime/problems.ts";
 import type { Scan, Source } from "../sources/source.ts";
 import { Sources } from "../sources/sources.ts";
+import { describeOverlaps } from "../state/conflicts.ts";
+import { HardwareIndex, keysOf } from "../state/hardware-index.ts";
 import { type DeviceReport, reportDevices } from "../status/report.ts";
 
 const SCAN_LIMIT_MS = 15_000;
@@ -56,11 +57,12 @@ export async function preview({ resources: specs, directories }: Config): Promis
   }
   for (const source of opened) source.close?.();
 
-  const overlaps = findOverlaps(outcomes.flatMap(({ resource }) => resource ?? []));
+  const index = new HardwareIndex();
+  for (const { name, resource } of outcomes) index.set(name, keysOf(resource?.devices ?? []));
   return outcomes.map(({ name, resource, notes }) => ({
     name,
     devices: resource ? reportDevices(resource, []) : [],
-    notes: [...notes, ...(overlaps.get(name) ?? [])],
+    notes: [...notes, ...(resource ? describeOverlaps([resource], index) : [])],
   }));
 }
 

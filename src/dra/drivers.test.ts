@@ -45,7 +45,7 @@ async function serve(resource, spoil = (client) => client) {
     ...{ clock: systemClock, log, problems, files: new FileWatcher(systemClock, problems) },
     ...{ node: "n", client: spoil(api.client()), kubelet: new KubeletDirectories({ rootDir: root }) },
     ...{ cdiDirectory: join(root, "cdi"), runtimeSocket: join(root, "cri.sock") },
-    storePathOf: () => join(root, "claims.json"),
+    stateDirectoryOf: () => root,
     lock: async () => () => {},
     isKubeletUp: () => true,
     onClaimsChange() {},

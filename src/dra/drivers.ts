@@ -1,7 +1,6 @@
 import { basename } from "node:path";
 import { ClaimStore } from "../allocations/claim-store.ts";
 import type { Backend, RegistrationStatus } from "../model/backend.ts";
-import { deviceIdOf } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Watch } from "../runtime/file-watcher.ts";
@@ -12,18 +11,32 @@ import { cdiProblem, RUNTIME_SOCKETS } from "./runtime-check.ts";
 /** Each replica is an entry in a slice, which every scheduler keeps in memory. */
 const MAX_DRA_DEVICES = 10_000;
 
+/** How often a driver without the resource's lock checks whether another agent has taken it. */
+const YIELD_POLL_MS = 1000;
+
 export interface DraDriversOptions extends DriverContext {
   readonly runtimeSocket?: string;
-  readonly storePathOf: (resource: string) => string;
-  /** The node-wide lock on a resource. It gives the way to release it. */
-  readonly lock: (resource: string) => Promise<() => void>;
+  readonly stateDirectoryOf: (resource: string) => string;
+  /** Takes a node-wide lock, and resolves to the function that releases it. */
+  readonly lock: (name: string) => Promise<() => void>;
+  /** Resolves to a message if another agent has the lock. */
+  readonly conflictOver: (name: string) => Promise<string | undefined>;
 }
 
-/** The DRA face: a driver for each resource that is offered, or that still has prepared claims. */
+interface Running {
+  readonly driver: DraDriver;
+  readonly store: ClaimStore;
+  readonly unlock: () => void;
+  /** False for a driver that was started only to unprepare claims. */
+  readonly ownsResource: boolean;
+}
+
+/** The DRA backend. It runs a driver for each resource that is offered, or that still has prepared claims. */
 export class DraDrivers implements Backend {
   private readonly desired = new Map<string, Offer>();
-  private readonly actual = new Map<string, { readonly driver: DraDriver; readonly unlock: () => void }>();
-  private readonly stores = new Map<string, ClaimStore>();
+  private readonly actual = new Map<string, Running>();
+  /** The resources given to `drain` that have no driver yet. */
+  private readonly toDrain = new Set<string>();
   private readonly context: DriverContext;
   private readonly queue: WorkQueue<string>;
   private readonly runtimeChecks: WorkQueue<void>;
@@ -56,12 +69,20 @@ export class DraDrivers implements Backend {
     this.runtimeChecks.add();
   }
 
-  offer(resource: Resource): void {
-    this.want(resource.name, { resource });
+  offer(resource: Resource, holdersOnly = false): void {
+    const refusal = holdersOnly ? `${resource.name} is being moved to the device plugin API` : undefined;
+    this.desired.set(resource.name, { resource, obstacle: refusal });
+    this.queue.retryNow(resource.name);
   }
 
-  offerToHolders(resource: Resource): void {
-    this.want(resource.name, { resource, obstacle: `${resource.name} is being moved to the device plugin API` });
+  /**
+   * Starts a driver for a resource that has prepared claims but is not in the config, since their pods stay Terminating
+   * until they are unprepared. It publishes nothing and stops after the last claim. The resource may belong to another
+   * agent that is restarting, so the driver leaves the resource's lock free, and stops if that agent takes it.
+   */
+  drain(name: string): void {
+    this.toDrain.add(name);
+    this.queue.add(name);
   }
 
   withdraw(name: string): void {
@@ -70,26 +91,6 @@ export class DraDrivers implements Backend {
 
   isServing(name: string): boolean {
     return this.desired.has(name) || this.actual.has(name);
-  }
-
-  heldIds(name: string): ReadonlySet<string> {
-    return this.storeOf(name).heldIds();
-  }
-
-  doubtOver(name: string): string | undefined {
-    return this.storeOf(name).problem;
-  }
-
-  heldDevices(): Map<string, string> {
-    return new Map(
-      [...this.stores].flatMap(([name, store]) => [...store.heldIds()].map((id) => [deviceIdOf(id), name])),
-    );
-  }
-
-  claims(name: string): { namespace: string; name: string; uid: string; replicaIds: string[] }[] {
-    return this.storeOf(name)
-      .all()
-      .map(({ devices, ...claim }) => ({ ...claim, replicaIds: devices.map(({ id }) => id) }));
   }
 
   registrationStatus(name: string): RegistrationStatus {
@@ -109,45 +110,42 @@ export class DraDrivers implements Backend {
     await Promise.all(this.actual.values().map(({ driver, unlock }) => driver.close(false).finally(unlock)));
   }
 
-  private want(name: string, offer: Offer): void {
-    this.desired.set(name, offer);
-    this.queue.retryNow(name);
-  }
-
-  private storeOf(name: string): ClaimStore {
-    const store = this.stores.get(name) ?? new ClaimStore(this.options.storePathOf(name));
-    this.stores.set(name, store);
-    return store;
-  }
-
   private async reconcile(name: string): Promise<Outcome> {
-    const { lock, problems, log } = this.options;
+    const { problems, log, conflictOver } = this.options;
     await this.runtimeAsked.promise;
     const running = this.actual.get(name);
-    // Pods stay Terminating for as long as the driver of their claim is away.
-    if (this.desired.has(name) || (running && this.heldIds(name).size > 0)) {
-      if (running) running.driver.serve(this.offerFor(name));
-      else {
-        const unlock = await lock(name);
-        // Another agent may have written the file until now.
-        this.stores.delete(name);
-        this.actual.set(name, {
-          driver: new DraDriver(name, this.offerFor(name), this.storeOf(name), this.context),
-          unlock,
-        });
-      }
-      return undefined;
-    }
-    if (running) {
+    if (!running) {
+      const drain = this.toDrain.delete(name) && !(await conflictOver(name));
+      if (this.desired.has(name) || drain) return this.start(name);
+    } else if (!running.ownsResource && (this.desired.has(name) || (await conflictOver(name)))) {
+      await this.stopDriver(name, running, false);
+      return { againInMs: 0 };
+    } else {
       running.driver.serve(this.offerFor(name));
-      await running.driver.close(true).finally(() => {
-        running.unlock();
-        this.actual.delete(name);
-      });
+      if (this.desired.has(name) || running.store.all().length > 0) {
+        return running.ownsResource ? undefined : { againInMs: YIELD_POLL_MS };
+      }
+      await this.stopDriver(name, running, true);
       log("info", "withdrawn from DRA", { resource: name });
     }
     for (const topic of ["registration", "dra"] as const) problems.set(topic, name, []);
     return undefined;
+  }
+
+  private async start(name: string): Promise<Outcome> {
+    const ownsResource = this.desired.has(name);
+    const unlock = await this.options.lock(ownsResource ? name : `${name} drain`);
+    const store = new ClaimStore(this.options.stateDirectoryOf(name));
+    const driver = new DraDriver(name, this.offerFor(name), store, this.context);
+    this.actual.set(name, { driver, store, unlock, ownsResource });
+    return ownsResource ? undefined : { againInMs: YIELD_POLL_MS };
+  }
+
+  private async stopDriver(name: string, { driver, unlock }: Running, unpublish: boolean): Promise<void> {
+    await driver.close(unpublish).finally(() => {
+      unlock();
+      this.actual.delete(name);
+    });
   }
 
   private offerFor(name: string): Offer {

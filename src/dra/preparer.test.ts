@@ -1,6 +1,6 @@
 import { expect, spyOn, test } from "bun:test";
 import { existsSync, readFileSync, rmSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import * as fc from "fast-check";
 import { ClaimStore } from "../allocations/claim-store.ts";
 import { parseConfig } from "../config/config.ts";
@@ -36,7 +36,7 @@ class Node {
   }
 
   restart() {
-    this.store = new ClaimStore(this.storePath);
+    this.store = new ClaimStore(dirname(this.storePath));
     this.files = new CdiFiles(join(this.root, "cdi"), DRIVER);
     this.preparer = new Preparer({
       ...{ driver: DRIVER, node: "n", store: this.store, files: this.files },
@@ -192,7 +192,7 @@ test("a newer store is left as it is", async () => {
 test("version 1 of the store opens", () => {
   const claim = { uid: "c1", namespace: "ns", name: "mine", devices: [{ request: "r", id: "a::1", admin: true }] };
   const path = write(join(scratchDirectory(), "claims.json"), JSON.stringify({ version: 1, claims: [claim] }));
-  expect(new ClaimStore(path).all()).toEqual([claim]);
+  expect(new ClaimStore(dirname(path)).all()).toEqual([claim]);
 });
 
 test("killed before any write, the agent still has every claim that it confirmed, and a repeat completes", async () => {

@@ -3,8 +3,8 @@ import { type ClaimStore, ClaimUid, type PreparedClaim } from "../allocations/cl
 import type { Ref } from "../kube/objects.ts";
 import { withDistinctPaths } from "../model/container-paths.ts";
 import type { ContainerEdits, Device } from "../model/device.ts";
-import { deviceIdOf, toDnsLabel } from "../model/names.ts";
-import type { Resource } from "../model/resource.ts";
+import { toDnsLabel } from "../model/names.ts";
+import { deviceBehind, type Resource } from "../model/resource.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { Semaphore } from "../runtime/semaphore.ts";
 import type { CdiFiles } from "./cdi.ts";
@@ -125,8 +125,7 @@ export class Preparer {
     const resource = this.options.resource();
     if (!resource) throw new Error("the resource is no longer offered");
     const healthy = ({ id }: { id: string }): Device => {
-      // A claim keeps its device when `replicas` is lowered past its own number.
-      const device = resource.slots.get(id) ?? resource.devices.find((one) => one.id === deviceIdOf(id));
+      const device = deviceBehind(resource, id);
       if (!device || device.unhealthyReason !== undefined)
         throw new Error(`${id} is unhealthy: ${device?.unhealthyReason ?? "it is gone"}`);
       return device;

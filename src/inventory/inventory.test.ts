@@ -1,5 +1,5 @@
 import { describe, expect, test } from "bun:test";
-import { rmSync } from "node:fs";
+import { readlinkSync, rmSync } from "node:fs";
 import { DevicePlugin } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { call } from "../standin/grpc.ts";
 import { eventually } from "../testing/eventually.ts";
@@ -85,6 +85,17 @@ describe("a device that vanishes", () => {
     await preStart();
   });
 
+  test("while only an init container holds it stays listed, and shows its holder", async () => {
+    const { node, kubelet, agent } = await TestNode.serving(resources());
+    await kubelet.admit("holder", NAME, 1, true);
+    rmSync(node.path("dev/stick"));
+    await eventually(() => expect(healthOf(kubelet)).toEqual(["Unhealthy", "Unhealthy"]));
+    const [{ devices }] = (await agent.report()).resources;
+    expect(devices).toMatchObject([{ healthy: false, holders: [{ pod: "holder" }] }]);
+    kubelet.deletePod("holder");
+    await eventually(() => expect(healthOf(kubelet)).toEqual([]));
+  });
+
   test("while the agent is away is still listed for the pod that holds it", async () => {
     const { node, kubelet, agent } = await TestNode.serving(resources());
     await kubelet.admit("holder", NAME);
@@ -119,4 +130,28 @@ test("a list over kubelet's limit is refused for that resource alone", async () 
     "example.com/huge: 1 x 1000000 replicas would exceed kubelet's 4 MiB limit on a device list; at most 159459 replicas fit",
   );
   expect(node.sockets()).toEqual(["example.com-thing.sock"]);
+});
+
+test("an edit that is too large changes nothing: the old source, devices and links serve on", async () => {
+  const node = new TestNode();
+  const stick = node.sysfs.stick("1-1", "ttyUSB0", "A");
+  await node.kubelet.start();
+  const before = { name: NAME, usb: { vendor: "10c4", subsystem: "tty" } };
+  const agent = await node.startAgent([before]);
+  await eventually(() => expect(node.kubelet.healthy(NAME)).toHaveLength(1));
+  const ids = node.kubelet.healthy(NAME);
+  const reply = await node.kubelet.allocate(NAME, ids);
+  const link = reply.devices[0].hostPath;
+
+  agent.configure(node.parse([{ name: NAME, paths: "/dev/null", replicas: 1_000_000, permissions: "r" }]));
+  await agent.logs("would exceed kubelet's 4 MiB limit");
+  expect([node.kubelet.healthy(NAME), await node.kubelet.allocate(NAME, ids)]).toEqual([ids, reply]);
+  expect(readlinkSync(link)).toEndWith("ttyUSB0");
+
+  node.sysfs.remove(stick);
+  node.sysfs.stick("1-1", "ttyUSB1", "A");
+  await eventually(() => expect(readlinkSync(link)).toEndWith("ttyUSB1"));
+  expect(agent.problems.list()).toMatchObject([{ topic: "size" }]);
+  agent.configure(node.parse([before]));
+  await eventually(() => expect(agent.problems.list()).toEqual([]));
 });

@@ -1,125 +1,184 @@
 import { join } from "node:path";
+import type { AllocationTracker } from "../allocations/tracker.ts";
 import { type Directories, type ResourceSpec, stateDirectoryOf } from "../config/config.ts";
-import type { HeldDevices } from "../kubelet/held-devices.ts";
+import { sourceOf } from "../config/resource-schema.ts";
 import { Links } from "../kubelet/links.ts";
 import type { Device } from "../model/device.ts";
 import type { Resource } from "../model/resource.ts";
-import { messageOf } from "../runtime/errors.ts";
-import type { FileWatcher, Watch } from "../runtime/file-watcher.ts";
+import { listSizeError } from "../model/slots.ts";
+import type { Clock } from "../runtime/clock.ts";
+import type { FileWatcher } from "../runtime/file-watcher.ts";
 import type { Log } from "../runtime/log.ts";
 import type { Problems } from "../runtime/problems.ts";
-import type { Source } from "../sources/source.ts";
+import { Scanner } from "../sources/scanner.ts";
+import type { Scan, Source } from "../sources/source.ts";
+import type { Sources } from "../sources/sources.ts";
+import type { NodeState } from "../state/node-state.ts";
 import { logChanges } from "./changes.ts";
 import { createResource } from "./create-resource.ts";
 import { scanWithExtras } from "./scan-with-extras.ts";
-import { heldEarlier, Vanished } from "./vanished.ts";
+import { heldBeforeStart, vanishedAmong } from "./vanished.ts";
 
 export interface ResourceScannerContext {
   readonly directories: Directories;
+  readonly clock: Clock;
   readonly log: Log;
   readonly problems: Problems;
   readonly files: FileWatcher;
-  readonly held: HeldDevices;
-  readonly openSource: (spec: ResourceSpec, changed: () => void) => Source;
-  /** Says so, if another agent serves the resource. Its links and memory are then not ours to write. */
+  readonly tracker: AllocationTracker;
+  readonly state: NodeState;
+  readonly sources: Sources;
+  /** Resolves to a message if another agent serves the resource. This one must then not write its links or files. */
   readonly conflictOver: (name: string) => Promise<string | undefined>;
-  /** Undefined means that the resource is not to be offered. */
-  readonly onChange: (name: string, resource: Resource | undefined) => void;
 }
 
-/** One resource's devices, from its source to the snapshot that kubelet is served from. */
+/** One scan's devices, with the spec and the source that found them. They are only ever replaced together. */
+interface Snapshot {
+  readonly spec: ResourceSpec;
+  readonly source: Source;
+  readonly found: readonly Device[];
+  /** No longer found, but still listed as unhealthy. */
+  readonly vanished: readonly Device[];
+}
+
+/** Keeps one configured resource up to date: scans its source, updates its links, and writes it to NodeState. */
 export class ResourceScanner {
-  /** What was last passed on, and the spec that it was made from. */
-  listed?: { readonly spec: ResourceSpec; readonly resource: Resource };
-  method?: string;
+  /** Further resources that the last scan named, such as one for each MIG profile. */
   derived: readonly ResourceSpec[] = [];
-  readonly vanished = new Vanished();
-  private found?: { readonly spec: ResourceSpec; readonly devices: readonly Device[] };
-  private source?: Source;
-  private closed = false;
-  private readonly watch: Watch;
+  private snapshot?: Snapshot;
+  /** What NodeState has. It lags the snapshot while that is too large for kubelet. */
+  private wanted?: Resource;
+  private method?: string;
+  /** Why the configured spec is not applied, while the one before it serves on. */
+  private refusal?: string;
+  private scanner: Scanner<Scan & { source: Source }>;
+  private isOwner = false;
   private readonly links: Links;
 
   constructor(
     public spec: ResourceSpec,
     private readonly context: ResourceScannerContext,
-    private readonly changed: () => void,
+    private readonly onDerivedChange: () => void,
   ) {
-    this.watch = context.files.watch(changed);
     this.links = new Links(join(stateDirectoryOf(context.directories, spec.name), "links"));
+    this.scanner = this.startScanner(spec);
+    this.write(spec);
   }
 
+  /** The old devices stay offered until the new source has answered. */
   edit(spec: ResourceSpec): void {
-    this.spec = spec;
-    this.source?.close?.();
-    this.source = undefined;
+    [this.spec, this.refusal] = [spec, undefined];
+    this.scanner.close();
+    this.scanner = this.startScanner(spec);
+    if (!this.wanted) this.write(spec);
   }
 
-  async refresh(): Promise<void> {
-    const { openSource, conflictOver, problems, held } = this.context;
-    const conflict = this.found ? undefined : await conflictOver(this.spec.name);
-    if (conflict) throw new Error(conflict);
-    if (this.closed) return;
-
-    const { spec } = this;
-    this.source ??= openSource(spec, this.changed);
-    const { source } = this;
-    const scan = await this.watch.track((notice) => scanWithExtras(spec, source, notice));
-    if (!scan || this.closed || this.spec !== spec) return;
-    problems.set("scan", spec.name, scan.warnings);
-    this.method = scan.method;
-    this.derived = scan.derived ?? [];
-    const devices = this.links.update(scan.devices);
-    if (this.found?.spec === spec && Bun.deepEquals(this.found.devices, devices)) return;
-
-    if (spec.vanished === "remove") this.vanished.clear();
-    else this.vanished.update(this.found?.devices ?? [...held.atLastCheckpoint(spec.name)].map(heldEarlier), devices);
-    this.found = { spec, devices };
-    this.publish();
-  }
-
-  /** Stops listing those of these vanished devices that no pod holds. */
-  release(ids: readonly string[], held: ReadonlySet<string>): void {
-    if (this.vanished.release(ids, held) && !this.closed) this.publish();
-  }
-
-  /** The links stay: containers may be started again while the agent is away. */
+  /** The links stay, because containers may restart while the agent is stopped. */
   close(): void {
-    this.closed = true;
-    this.watch.close();
-    this.source?.close?.();
+    this.scanner.close();
+    this.context.tracker.pollWhile(this, false);
   }
 
-  /** For a resource that is no longer configured. Nothing will keep its links right, so they go. */
-  discard(): void {
-    const { problems, onChange } = this.context;
+  /** For a resource that is no longer configured. Its links are removed, since nothing would update them after a replug. */
+  remove(): void {
     this.close();
-    for (const topic of ["scan", "size"] as const) problems.set(topic, this.spec.name, []);
-    onChange(this.spec.name, undefined);
-    if (this.found) this.links.remove();
+    this.context.state.set(this.spec.name, undefined);
+    if (this.snapshot) this.links.remove();
   }
 
-  private publish(): void {
-    const { problems, log, onChange } = this.context;
-    if (!this.found) return;
-    const { name } = this.spec;
-    const devices = [...this.found.devices, ...this.vanished.devices];
-    // An edit that makes the list too large is refused, and the spec before it goes on serving.
-    const refusals: string[] = [];
-    for (const spec of new Set([this.found.spec, this.listed?.spec ?? this.found.spec])) {
-      let resource: Resource;
-      try {
-        resource = createResource(spec, devices, this.links, this.source);
-      } catch (error) {
-        refusals.push(messageOf(error));
-        continue;
-      }
-      if (!this.listed && devices.length === 0) log("info", "no device found yet", { resource: name });
-      logChanges(log, name, this.listed?.resource.devices ?? [], devices);
-      this.listed = { spec, resource };
-      onChange(name, devices.length > 0 || spec.registerEmpty ? resource : undefined);
-      break;
+  /** Stops listing the vanished devices that no pod holds. */
+  private dropReleased(): void {
+    const { snapshot } = this;
+    if (!snapshot) return;
+    const vanished = this.stillHeld(snapshot.vanished);
+    if (vanished.length < snapshot.vanished.length) this.publish({ ...snapshot, vanished });
+  }
+
+  private startScanner(spec: ResourceSpec): Scanner<Scan & { source: Source }> {
+    const { sources, conflictOver, problems } = this.context;
+    let source: Source | undefined;
+    return new Scanner(
+      (rescan) => ({
+        scan: async (notice) => {
+          if (!this.isOwner) {
+            const conflict = await conflictOver(spec.name);
+            if (conflict) throw new Error(conflict);
+            this.isOwner = true;
+            return void rescan();
+          }
+          source ??= sources.open(spec, rescan);
+          const scan = await scanWithExtras(spec, source, notice);
+          return scan && { ...scan, source };
+        },
+        close: () => source?.close?.(),
+      }),
+      {
+        ...this.context,
+        onResult: (scan) => this.apply(spec, scan),
+        onError: (message) => problems.set("scan", spec.name, [message]),
+      },
+    );
+  }
+
+  private apply(
+    spec: ResourceSpec,
+    { source, devices, warnings, method, derived = [] }: Scan & { source: Source },
+  ): void {
+    const { problems, tracker } = this.context;
+    const previous = this.snapshot;
+    const isEdit = previous !== undefined && previous.spec !== spec;
+    const listed = previous ? [...previous.found, ...previous.vanished] : heldBeforeStart(tracker.of(spec.name));
+    let vanished = spec.vanished === "remove" ? [] : vanishedAmong(listed, devices);
+    if (isEdit && spec.vanished === "unhealthy-while-held") vanished = this.stillHeld(vanished);
+
+    const refusal = isEdit && this.wanted && listSizeError([...devices, ...vanished], spec.replicas, spec.replicaIds);
+    if (refusal) {
+      // Go back to the old source, before any link has changed.
+      this.refusal = refusal;
+      problems.set("size", spec.name, [refusal]);
+      this.scanner.close();
+      this.scanner = this.startScanner(previous.spec);
+      return;
     }
-    problems.set("size", name, refusals.slice(0, 1));
+
+    problems.set("scan", spec.name, warnings);
+    const found = this.links.update(devices);
+    const isSame = previous?.source === source && method === this.method && Bun.deepEquals(previous.found, found);
+    this.method = method;
+    if (!isSame) this.publish({ spec, source, found, vanished });
+    if (Bun.deepEquals(derived, this.derived)) return;
+    this.derived = derived;
+    this.onDerivedChange();
+  }
+
+  private publish(snapshot: Snapshot): void {
+    const { problems, log, tracker } = this.context;
+    const { spec, source, found, vanished } = snapshot;
+    this.snapshot = snapshot;
+    const waitsForPods = vanished.length > 0 && spec.vanished === "unhealthy-while-held";
+    tracker.pollWhile(this, waitsForPods, () => this.dropReleased());
+
+    const devices = [...found, ...vanished];
+    const tooLarge = listSizeError(devices, spec.replicas, spec.replicaIds);
+    problems.set("size", spec.name, [this.refusal ?? tooLarge ?? []].flat());
+    if (tooLarge) return;
+    if (!this.wanted && devices.length === 0) log("info", "no device found yet", { resource: spec.name });
+    logChanges(log, spec.name, this.wanted?.devices ?? [], devices);
+    this.wanted = createResource(spec, devices, this.links, source);
+    this.write(spec);
+  }
+
+  private write(spec: ResourceSpec): void {
+    const { name, api, registration: route, registerEmpty } = spec;
+    const { method, wanted } = this;
+    this.context.state.set(name, { source: sourceOf(spec), method, api, route, registerEmpty, wanted });
+  }
+
+  /** All count as held while the holders cannot be read. */
+  private stillHeld(devices: readonly Device[]): Device[] {
+    const { tracker } = this.context;
+    const { name, api } = this.spec;
+    const held = new Set(tracker.of(name).map(({ deviceId }) => deviceId));
+    return devices.filter(({ id }) => held.has(id) || tracker.whyIncomplete(api, name));
   }
 }

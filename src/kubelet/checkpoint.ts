@@ -1,25 +1,30 @@
 import { fromBinary } from "@bufbuild/protobuf";
 import * as v from "valibot";
 import { type ContainerAllocateResponse, ContainerAllocateResponseSchema } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
+import { cannot } from "../runtime/errors.ts";
 import { readText } from "../runtime/files.ts";
 
-const Checkpoint = v.object({
-  Data: v.object({
-    PodDeviceEntries: v.nullish(
-      v.array(
-        v.object({
-          PodUID: v.string(),
-          ContainerName: v.string(),
-          ResourceName: v.string(),
-          DeviceIDs: v.record(v.string(), v.array(v.string())),
-          AllocResp: v.nullish(v.string(), ""),
-        }),
+const Format = v.pipe(
+  v.string(),
+  v.parseJson(),
+  v.object({
+    Data: v.object({
+      PodDeviceEntries: v.nullish(
+        v.array(
+          v.object({
+            PodUID: v.string(),
+            ContainerName: v.string(),
+            ResourceName: v.string(),
+            DeviceIDs: v.record(v.string(), v.array(v.string())),
+            AllocResp: v.nullish(v.string(), ""),
+          }),
+        ),
+        [],
       ),
-      [],
-    ),
-    RegisteredDevices: v.nullish(v.record(v.string(), v.unknown()), {}),
+      RegisteredDevices: v.nullish(v.record(v.string(), v.unknown()), {}),
+    }),
   }),
-});
+);
 
 export interface CheckpointEntry {
   readonly podUid: string;
@@ -30,32 +35,34 @@ export interface CheckpointEntry {
   readonly reply: string;
 }
 
-/** What kubelet had granted when it last wrote its checkpoint, which may include pods deleted since. */
-export function readCheckpoint(path: string): CheckpointEntry[] {
-  return read(path).PodDeviceEntries.map((entry) => ({
-    podUid: entry.PodUID,
-    container: entry.ContainerName,
-    resource: entry.ResourceName,
-    ids: Object.values(entry.DeviceIDs).flat(),
-    reply: entry.AllocResp,
-  }));
+export interface Checkpoint {
+  /** It may include pods that were deleted after kubelet last wrote the file. */
+  readonly entries: readonly CheckpointEntry[];
+  /** Every resource that kubelet knows of, also one whose plugin has gone. */
+  readonly resources: readonly string[];
+  /** Set if the file exists but cannot be read. The lists are then empty, which says nothing about the pods. */
+  readonly error?: string;
 }
 
-export function replyOf({ reply }: CheckpointEntry): ContainerAllocateResponse {
-  return fromBinary(ContainerAllocateResponseSchema, Buffer.from(reply, "base64"));
-}
-
-/** Every resource that kubelet knows of, also one whose plugin has gone. */
-export function resourcesInCheckpoint(path: string): string[] {
-  const { RegisteredDevices, PodDeviceEntries } = read(path);
-  return [...Object.keys(RegisteredDevices), ...PodDeviceEntries.map(({ ResourceName }) => ResourceName)];
-}
-
-/** The format is kubelet's private one, so a file that cannot be read counts as empty, as it does for kubelet. */
-function read(path: string): v.InferOutput<typeof Checkpoint>["Data"] {
+/** A missing file is an empty checkpoint. */
+export function readCheckpoint(path: string): Checkpoint {
   try {
-    return v.parse(Checkpoint, JSON.parse(readText(path) ?? "")).Data;
-  } catch {
-    return { PodDeviceEntries: [], RegisteredDevices: {} };
+    const parsed = v.safeParse(Format, readText(path) ?? '{ "Data": {} }');
+    if (!parsed.success) throw new Error("it is damaged, or in an unknown format");
+    const { PodDeviceEntries, RegisteredDevices } = parsed.output.Data;
+    const entries = PodDeviceEntries.map((entry) => ({
+      podUid: entry.PodUID,
+      container: entry.ContainerName,
+      resource: entry.ResourceName,
+      ids: Object.values(entry.DeviceIDs).flat(),
+      reply: entry.AllocResp,
+    }));
+    return { entries, resources: [...Object.keys(RegisteredDevices), ...entries.map(({ resource }) => resource)] };
+  } catch (error) {
+    return { entries: [], resources: [], error: cannot(`read kubelet's checkpoint ${path}`, error).message };
   }
+}
+
+export function replyOf({ reply = "" }: { readonly reply?: string }): ContainerAllocateResponse {
+  return fromBinary(ContainerAllocateResponseSchema, Buffer.from(reply, "base64"));
 }

@@ -40,9 +40,9 @@ export class KubeletDirectories {
     return join(this.root(), "plugins_registry");
   }
 
-  /** Kubelet keeps it for as long as the pod exists. */
-  podDirectory(uid: string): string {
-    return join(this.root(), "pods", uid);
+  /** It has a directory named by UID for each pod that kubelet has not cleaned up. */
+  get pods(): string {
+    return join(this.root(), "pods");
   }
 
   get podResourcesSocket(): string {

@@ -2,28 +2,36 @@ import { type Client, ConnectError, createClient } from "@connectrpc/connect";
 import { openChannel } from "../rpc/client.ts";
 import { PodResourcesLister } from "../rpc/gen/podresources/v1_pb.ts";
 import { cannot } from "../runtime/errors.ts";
+import { listDirectory } from "../runtime/files.ts";
+import { sharedCall } from "../runtime/shared-call.ts";
 import type { KubeletDirectories } from "./directories.ts";
 
 const OPTIONS = { timeoutMs: 2000 };
+/** Each entry is named NAMESPACE_POD_UID. */
+const POD_LOGS = "/var/log/pods";
 
 /** The healthy device IDs that kubelet holds, by resource. */
 export type KubeletView = ReadonlyMap<string, ReadonlySet<string>>;
 
-/** One replica, granted to one container. Through a DRA claim, `resource` and `id` are the driver and its device. */
-export interface Holding {
-  readonly resource: string;
-  readonly id: string;
+export interface PodName {
   readonly namespace: string;
   readonly pod: string;
-  readonly container: string;
-  readonly claim?: string;
 }
 
-/** Kubelet's own books, which have none of the Node object's lag. */
+export interface ListedContainer extends PodName {
+  readonly container: string;
+  /** For a device of a DRA claim, `resource` is the driver and `id` is the device's name in its slice. */
+  readonly devices: readonly { readonly resource: string; readonly id: string; readonly claim?: string }[];
+}
+
+/**
+ * Kubelet's pod-resources API, which has none of the Node object's lag. Kubelet allows all its clients together a burst
+ * of 10 calls, so concurrent callers share one.
+ */
 export class PodResources {
   constructor(private readonly directories: KubeletDirectories) {}
 
-  readonly allocatable: () => Promise<KubeletView> = shared(() =>
+  readonly allocatable: () => Promise<KubeletView> = sharedCall(() =>
     this.ask(async (lister) => {
       const view = new Map<string, Set<string>>();
       const { devices } = await lister.getAllocatableResources({}, OPTIONS);
@@ -36,21 +44,33 @@ export class PodResources {
     }),
   );
 
-  readonly holdings: () => Promise<Holding[]> = shared(() =>
-    this.ask(async (lister) => {
+  /** Leaves out init containers other than sidecars, and after a restart every pod until kubelet has reached the API server. */
+  list(): Promise<ListedContainer[]> {
+    return this.ask(async (lister) => {
       const { podResources } = await lister.list({}, OPTIONS);
       return podResources.flatMap(({ namespace, name: pod, containers }) =>
-        containers.flatMap(({ name: container, devices, dynamicResources }) =>
-          [
+        containers.map(({ name: container, devices, dynamicResources }) => ({
+          ...{ namespace, pod, container },
+          devices: [
             ...devices.flatMap(({ resourceName: resource, deviceIds }) => deviceIds.map((id) => ({ resource, id }))),
             ...dynamicResources.flatMap(({ claimName: claim, claimResources }) =>
               claimResources.map(({ driverName: resource, deviceName: id }) => ({ resource, id, claim })),
             ),
-          ].map((grant) => ({ ...grant, namespace, pod, container })),
-        ),
+          ],
+        })),
       );
-    }),
-  );
+    });
+  }
+
+  /** Pods' names by UID, from kubelet's log directories. Empty where kubelet keeps those elsewhere. */
+  podNames(): Map<string, PodName> {
+    try {
+      const parts = listDirectory(POD_LOGS).map((name) => name.split("_"));
+      return new Map(parts.map(([namespace = "", pod = "", uid = ""]) => [uid, { namespace, pod }]));
+    } catch {
+      return new Map();
+    }
+  }
 
   private async ask<T>(call: (lister: Client<typeof PodResourcesLister>) => Promise<T>): Promise<T> {
     const channel = await openChannel(this.directories.podResourcesSocket);
@@ -62,26 +82,4 @@ export class PodResources {
       channel.close();
     }
   }
-}
-
-/**
- * Kubelet allows all its clients together a burst of 10 calls, so callers share one. None is given the answer to a
- * call that began before it asked.
- */
-function shared<T>(call: () => Promise<T>): () => Promise<T> {
-  let running: Promise<unknown> = Promise.resolve();
-  let next: Promise<T> | undefined;
-  return () => {
-    if (next) return next;
-    const started = running.then(() => {
-      next = undefined;
-      return call();
-    });
-    next = started;
-    running = started.then(
-      () => {},
-      () => {},
-    );
-    return started;
-  };
 }

@@ -3,27 +3,22 @@ import type { Resource } from "./resource.ts";
 export const APIS = ["device-plugin", "dra"] as const;
 export type Api = (typeof APIS)[number];
 
+export const API_NAMES: Record<Api, string> = { "device-plugin": "the device plugin API", dra: "DRA" };
+
 export interface RegistrationStatus {
   readonly registered: boolean;
-  /** When it was registered, or else when it was lost, on the injected clock. */
+  /** When the resource was registered, or else when it lost its registration, on the injected clock. */
   readonly since?: number;
   readonly socket?: string;
   readonly backoffMs: number;
 }
 
-/** One of the APIs through which Kubernetes is offered devices. Each keeps books of its own. */
+/** Offers resources to kubelet through one API: the device plugin API or DRA. */
 export interface Backend {
-  offer(resource: Resource): void;
-  /** For a resource that is moving to the other face. It is given with only the replicas that are held. */
-  offerToHolders(resource: Resource): void;
+  /** With `holdersOnly`, the resource is moving to the other API: it has only the held replicas, and takes no new pod. */
+  offer(resource: Resource, holdersOnly?: boolean): void;
   withdraw(name: string): void;
   /** True until a withdrawal is complete. */
   isServing(name: string): boolean;
-  /** The replicas that pods hold through this face. */
-  heldIds(name: string): ReadonlySet<string> | Promise<ReadonlySet<string>>;
-  /** Why `heldIds` may be missing some. */
-  doubtOver?(name: string): string | undefined;
-  /** Every device that pods hold through this face, by ID, with its resource: also one that is no longer offered. */
-  heldDevices(): ReadonlyMap<string, string>;
   registrationStatus(name: string): RegistrationStatus;
 }

@@ -1,5 +1,6 @@
 import type { Api } from "./backend.ts";
 import type { ContainerEdits, Device } from "./device.ts";
+import { deviceIdOf } from "./names.ts";
 
 export const ROUTES = ["direct", "plugin-watcher"] as const;
 export type Route = (typeof ROUTES)[number];
@@ -25,7 +26,7 @@ export interface Resource {
   readonly devices: readonly Device[];
   readonly slots: Slots;
   readonly checkBeforeStart: boolean;
-  /** A change here has the list sent although kubelet would see no difference. */
+  /** Increase it to resend an unchanged list, which makes kubelet rewrite its checkpoint. */
   readonly resendCount?: number;
   /**
    * Takes one entry per slot granted to a container, so a device may recur. A resource that may grant another device in
@@ -34,6 +35,16 @@ export interface Resource {
   allocate(devices: readonly Device[], lost?: readonly Device[]): ContainerEdits | Promise<ContainerEdits>;
   /** Absent where kubelet's own choice must stand. It must not fail or hang, or the pod is not admitted. */
   readonly prefer?: (choice: Choice) => string[] | Promise<string[]>;
+}
+
+export function apiOf({ api = "device-plugin" }: Resource): Api {
+  return api;
+}
+
+/** A holder keeps its device when `replicas` is lowered past its replica's number. */
+export function deviceBehind({ slots, devices }: Resource, replicaId: string): Device | undefined {
+  const deviceId = deviceIdOf(replicaId);
+  return slots.get(replicaId) ?? devices.find(({ id }) => id === deviceId);
 }
 
 export function healthySlotIds(resource: Resource): string[] {

@@ -7,13 +7,23 @@ export const MAX_LIST_BYTES = 4 * 1024 * 1024;
 
 /** Throws, before building anything, where kubelet could not receive the list. */
 export function createSlots(devices: readonly Device[], replicas: number, scheme?: ReplicaIdScheme): Slots {
-  if (listBytes(devices, replicas, scheme) > MAX_LIST_BYTES) throw new Error(describeExcess(devices, replicas, scheme));
+  const error = listSizeError(devices, replicas, scheme);
+  if (error) throw new Error(error);
   const slots = new Map<string, Device>();
   for (const device of devices) {
     const amount = device.replicas ?? replicas;
     for (let replica = 0; replica < amount; replica++) slots.set(replicaId(device.id, replica, scheme), device);
   }
   return slots;
+}
+
+/** Says why kubelet could not receive the list of these devices, if it could not. */
+export function listSizeError(
+  devices: readonly Device[],
+  replicas: number,
+  scheme?: ReplicaIdScheme,
+): string | undefined {
+  return listBytes(devices, replicas, scheme) > MAX_LIST_BYTES ? describeExcess(devices, replicas, scheme) : undefined;
 }
 
 /** The size of the ListAndWatch message with every device Unhealthy, so that a fault can never make it too large. */

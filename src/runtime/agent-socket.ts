@@ -14,13 +14,10 @@ export class AgentSocket {
   readonly id = `${process.pid}-${crypto.randomUUID().slice(0, 6)}`;
   private listener?: Listener;
 
-  constructor(
-    readonly runtimeDirectory: string,
-    private readonly onConnection: (socket: Socket) => void,
-  ) {}
+  constructor(readonly runtimeDirectory: string) {}
 
-  /** Repeatable: it puts back a socket that was deleted. */
-  async announce(): Promise<void> {
+  /** Starts listening, or puts back a socket that was deleted. */
+  async listen(onConnection: (socket: Socket) => void): Promise<void> {
     if (this.listener?.isReachable()) return;
     this.close();
     const directory = agentsDirectory(this.runtimeDirectory);
@@ -30,7 +27,7 @@ export class AgentSocket {
       throw cannot(`create ${directory}`, error);
     }
     await Promise.all(listDirectory(directory).map((name) => removeIfDead(join(directory, name))));
-    this.listener = await listen(join(directory, `${this.id}.sock`), this.onConnection);
+    this.listener = await listen(join(directory, `${this.id}.sock`), onConnection);
   }
 
   isAlive(agentId: string): Promise<boolean> {

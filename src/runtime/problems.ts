@@ -12,6 +12,7 @@ export type TopicName =
   | "finalizer"
   | "handlers"
   | "handlers-file"
+  | "holders"
   | "http"
   | "inotify"
   | "instance"

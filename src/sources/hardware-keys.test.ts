@@ -38,7 +38,11 @@ async function serveAkri(node, handler, resources = []) {
   const stored = { version: 1, node: "worker", identity, recipe, claims: [] };
   write(node.path("state/akri/default/stored/served.json"), JSON.stringify(stored));
   const agent = await node.startAgent(resources, { akri: {}, nodeName: "worker", kubeconfig: node.path("none") });
-  return () => agent.akri.resources().flatMap(({ devices }) => devices.map(({ hardware }) => hardware));
+  return () =>
+    agent.state
+      .all()
+      .filter(({ source }) => source === "akri")
+      .flatMap(({ wanted }) => wanted.devices.map(({ hardware }) => hardware));
 }
 
 test("a node that sysfs lists has its devpath as its key in every source, also through a link", async () => {

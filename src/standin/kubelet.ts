@@ -1,6 +1,7 @@
 import { EventEmitter, once } from "node:events";
-import { type FSWatcher, mkdirSync, watch } from "node:fs";
+import { type FSWatcher, mkdirSync, rmSync, watch } from "node:fs";
 import { join } from "node:path";
+import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { Client, Server } from "@grpc/grpc-js";
 import { KUBELET_SOCKET, type KubeletSettings } from "../kubelet/directories.ts";
 import {
@@ -11,7 +12,7 @@ import {
   Registration,
 } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { Registration as WatcherRegistration } from "../rpc/gen/pluginregistration/v1_pb.ts";
-import { PodResourcesLister } from "../rpc/gen/podresources/v1_pb.ts";
+import { type ContainerResourcesSchema, PodResourcesLister } from "../rpc/gen/podresources/v1_pb.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { listDirectory, lstat, removeFile, writeAtomically } from "../runtime/files.ts";
 import { call, handle, openClient, openStream, serve } from "./grpc.ts";
@@ -28,6 +29,10 @@ export interface Grant {
   readonly pod: string;
   readonly resource: string;
   readonly ids: readonly string[];
+  /** Set for a DRA claim. `resource` is then the driver, and `ids` are its device names. */
+  readonly claim?: string;
+  /** The pod list leaves out an init container. */
+  readonly isInit?: boolean;
 }
 
 /**
@@ -41,6 +46,8 @@ export class StandInKubelet {
   readonly lists = new Map<string, readonly Device[]>();
   /** Every attempt, by either route. */
   readonly registrations: { readonly resource: string; readonly socket: string }[] = [];
+  /** The socket of each DRA driver that has registered. */
+  readonly drivers = new Map<string, string>();
   grants: Grant[] = [];
   /** Lets a test refuse a registration by throwing, or stall it. `connect` is what kubelet would do. */
   intercept?: (resource: string, socket: string, connect: () => Promise<void>) => Promise<void>;
@@ -83,8 +90,7 @@ export class StandInKubelet {
   stop(): void {
     this.registry?.close();
     for (const server of this.servers.splice(0)) server.forceShutdown();
-    this.plugins.clear();
-    this.lists.clear();
+    for (const map of [this.plugins, this.lists, this.drivers]) map.clear();
     for (const plugin of this.connections) plugin.disconnect();
   }
 
@@ -98,7 +104,12 @@ export class StandInKubelet {
   }
 
   /** Admits a pod of one container: asks for the plugin's preference, allocates, and records the grant. */
-  async admit(pod: string, resource: string, amount = 1): Promise<Grant & { reply: ContainerAllocateResponse }> {
+  async admit(
+    pod: string,
+    resource: string,
+    amount = 1,
+    isInit = false,
+  ): Promise<Grant & { reply: ContainerAllocateResponse }> {
     const plugin = this.plugins.get(resource);
     const taken = new Set(this.grants.flatMap((grant) => (grant.resource === resource ? grant.ids : [])));
     const free = this.healthy(resource).filter((id) => !taken.has(id));
@@ -112,9 +123,16 @@ export class StandInKubelet {
     }
     const ids = [...new Set([...preferred, ...free])].slice(0, amount);
     const reply = await this.allocate(resource, ids);
-    this.grants.push({ pod, resource, ids });
+    this.grants.push({ pod, resource, ids, isInit });
     this.writeCheckpoint();
+    mkdirSync(join(this.settings.rootDir, "pods", pod), { recursive: true });
     return { pod, resource, ids, reply };
+  }
+
+  /** Like kubelet, it leaves the pod in the checkpoint until the next write. */
+  deletePod(pod: string): void {
+    this.grants = this.grants.filter((grant) => grant.pod !== pod);
+    rmSync(join(this.settings.rootDir, "pods", pod), { recursive: true, force: true });
   }
 
   async allocate(resource: string, ids: readonly string[]): Promise<ContainerAllocateResponse> {
@@ -127,12 +145,14 @@ export class StandInKubelet {
   }
 
   private writeCheckpoint(): void {
-    const PodDeviceEntries = this.grants.map(({ pod, resource, ids }) => ({
-      PodUID: pod,
-      ContainerName: "main",
-      ResourceName: resource,
-      DeviceIDs: { "-1": ids },
-    }));
+    const PodDeviceEntries = this.grants
+      .filter(({ claim }) => !claim)
+      .map(({ pod, resource, ids }) => ({
+        PodUID: pod,
+        ContainerName: "main",
+        ResourceName: resource,
+        DeviceIDs: { "-1": ids },
+      }));
     const path = join(this.settings.devicePluginsDir, "kubelet_internal_checkpoint");
     writeAtomically(path, JSON.stringify({ Data: { PodDeviceEntries } }));
   }
@@ -167,6 +187,7 @@ export class StandInKubelet {
     stream.on("data", ({ devices }) => {
       if (this.servers[0] !== incarnation) return;
       this.lists.set(resource, devices);
+      this.writeCheckpoint();
       this.changes.emit("change");
     });
     stream.on("error", () => {});
@@ -204,8 +225,10 @@ export class StandInKubelet {
     const client = openClient(socket, encodeURIComponent(socket));
     try {
       const { type, name, endpoint, supportedVersions } = await call(client, WatcherRegistration.method.getInfo, {});
-      if (type !== "DevicePlugin" || !supportedVersions.includes("v1beta1")) return;
-      const error = await this.register(name, endpoint || socket).then(() => "", messageOf);
+      const isDriver = type === "DRAPlugin";
+      if (isDriver) this.drivers.set(name, endpoint || socket);
+      else if (type !== "DevicePlugin" || !supportedVersions.includes("v1beta1")) return;
+      const error = isDriver ? "" : await this.register(name, endpoint || socket).then(() => "", messageOf);
       await call(client, WatcherRegistration.method.notifyRegistrationStatus, { pluginRegistered: !error, error });
     } finally {
       client.close();
@@ -219,11 +242,18 @@ export class StandInKubelet {
       ),
     }));
     handle(server, PodResourcesLister.method.list, async () => ({
-      podResources: this.grants.map(({ pod, resource, ids }) => ({
-        name: pod,
+      podResources: this.grants.map((grant) => ({
+        name: grant.pod,
         namespace: "default",
-        containers: [{ name: "main", devices: [{ resourceName: resource, deviceIds: [...ids] }] }],
+        containers: [listed(grant)],
       })),
     }));
   }
+}
+
+function listed({ resource, ids, claim, isInit }: Grant): MessageInitShape<typeof ContainerResourcesSchema> {
+  if (isInit) return { name: "app" };
+  if (!claim) return { name: "main", devices: [{ resourceName: resource, deviceIds: [...ids] }] };
+  const claimResources = ids.map((deviceName) => ({ driverName: resource, deviceName }));
+  return { name: "main", dynamicResources: [{ claimName: claim, claimResources }] };
 }

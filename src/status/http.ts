@@ -4,6 +4,7 @@ import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import type { Activity } from "./activity.ts";
 import type { Metrics } from "./metrics.ts";
 import type { AgentReport } from "./report.ts";
 import { serveHttp } from "./serve-http.ts";
@@ -11,6 +12,7 @@ import { serveHttp } from "./serve-http.ts";
 export interface HttpOptions {
   readonly clock: Clock;
   readonly problems: Problems;
+  readonly activity: Activity;
   readonly report: () => Promise<AgentReport>;
   /** The resources that kubelet should hold and does not. */
   readonly unready: () => string[];
@@ -18,8 +20,6 @@ export interface HttpOptions {
 
 /** /metrics, /healthz and /readyz. A port that is taken is reported and tried again; it costs no device. */
 export class HttpServer {
-  /** Loaded with the first address. */
-  metrics?: Metrics;
   private wanted?: string;
   private serving?: { readonly address: string; readonly server: Server<undefined> };
   private readonly queue: WorkQueue<void>;
@@ -50,8 +50,9 @@ export class HttpServer {
       this.serving = undefined;
     }
     if (address && !this.serving) {
-      this.metrics ??= new (await import("./metrics.ts")).Metrics();
-      this.serving = { address, server: this.serve(address, this.metrics) };
+      const { activity } = this.options;
+      activity.metrics ??= new (await import("./metrics.ts")).Metrics();
+      this.serving = { address, server: this.serve(address, activity.metrics) };
     }
     this.options.problems.set("http", undefined, []);
     return undefined;

@@ -1,4 +1,4 @@
-import type { Holding } from "../kubelet/pod-resources.ts";
+import type { Allocation } from "../allocations/allocation.ts";
 import type { Api } from "../model/backend.ts";
 import type { Device } from "../model/device.ts";
 import type { Resource, Route } from "../model/resource.ts";
@@ -13,7 +13,7 @@ export interface AgentReport {
     readonly connected: boolean;
     readonly socket: string;
     readonly podResourcesSocket: string;
-    /** Why the holders are unknown, if they are. */
+    /** Why kubelet's pod list cannot be read. The holders then come from its checkpoint and the last list. */
     readonly podResourcesError?: string;
   };
   readonly problems: readonly ProblemReport[];
@@ -74,15 +74,22 @@ export interface DeviceReport {
   readonly numaNodes: readonly number[];
   readonly attributes: Readonly<Record<string, string>>;
   readonly nodes: readonly { readonly hostPath: string; readonly containerPath: string }[];
-  readonly holders: readonly Omit<Holding, "resource">[];
+  readonly holders: readonly HolderReport[];
 }
 
-export function reportDevices({ name, devices, slots }: Resource, holdings: readonly Holding[]): DeviceReport[] {
+export interface HolderReport {
+  /** The replica's. */
+  readonly id: string;
+  readonly namespace: string;
+  /** The pod's UID, if its name cannot be found. */
+  readonly pod: string;
+  readonly container: string;
+  readonly claim?: string;
+}
+
+export function reportDevices({ devices, slots }: Resource, allocations: readonly Allocation[]): DeviceReport[] {
   const replicas = Map.groupBy(slots.keys(), (id) => slots.get(id));
-  const holders = Map.groupBy(
-    holdings.filter(({ resource }) => resource === name),
-    ({ id }) => slots.get(id),
-  );
+  const held = Map.groupBy(allocations, ({ deviceId }) => deviceId);
   return devices.map((device: Device) => ({
     id: device.id,
     healthy: device.unhealthyReason === undefined,
@@ -92,8 +99,14 @@ export function reportDevices({ name, devices, slots }: Resource, holdings: read
     numaNodes: device.numaNodes,
     attributes: device.attributes,
     nodes: device.nodes.map(({ hostPath, containerPath }) => ({ hostPath, containerPath })),
-    holders: (holders.get(device) ?? []).map(({ resource: _, ...holder }) => holder),
+    holders: (held.get(device.id) ?? []).flatMap(reportHolder),
   }));
+}
+
+/** Leaves out a claim that no container uses yet, and a pod that seems to have finished. */
+function reportHolder(allocation: Allocation): HolderReport | [] {
+  const { replicaId: id, namespace = "", podUid, pod = podUid, container = "", claim, mayHaveEnded } = allocation;
+  return pod && !mayHaveEnded ? { id, namespace, pod, container, claim } : [];
 }
 
 export function isReady({ state }: Pick<ResourceReport, "state">): boolean {

@@ -2,6 +2,7 @@ import { mkdirSync } from "node:fs";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { AkriAgent } from "../akri/agent/akri-agent.ts";
 import { CONFIGURATION, INSTANCE } from "../akri/objects.ts";
+import { AllocationTracker } from "../allocations/tracker.ts";
 import { keyOf } from "../kube/objects.ts";
 import { KubeletDirectories } from "../kubelet/directories.ts";
 import { healthySlotIds } from "../model/resource.ts";
@@ -43,8 +44,9 @@ export class AkriNode {
   /** What the handler answers, or throws. */
   findings;
   /** What kubelet's pod list answers, or throws. */
-  holdings = [];
+  listed = [];
   podListCalls = 0;
+  checkpointRewrites = 0;
   resources = new Map();
   /** Each offer and withdrawal. */
   changes = [];
@@ -91,17 +93,34 @@ export class AkriNode {
       this.listeners.add(changed);
       return { scan: () => answer(this.findings), close: () => this.listeners.delete(changed) };
     };
+    const files = { watch: () => ({ track: (read) => read(noticeNothing), close() {} }) };
+    const listed = ({ resource, replicaId: id }) => ({
+      namespace: "ns",
+      pod: "pod",
+      container: "main",
+      devices: [{ resource, id }],
+    });
+    const podResources = {
+      list: async () => ++this.podListCalls && answer(this.listed).map(listed),
+      podNames: () => new Map(),
+      allocatable: async () => undefined,
+    };
+    const rewriteCheckpoint = () => this.checkpointRewrites++;
+    const common = { clock, files, problems, podResources, rewriteCheckpoint };
+    this.tracker = new AllocationTracker({
+      ...common,
+      kubelet,
+      directories: { state: stateDirectory },
+      conflictOver: async () => {},
+    });
     this.agent = new AkriAgent(
       { route: "direct", reserved: [] },
       {
-        ...{ node, client, clock, log, problems, stateDirectory, kubelet },
+        ...{ node, client, log, stateDirectory },
         sysDirectory: stateDirectory,
         handler: () => handler,
-        files: { watch: () => ({ track: (read) => read(noticeNothing), close() {} }) },
-        podResources: {
-          holdings: async () => ++this.podListCalls && answer(this.holdings),
-          allocatable: async () => undefined,
-        },
+        ...common,
+        tracker: this.tracker,
         onChange: (name, resource) => {
           this.changes.push(`${resource ? "+" : "-"}${name}`);
           if (resource) this.resources.set(name, resource);
@@ -118,14 +137,14 @@ export class AkriNode {
   }
 
   /** Writes kubelet's checkpoint, for a pod that still has its directory. */
-  set traces(traces) {
-    const PodDeviceEntries = traces.map(({ resource, id, variables }) => {
+  set checkpointed(allocations) {
+    const PodDeviceEntries = allocations.map(({ resource, replicaId: id, variables }) => {
       const envs = Object.fromEntries(variables.map((name) => [name, ""]));
       const reply = toBinary(ContainerAllocateResponseSchema, create(ContainerAllocateResponseSchema, { envs }));
       const entry = { PodUID: "pod", ContainerName: "main", ResourceName: resource };
       return { ...entry, DeviceIDs: { "-1": [id] }, AllocResp: reply.toBase64() };
     });
-    mkdirSync(this.kubelet.podDirectory("pod"), { recursive: true });
+    mkdirSync(`${this.kubelet.pods}/pod`, { recursive: true });
     write(this.kubelet.checkpoint, JSON.stringify({ Data: { PodDeviceEntries } }));
   }
 

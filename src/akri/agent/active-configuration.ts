@@ -1,7 +1,7 @@
 import { join } from "node:path";
+import type { Allocation } from "../../allocations/allocation.ts";
 import { controllerOf, keyOf } from "../../kube/objects.ts";
 import { Links } from "../../kubelet/links.ts";
-import type { Holding } from "../../kubelet/pod-resources.ts";
 import type { HandlerDevices } from "../../model/discovered.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { some } from "../../runtime/text.ts";
@@ -88,15 +88,15 @@ export class ActiveConfiguration implements NameRequester {
   /** Throws for a bad spec, and changes nothing. Known devices stay on offer until the new discovery answers. */
   setSpec(spec: ParsedSpec): void {
     const { search } = this;
-    if (search && Bun.deepEquals(search.request, spec.handler)) search.rescan();
+    if (search && Bun.deepEquals(search.request, spec.handler)) search.scanner.rescan();
     else {
       this.search = new Search(this.context.handler, spec.handler, {
         ...this.context,
         mayRead: (namespace) =>
           [this.identity.namespace, ...(this.context.settings().propertyNamespaces ?? [])].includes(namespace),
         previous: () => (this.lastAnswer?.handler === spec.handler.name ? this.lastAnswer.found : undefined),
-        onFindings: (findings, seconds) => this.scanSucceeded(findings, seconds),
-        onFailure: (message) => this.scanFailed(message),
+        onResult: (findings, seconds) => this.scanSucceeded(findings, seconds),
+        onError: (message) => this.scanFailed(message),
       });
       search?.close();
     }
@@ -142,12 +142,15 @@ export class ActiveConfiguration implements NameRequester {
   }
 
   /** Kubelet's names for a claim. */
-  allocationOf({ instance, slot, deviceId }: Reservation): Pick<Holding, "resource" | "id"> {
-    return { resource: resourceName(deviceId === undefined ? instance : this.identity.name), id: deviceId ?? slot };
+  allocationOf({ instance, slot, deviceId }: Reservation): Pick<Allocation, "resource" | "replicaId"> {
+    return {
+      resource: resourceName(deviceId === undefined ? instance : this.identity.name),
+      replicaId: deviceId ?? slot,
+    };
   }
 
   /** Enters what a pod holds although the ledger does not say so, as after the Configuration was made anew. */
-  adopt({ resource, id }: Pick<Holding, "resource" | "id">, variables: readonly string[]): void {
+  adopt({ resource, replicaId: id }: Pick<Allocation, "resource" | "replicaId">, variables: readonly string[]): void {
     if (!this.resources.offered.has(resource)) return;
     const pooled = resource === resourceName(this.identity.name);
     if (pooled && this.reservations.all().some(({ deviceId }) => deviceId === id)) return;

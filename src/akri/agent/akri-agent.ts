@@ -1,7 +1,6 @@
 import { EventEmitter } from "node:events";
 import type { KubeClient } from "../../kube/client.ts";
 import { EventRecorder } from "../../kube/events.ts";
-import type { KubeletDirectories } from "../../kubelet/directories.ts";
 import type { PodResources } from "../../kubelet/pod-resources.ts";
 import type { Problems } from "../../runtime/problems.ts";
 import { ActiveConfigurations } from "./active-configurations.ts";
@@ -10,21 +9,21 @@ import { ClusterSync } from "./cluster-sync.ts";
 import { ConfigurationProblems } from "./configuration-problems.ts";
 import type { ConfigurationContext, Settings } from "./context.ts";
 import { Informers } from "./informers.ts";
-import { readTraces, untilListed } from "./kubelet-books.ts";
-import { Reclaimer } from "./reclaimer.ts";
+import { Reclaimer, type ReclaimerOptions } from "./reclaimer.ts";
 import { ResourceNames } from "./resource-names.ts";
+import { untilListed } from "./until-listed.ts";
 import { ValueSources } from "./value-sources.ts";
 
 export interface AkriAgentOptions
   extends Pick<
-    ConfigurationContext,
-    "node" | "stateDirectory" | "sysDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"
-  > {
+      ConfigurationContext,
+      "node" | "stateDirectory" | "sysDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"
+    >,
+    Pick<ReclaimerOptions, "tracker" | "rewriteCheckpoint"> {
   readonly client: KubeClient;
   /** Makes the function that starts discoveries, which follow the current settings. */
   readonly handler: (settings: () => Settings) => ConfigurationContext["handler"];
   readonly problems: Problems;
-  readonly kubelet: KubeletDirectories;
   readonly podResources: PodResources;
 }
 
@@ -47,7 +46,7 @@ export class AkriAgent {
     public settings: Settings,
     options: AkriAgentOptions,
   ) {
-    const { client, node, clock, log, problems, kubelet, podResources } = options;
+    const { client, node, clock, log, problems, podResources } = options;
     this.names.setNative(settings.reserved);
 
     const api = new AkriApi(client, node, this.stopping.signal);
@@ -82,12 +81,7 @@ export class AkriAgent {
       this.configurationProblems.renew();
     });
 
-    this.reclaimer = new Reclaimer({
-      ...options,
-      holdings: podResources.holdings,
-      traces: () => readTraces(kubelet),
-      configurations: () => activeConfigurations.all(),
-    });
+    this.reclaimer = new Reclaimer({ ...options, configurations: () => activeConfigurations.all() });
     changes.on("instances", (_, names) => names.length > 0 && this.reclaimer.wake());
 
     activeConfigurations.restore();
@@ -106,7 +100,8 @@ export class AkriAgent {
   async stop(): Promise<void> {
     for (const active of this.activeConfigurations.all()) active.close();
     this.configurationProblems.close();
-    const stopped = [this.informers, this.cluster, this.reclaimer, this.events].map((part) => part.stop());
+    this.reclaimer.close();
+    const stopped = [this.informers, this.cluster, this.events].map((part) => part.stop());
     this.stopping.abort();
     await Promise.all(stopped);
   }

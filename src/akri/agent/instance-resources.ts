@@ -63,15 +63,6 @@ export class InstanceResources {
     this.publish(this.options.configuration, pool, (ids, lost) => this.allocateFromPool(ids, lost));
   }
 
-  /** Sends kubelet one of the lists again, unchanged. */
-  resend(): void {
-    const [resource] = this.offered.values();
-    if (!resource) return;
-    const again = { ...resource, resendCount: (resource.resendCount ?? 0) + 1 };
-    this.offered.set(again.name, again);
-    this.options.onChange(again.name, again);
-  }
-
   hasLinkErrors(): boolean {
     return this.linkErrors.values().some((error) => error !== undefined);
   }

@@ -1,4 +1,3 @@
-import type { Resource } from "../../model/resource.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import { type HandlerContext, openHandler } from "../../sources/handlers/open-handler.ts";
@@ -40,12 +39,6 @@ export class AkriService {
     const agent = this.running?.agent;
     agent?.configure(settings ?? { ...agent.settings, namespaces: [] });
     this.queue.retryNow();
-  }
-
-  resources(): Resource[] {
-    return (
-      this.running?.agent.activeConfigurations.all().flatMap(({ resources }) => [...resources.offered.values()]) ?? []
-    );
   }
 
   configurations(): ConfigurationSummary[] | undefined {

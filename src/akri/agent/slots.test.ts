@@ -69,10 +69,10 @@ describe("an Instance's resource and the pool", () => {
 });
 
 describe("a slot is freed", () => {
-  const grant = { resource: `akri.sh/${OWN}`, id: `${OWN}-0` };
+  const grant = { resource: `akri.sh/${OWN}`, replicaId: `${OWN}-0` };
   async function holding() {
     const akri = unshared();
-    await akri.allocate(OWN, grant.id);
+    await akri.allocate(OWN, grant.replicaId);
     return akri;
   }
   const isFreeAfter = (akri, ms) => {
@@ -82,9 +82,9 @@ describe("a slot is freed", () => {
 
   test("once its pod has been gone for a while, and then kubelet is left alone", async () => {
     const akri = await holding();
-    akri.holdings = [grant];
+    akri.listed = [grant];
     expect(isFreeAfter(akri, 60_000)).toBe(false);
-    akri.holdings = [];
+    akri.listed = [];
     expect(isFreeAfter(akri, 5000)).toBe(false);
     expect(isFreeAfter(akri, 5000)).toBe(true);
     const { podListCalls } = akri;
@@ -94,29 +94,29 @@ describe("a slot is freed", () => {
 
   test("not while kubelet cannot be asked", async () => {
     const akri = await holding();
-    akri.holdings = new Error("kubelet is down");
+    akri.listed = new Error("kubelet is down");
     expect(isFreeAfter(akri, 60_000)).toBe(false);
     expect(akri.problemMessages()).toEqual(["no slot can be freed: kubelet is down"]);
-    akri.holdings = [];
+    akri.listed = [];
     expect(isFreeAfter(akri, 15_000)).toBe(true);
   });
 
   test("not while kubelet's checkpoint has its pod, which kubelet is made to rewrite meanwhile", async () => {
     const akri = await holding();
-    akri.traces = [{ ...grant, variables: [] }];
+    akri.checkpointed = [{ ...grant, variables: [] }];
     expect(isFreeAfter(akri, 600_000)).toBe(false);
-    akri.traces = [];
-    const { resendCount } = akri.resources.get(grant.resource);
+    akri.checkpointed = [];
+    const rewrites = akri.checkpointRewrites;
     expect(isFreeAfter(akri, 5000)).toBe(false);
-    expect(akri.resources.get(grant.resource).resendCount).toBe(resendCount + 1);
+    expect(akri.checkpointRewrites).toBeGreaterThan(rewrites);
     expect(isFreeAfter(akri, 5000)).toBe(true);
   });
 
   test("not after a boot, while kubelet lists no pod yet", async () => {
     const before = await holding();
-    before.traces = [{ ...grant, variables: [] }];
+    before.checkpointed = [{ ...grant, variables: [] }];
     const akri = new AkriNode({ stateDirectory: before.stateDirectory, offline: true }).find([discovered("foo0")]);
-    expect(akri.healthy(OWN)).toEqual([grant.id]);
+    expect(akri.healthy(OWN)).toEqual([grant.replicaId]);
     expect(isFreeAfter(akri, 600_000)).toBe(false);
   });
 
@@ -126,7 +126,7 @@ describe("a slot is freed", () => {
       const akri = new AkriNode().find([discovered("b")]);
       akri.update(configuration("cam"));
       const { env } = await akri.allocate("cam", "cam-0");
-      akri.traces = [{ resource: "akri.sh/cam", id, variables: Object.keys(env) }];
+      akri.checkpointed = [{ resource: "akri.sh/cam", replicaId: id, variables: Object.keys(env) }];
       akri
         .find([discovered("a"), discovered("b")])
         .delete(configuration("cam"))
@@ -138,13 +138,16 @@ describe("a slot is freed", () => {
     },
   );
 
-  test.each([grant, { resource: "akri.sh/cam", id: "cam-0" }])("not if a pod has it unrecorded as $id", (held) => {
-    const akri = new AkriNode().find([discovered("foo0")]);
-    akri.holdings = [held];
-    const active = akri.update(configuration("cam"));
-    akri.clock.advance(60_000);
-    expect(active.reservations.all().map((reservation) => active.allocationOf(reservation))).toEqual([held]);
-  });
+  test.each([grant, { resource: "akri.sh/cam", replicaId: "cam-0" }])(
+    "not if a pod has it unrecorded as $replicaId",
+    (held) => {
+      const akri = new AkriNode().find([discovered("foo0")]);
+      akri.listed = [held];
+      const active = akri.update(configuration("cam"));
+      akri.clock.advance(60_000);
+      expect(active.reservations.all().map((reservation) => active.allocationOf(reservation))).toEqual([held]);
+    },
+  );
 });
 
 describe("a shared slot", () => {

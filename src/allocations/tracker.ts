@@ -1,0 +1,225 @@
+import { type Directories, stateDirectoryOf } from "../config/config.ts";
+import type { KubeletDirectories } from "../kubelet/directories.ts";
+import type { ListedContainer, PodResources } from "../kubelet/pod-resources.ts";
+import type { Api } from "../model/backend.ts";
+import { deviceBehind, type Resource } from "../model/resource.ts";
+import type { Cancel, Clock } from "../runtime/clock.ts";
+import { CoalescingTimer } from "../runtime/coalescing-timer.ts";
+import { cannot, messageOf } from "../runtime/errors.ts";
+import type { FileWatcher, Watch } from "../runtime/file-watcher.ts";
+import type { Problems } from "../runtime/problems.ts";
+import { sharedCall } from "../runtime/shared-call.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import { type Allocation, identityOf } from "./allocation.ts";
+import { AllocationFiles, type FileContents } from "./allocation-files.ts";
+import { writeHeld } from "./held-file.ts";
+import { joinPodList } from "./pod-list.ts";
+
+const POLL_MS = 5000;
+/** Kubelet rewrites its checkpoint for every device list, so a burst of file events is read once. */
+const FILE_DELAY_MS = 100;
+
+export interface TrackerOptions {
+  readonly clock: Clock;
+  readonly files: FileWatcher;
+  readonly problems: Problems;
+  readonly directories: Pick<Directories, "state">;
+  readonly kubelet: KubeletDirectories;
+  readonly podResources: Pick<PodResources, "list" | "podNames">;
+  /** Sends kubelet a device list again, which makes it drop finished pods from its checkpoint and add new ones. */
+  readonly rewriteCheckpoint: () => void;
+  /** Resolves to a message if another agent serves the resource. Its files are then only read. */
+  readonly conflictOver: (resource: string) => Promise<string | undefined>;
+}
+
+/**
+ * The one owner of which container holds which hardware, through either API. It joins kubelet's checkpoint, the
+ * prepared DRA claims and kubelet's pod list, and answers from memory. It follows the files all the time, but polls the
+ * pod list only while some part waits for a pod to end, because all of kubelet's clients share one rate limit.
+ */
+export class AllocationTracker {
+  /** Why the last read of the pod list failed. The list before it is still used. */
+  podListError?: string;
+  private podList?: readonly ListedContainer[];
+  private contents: FileContents = { allocations: [], recorded: new Map(), claimErrors: new Map() };
+  private byResource = new Map<string, readonly Allocation[]>();
+  /** This agent's resources. Their devices supply the hardware keys. */
+  private readonly resources = new Map<string, Resource>();
+  private readonly subscribers = new Set<(resource: string) => void>();
+  private readonly waiters = new Map<object, (() => void) | undefined>();
+  private readonly allocationFiles: AllocationFiles;
+  private readonly watch: Watch;
+  private readonly fileTimer: CoalescingTimer;
+  private readonly polls: WorkQueue<void>;
+  private closed = false;
+
+  constructor(private readonly options: TrackerOptions) {
+    const { clock, files, kubelet, directories } = options;
+    this.allocationFiles = new AllocationFiles(kubelet, directories);
+    this.polls = new WorkQueue({
+      clock,
+      backoff: { firstMs: 250, capMs: POLL_MS },
+      handle: () => this.poll(),
+      onError() {},
+    });
+    this.fileTimer = new CoalescingTimer(clock, () => this.readFiles());
+    this.watch = files.watch(() => this.fileTimer.set(FILE_DELAY_MS));
+    this.readFiles();
+  }
+
+  /** Includes the allocations of other plugins, and of resources that are no longer configured. */
+  all(): Allocation[] {
+    return [...this.byResource.values()].flat();
+  }
+
+  of(resource: string): readonly Allocation[] {
+    return this.byResource.get(resource) ?? [];
+  }
+
+  /** Says which file cannot be read, if the resource may have holders through this API beyond the last known ones. */
+  whyIncomplete(api: Api, resource = ""): string | undefined {
+    return api === "dra" ? this.contents.claimErrors.get(resource) : this.contents.checkpointError;
+  }
+
+  /** Calls back with each resource whose allocations have changed. */
+  subscribe(onChange: (resource: string) => void): Cancel {
+    this.subscribers.add(onChange);
+    return () => this.subscribers.delete(onChange);
+  }
+
+  /** Has the pod list polled, starting now, until `waiter` says that it no longer waits. `onRead` follows each read. */
+  pollWhile(waiter: object, waiting: boolean, onRead?: () => void): void {
+    if (!waiting) this.waiters.delete(waiter);
+    else if (!this.waiters.has(waiter)) {
+      this.waiters.set(waiter, onRead);
+      this.polls.add();
+    }
+  }
+
+  /** Takes a resource's devices, to learn the hardware behind its allocations. It reads no file. */
+  describe(name: string, resource: Resource | undefined): void {
+    if (resource) this.resources.set(name, resource);
+    else this.resources.delete(name);
+    const described = this.of(name).map((allocation) => this.withHardware(allocation));
+    if (Bun.deepEquals(described, this.of(name))) return;
+    this.byResource.set(name, described);
+    this.fileTimer.set(FILE_DELAY_MS);
+    this.notify(name);
+  }
+
+  /** Reads the files now, without waiting for their events or for kubelet. */
+  readFiles(): void {
+    if (this.update() && this.needsPoll()) this.polls.add();
+  }
+
+  /** Resolves after a read of the pod list and the files that began after this call. It never rejects. */
+  readonly refresh: () => Promise<void> = sharedCall(async () => {
+    const starting = [...this.allocationFiles.startingPods];
+    try {
+      [this.podList, this.podListError] = [await this.options.podResources.list(), undefined];
+      for (const podUid of starting) this.allocationFiles.startingPods.delete(podUid);
+    } catch (error) {
+      this.podListError = messageOf(error);
+    }
+    this.readFiles();
+    for (const onRead of [...this.waiters.values()]) onRead?.();
+  });
+
+  /** Reads once more first, so that held.json has a pod that was admitted just now. */
+  close(): void {
+    for (const listeners of [this.subscribers, this.waiters]) listeners.clear();
+    this.update();
+    this.closed = true;
+    this.watch.close();
+    this.fileTimer.close();
+    void this.polls.stop();
+  }
+
+  private async poll(): Promise<Outcome> {
+    if (!this.needsPoll()) return undefined;
+    await this.refresh();
+    if (!this.needsPoll()) return undefined;
+    if (this.podListError) throw new Error(this.podListError);
+    const mayBeStale = this.contents.checkpointError || this.all().some(({ podUid, listed }) => podUid && !listed);
+    if (mayBeStale && this.waiters.size > 0) this.options.rewriteCheckpoint();
+    return { againInMs: POLL_MS };
+  }
+
+  /** Besides the waiters, the poll follows any holder that no file vouches for, since no event marks its end. */
+  private needsPoll(): boolean {
+    if (this.waiters.size > 0 || this.contents.checkpointError || this.allocationFiles.startingPods.size > 0)
+      return true;
+    return this.all().some(({ podUid, claimUid }) => !podUid && !claimUid);
+  }
+
+  /** Rebuilds the allocations from the files and the last pod list, and says whether anything changed. */
+  private update(): boolean {
+    if (this.closed) return false;
+    const [before, previous] = [this.byResource, this.contents];
+    try {
+      this.contents = this.watch.track((notice) => this.allocationFiles.read(notice));
+    } catch (error) {
+      this.contents = { ...previous, checkpointError: cannot("list the pods and the state directory", error).message };
+    }
+    const { allocations, checkpointError, claimErrors } = this.contents;
+    const podNames = allocations.length > 0 ? this.options.podResources.podNames() : new Map();
+    const joined = joinPodList(allocations, this.podList, podNames).map((one) => this.withHardware(one));
+    this.byResource = Map.groupBy(joined, ({ resource }) => resource);
+
+    const errors = [
+      ...(checkpointError ? [`${checkpointError}; the last known holders still count`] : []),
+      ...this.save(),
+    ];
+    this.options.problems.set("holders", undefined, errors);
+    const names = new Set(
+      [before, this.byResource, previous.claimErrors, claimErrors].flatMap((map) => [...map.keys()]),
+    );
+    const changed = [...names].filter(
+      (name) =>
+        !Bun.deepEquals(
+          [before.get(name), previous.claimErrors.get(name)],
+          [this.byResource.get(name), claimErrors.get(name)],
+        ),
+    );
+    for (const name of changed) this.notify(name);
+    return changed.length > 0 || checkpointError !== previous.checkpointError;
+  }
+
+  /** Takes the keys from the device if it is there, or else from the last time that it was. */
+  private withHardware(allocation: Allocation): Allocation {
+    const { resource: name, replicaId } = allocation;
+    const resource = this.resources.get(name);
+    const device = resource && deviceBehind(resource, replicaId);
+    if (device?.hardware?.length) {
+      return { ...allocation, deviceId: device.id, hardware: device.hardware, identity: identityOf(device) };
+    }
+    const isKnown = (one: Allocation): boolean => one.replicaId === replicaId && one.hardware.length > 0;
+    const known = this.of(name).find(isKnown) ?? this.contents.recorded.get(name)?.find(isKnown);
+    const { deviceId, hardware, identity } = known ?? { ...allocation, deviceId: device?.id ?? allocation.deviceId };
+    return { ...allocation, deviceId, hardware, identity };
+  }
+
+  /** Brings each held.json up to date, and returns the errors. A failed write is tried again at the next read. */
+  private save(): string[] {
+    const { directories, conflictOver } = this.options;
+    const write = (name: string): void => writeHeld(stateDirectoryOf(directories, name), this.of(name));
+    const errors: string[] = [];
+    for (const name of new Set([...this.byResource.keys(), ...this.contents.recorded.keys()])) {
+      try {
+        if (this.resources.has(name)) write(name);
+        // The file of a removed resource goes with its last holder. One that stays is harmless.
+        else if (!this.byResource.has(name))
+          conflictOver(name)
+            .then((conflict) => conflict ?? write(name))
+            .catch(() => {});
+      } catch (error) {
+        errors.push(messageOf(error));
+      }
+    }
+    return errors;
+  }
+
+  private notify(resource: string): void {
+    for (const onChange of this.subscribers) onChange(resource);
+  }
+}

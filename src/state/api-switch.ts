@@ -1,0 +1,138 @@
+import type { AllocationTracker } from "../allocations/tracker.ts";
+import { API_NAMES, type Api, type Backend, type RegistrationStatus } from "../model/backend.ts";
+import { apiOf, type Resource } from "../model/resource.ts";
+import type { Clock } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import type { Lazy } from "../runtime/lazy.ts";
+import type { Problems } from "../runtime/problems.ts";
+import { some } from "../runtime/text.ts";
+import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import type { NodeState } from "./node-state.ts";
+
+/** An Allocate that was answered just before a withdrawal takes a moment to reach kubelet's checkpoint. */
+const SETTLE_MS = 200;
+
+export interface ApiSwitchOptions {
+  readonly clock: Clock;
+  readonly problems: Problems;
+  readonly state: NodeState;
+  readonly tracker: AllocationTracker;
+  readonly plugins: Backend;
+  readonly dra: Lazy<Backend>;
+}
+
+/**
+ * Passes each resource from NodeState to the backend of its API. When a resource's `api` changes, the old backend keeps
+ * serving the replicas that pods hold, and the new one starts only after the last of those pods has gone.
+ */
+export class ApiSwitch {
+  private readonly served = new Map<string, Resource>();
+  /** The API of each resource that has no holder and no registration left on the other one. */
+  private readonly settled = new Map<string, Api>();
+  private readonly waitingForPods = new Set<string>();
+  private readonly switches: WorkQueue<string>;
+
+  constructor(private readonly options: ApiSwitchOptions) {
+    this.switches = new WorkQueue({
+      clock: options.clock,
+      handle: (name) => this.switchApi(name),
+      onError: (name, error) => options.problems.set("switch", name, [messageOf(error)]),
+    });
+    options.state.subscribe((name) => this.onChange(name));
+    options.tracker.subscribe((name) => this.waitingForPods.has(name) && this.switches.add(name));
+  }
+
+  /** The resource as its backend has it. During a switch that is the old API, with only the held replicas. */
+  servedAs(name: string): Resource | undefined {
+    return this.served.get(name);
+  }
+
+  registrationStatus(name: string): RegistrationStatus {
+    const resource = this.served.get(name);
+    return resource ? this.backend(apiOf(resource)).registrationStatus(name) : { registered: false, backoffMs: 0 };
+  }
+
+  stop(): Promise<void> {
+    return this.switches.stop();
+  }
+
+  private onChange(name: string): void {
+    const { state, plugins, dra } = this.options;
+    const resource = state.get(name)?.offered;
+    if (!resource) {
+      for (const map of [this.settled, this.served]) map.delete(name);
+      for (const backend of [plugins, dra.loaded]) backend?.withdraw(name);
+      this.setWaiting(name, undefined);
+    } else if (this.settled.get(name) === apiOf(resource)) this.serve(resource);
+    else if (apiOf(resource) === "device-plugin" && !this.isServing("dra", name) && !this.blocker(name, "dra")) {
+      // The common case needs no answer from kubelet, so it does not wait in the queue.
+      this.settle(resource);
+    } else {
+      this.settled.delete(name);
+      this.switches.retryNow(name);
+    }
+  }
+
+  private async switchApi(name: string): Promise<Outcome> {
+    const { state, tracker } = this.options;
+    await tracker.refresh();
+    const resource = state.get(name)?.offered;
+    if (!resource || this.settled.has(name)) return undefined;
+
+    const from = apiOf(resource) === "dra" ? "device-plugin" : "dra";
+    const blocker = this.blocker(name, from);
+    this.setWaiting(name, blocker);
+    if (blocker) {
+      const held = this.heldIds(name, from);
+      const slots = new Map([...resource.slots].filter(([id]) => held.has(id)));
+      this.serve({ ...resource, api: from, slots, devices: [...new Set(slots.values())] }, true);
+    } else if (this.isServing(from, name)) {
+      this.backend(from).withdraw(name);
+      return { againInMs: SETTLE_MS };
+    } else this.settle(resource);
+    return undefined;
+  }
+
+  /**
+   * Says why the resource cannot leave this API yet. An unreadable checkpoint does not block it: the pod list and the
+   * last known holders stand in, or a change to kubelet's private format would stop all DRA resources.
+   */
+  private blocker(name: string, from: Api): string | undefined {
+    const to = API_NAMES[from === "dra" ? "device-plugin" : "dra"];
+    const unknown = from === "dra" && this.options.tracker.whyIncomplete(from, name);
+    if (unknown) return `it cannot yet move to ${to}: ${unknown}`;
+    const held = [...this.heldIds(name, from)].sort();
+    return held.length > 0 ? `it moves to ${to} once the pods that hold ${some(held)} have gone` : undefined;
+  }
+
+  private heldIds(name: string, api: Api): Set<string> {
+    return new Set(this.options.tracker.of(name).flatMap((one) => (one.api === api ? one.replicaId : [])));
+  }
+
+  private settle(resource: Resource): void {
+    this.settled.set(resource.name, apiOf(resource));
+    this.setWaiting(resource.name, undefined);
+    this.serve(resource);
+  }
+
+  private serve(resource: Resource, holdersOnly = false): void {
+    if (this.served.get(resource.name) === resource) return;
+    this.served.set(resource.name, resource);
+    this.backend(apiOf(resource)).offer(resource, holdersOnly);
+  }
+
+  private setWaiting(name: string, blocker: string | undefined): void {
+    if (blocker) this.waitingForPods.add(name);
+    else this.waitingForPods.delete(name);
+    this.options.problems.set("switch", name, blocker ? [blocker] : []);
+    this.options.tracker.pollWhile(this, this.waitingForPods.size > 0);
+  }
+
+  private isServing(api: Api, name: string): boolean {
+    return (api === "dra" ? this.options.dra.loaded : this.options.plugins)?.isServing(name) ?? false;
+  }
+
+  private backend(api: Api): Backend {
+    return api === "dra" ? this.options.dra.get() : this.options.plugins;
+  }
+}
