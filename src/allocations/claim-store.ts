@@ -4,14 +4,14 @@ import { messageOf } from "../runtime/errors.ts";
 import { lstat } from "../runtime/files.ts";
 import { StoredFile } from "../runtime/stored-file.ts";
 
-/** It becomes part of a file's name. */
+/** Restricted, because the UID becomes part of a CDI file's name. */
 export const ClaimUid = v.pipe(v.string(), v.regex(/^[\da-zA-Z]([\w-]{0,62}[\da-zA-Z])?$/));
 
 const PreparedClaim = v.object({
   uid: ClaimUid,
   namespace: v.string(),
   name: v.string(),
-  /** `id` is the replica's. With `admin`, the claim does not have it to itself. */
+  /** `id` is a replica ID. `admin` marks admin access, which does not exclude other claims. */
   devices: v.array(v.object({ request: v.string(), id: v.string(), admin: v.optional(v.boolean()) })),
 });
 
@@ -24,7 +24,7 @@ export const CLAIMS_FILE = "claims.json";
 /** Only reads, so it also suits another agent's file. `error` is set if there may be more claims than these. */
 export function readClaims(directory: string): { claims: readonly PreparedClaim[]; error?: string } {
   const file = openFile(directory);
-  return { claims: file.content?.claims ?? [], error: file.flaw?.message ?? damageNotice(file) };
+  return { claims: file.content?.claims ?? [], error: file.readError?.message ?? damageNotice(file) };
 }
 
 /** The claims that one resource has prepared, for the driver that holds its lock. A change reaches the disk first. */
@@ -38,8 +38,8 @@ export class ClaimStore {
     this.file = openFile(directory);
     this.claims = byUid(this.file.content?.claims ?? []);
     try {
-      if (this.file.flaw?.kind === "damaged") this.file.setAside();
-      this.locked = this.file.flaw && `${this.file.flaw.message}; no claim is prepared`;
+      if (this.file.readError?.kind === "damaged") this.file.setAside();
+      this.locked = this.file.readError && `${this.file.readError.message}; no claim is prepared`;
     } catch (error) {
       this.locked = messageOf(error);
     }

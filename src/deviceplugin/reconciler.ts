@@ -14,17 +14,17 @@ export interface ReconcilerOptions extends PluginContext {
   readonly onRecovered?: (resource: string, outageMs: number) => void;
 }
 
-/** Makes kubelet hold the desired resources. Events only mark a name dirty; `reconcile` reads the state afresh. */
+/** The device plugin backend: keeps each offered resource registered. Events only queue a name for `reconcile`. */
 export class Reconciler implements Backend {
   private readonly desired = new Map<string, Resource>();
   private readonly actual = new Map<string, Registration>();
-  /** The resource behind each socket. Kubelet's wipe is an event for every one of them. */
+  /** The resource of each socket name, so that a socket's file event queues only that resource. */
   private readonly owners = new Map<string | undefined, string>();
   private readonly retiring = new Set<string>();
   private readonly kubeletSubscribers = new Set<() => void>();
   private readonly queue: WorkQueue<string>;
   private readonly link: KubeletLink;
-  private readonly audit: AllocatableCheck;
+  private readonly allocatableCheck: AllocatableCheck;
   private readonly stopWatching: Cancel;
 
   constructor(private readonly options: ReconcilerOptions) {
@@ -36,7 +36,7 @@ export class Reconciler implements Backend {
       onError: (name, error) => options.problems.set("registration", name, [messageOf(error)]),
     });
     this.link = new KubeletLink(options, () => this.onKubeletChange());
-    this.audit = new AllocatableCheck(options, () => this.actual.values());
+    this.allocatableCheck = new AllocatableCheck(options, () => this.actual.values());
     this.stopWatching = options.host.watchSockets((socket) => this.onSocketChange(socket));
     this.link.dial();
   }
@@ -48,7 +48,7 @@ export class Reconciler implements Backend {
     this.desired.set(resource.name, resource);
     if (registration?.canServe(resource)) {
       registration.resource.set(resource);
-      this.audit.soon();
+      this.allocatableCheck.soon();
     }
     if (!known || (registration && !registration.canServe(resource))) this.queue.retryNow(resource.name);
   }
@@ -87,7 +87,7 @@ export class Reconciler implements Backend {
   /** Ends the streams and removes the sockets. */
   async stop(): Promise<void> {
     this.stopWatching();
-    await Promise.all([this.queue.stop(), this.audit.stop()]);
+    await Promise.all([this.queue.stop(), this.allocatableCheck.stop()]);
     await Promise.allSettled([...this.actual.values()].map((registration) => registration.close()));
     await this.link.stop();
   }
@@ -131,7 +131,7 @@ export class Reconciler implements Backend {
           outageMs: outageMs === undefined ? undefined : Math.round(outageMs),
         });
         if (outageMs !== undefined) onRecovered?.(name, outageMs);
-        this.audit.soon();
+        this.allocatableCheck.soon();
       },
     });
     this.actual.set(name, registration);
@@ -148,7 +148,7 @@ export class Reconciler implements Backend {
     this.options.log("info", "withdrawn from kubelet", { resource: name, cause });
   }
 
-  /** The failures were with the previous kubelet, so a new one is tried at once. */
+  /** Queues every resource. A new kubelet also resets their backoff, which the previous one caused. */
   private onKubeletChange(): void {
     for (const onChange of this.kubeletSubscribers) onChange();
     for (const name of this.desired.keys()) {
@@ -159,7 +159,7 @@ export class Reconciler implements Backend {
 
   private onSocketChange(socket: string | undefined): void {
     if (socket === undefined || socket === KUBELET_SOCKET) this.link.dial();
-    if (socket !== undefined) this.audit.soon();
+    if (socket !== undefined) this.allocatableCheck.soon();
     for (const name of socket === undefined ? this.actual.keys() : [this.owners.get(socket)]) {
       if (name !== undefined) this.queue.add(name);
     }

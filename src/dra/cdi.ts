@@ -8,7 +8,7 @@ import { readText, removeFile, writeAtomically } from "../runtime/files.ts";
 
 const KIND_PART = "[A-Za-z][\\w.-]*[A-Za-z0-9]";
 
-/** One fault invalidates a whole file, and some, such as a class of one letter, crash containerd. */
+/** Specs are validated before writing. One error invalidates a whole file, and a one-letter class crashes containerd. */
 const Spec = v.strictObject({
   cdiVersion: v.literal("0.5.0"),
   kind: v.pipe(v.string(), v.regex(new RegExp(`^${KIND_PART}/${KIND_PART}$`))),
@@ -55,9 +55,9 @@ export class CdiFiles {
     return join(this.directory, `${this.prefix}${uid}.json`);
   }
 
-  /** Gives the CDI names for each request. The file is written only if it differs. */
+  /** Writes the claim's spec if it differs, and returns the CDI device names for each request. */
   write(uid: string, requests: ReadonlyMap<string, ContainerEdits>): Map<string, string[]> {
-    // The runtime refuses a device that changes nothing.
+    // Leaves out a CDI device without edits, which the runtime would refuse.
     const devices = [...requests]
       .map(([request, edits]) => ({ request, name: `${uid}-${request}`, containerEdits: toCdi(edits) }))
       .filter(({ containerEdits }) => Object.values(containerEdits).some(({ length }) => length > 0));
@@ -94,7 +94,7 @@ function toCdi({ env, nodes, mounts }: ContainerEdits): CdiEdits {
     env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
     deviceNodes: nodes.map(({ containerPath: path, hostPath, permissions }) => ({
       path,
-      hostPath: nodeBehind(hostPath),
+      hostPath: resolveNode(hostPath),
       permissions,
     })),
     mounts: mounts.map(({ hostPath, containerPath, readOnly }) => ({
@@ -105,8 +105,8 @@ function toCdi({ env, nodes, mounts }: ContainerEdits): CdiEdits {
   };
 }
 
-/** The runtime follows no link in a CDI spec, so after a replug it is the spec that has to change. */
-function nodeBehind(path: string): string {
+/** The runtime does not follow symlinks in a CDI spec. So the spec names the real node, and is rewritten at a replug. */
+function resolveNode(path: string): string {
   try {
     return realpathSync(path);
   } catch (error) {

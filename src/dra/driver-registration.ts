@@ -13,7 +13,7 @@ export interface DriverRegistrationOptions {
   readonly log: Log;
   readonly problems: Problems;
   readonly resource: string;
-  /** On a path in plugins_registry that kubelet has never seen. */
+  /** Listens on a path in plugins_registry that kubelet has never seen. */
   readonly listen: () => Promise<Listener>;
   readonly isKubeletUp: () => boolean;
   /** `outageMs` is absent the first time. */
@@ -38,7 +38,7 @@ export class DriverRegistration {
       handle: () => this.converge(),
       onError: (_, error) => options.problems.set("registration", options.resource, [messageOf(error)]),
     });
-    this.look();
+    this.check();
   }
 
   get socket(): string | undefined {
@@ -49,18 +49,18 @@ export class DriverRegistration {
     return this.queue.backoffMs();
   }
 
-  look(): void {
+  check(): void {
     this.queue.add();
   }
 
-  /** A new kubelet finds the socket by itself, and says so anew. */
+  /** Restarts the wait for kubelet. A new kubelet finds the existing socket by itself. */
   kubeletChanged(): void {
-    if (!this.options.isKubeletUp()) this.lose();
+    if (!this.options.isKubeletUp()) this.markLost();
     this.deadline = undefined;
     this.queue.retryNow();
   }
 
-  /** Kubelet's verdict. */
+  /** Handles kubelet's NotifyRegistrationStatus call. */
   notified(refusal: string | undefined): void {
     const { clock, log, problems, resource, onRegistered } = this.options;
     this.refusal = refusal;
@@ -71,7 +71,7 @@ export class DriverRegistration {
       log("info", "registered with kubelet as a DRA driver", { resource, outageMs: outageMs && Math.round(outageMs) });
       onRegistered(outageMs);
     }
-    this.look();
+    this.check();
   }
 
   async stop(): Promise<void> {
@@ -82,12 +82,12 @@ export class DriverRegistration {
 
   private async converge(): Promise<Outcome> {
     const { clock, listen, isKubeletUp } = this.options;
-    const fault = this.faultNow();
-    if (fault !== undefined) {
-      this.lose();
+    const error = this.currentError();
+    if (error !== undefined) {
+      this.markLost();
       this.listener?.close();
       this.listener = this.deadline = this.refusal = undefined;
-      throw new Error(fault);
+      throw new Error(error);
     }
     this.listener ??= await listen();
     if (this.registeredAt !== undefined || !isKubeletUp()) return undefined;
@@ -95,14 +95,14 @@ export class DriverRegistration {
     return { againInMs: this.deadline - clock.now() };
   }
 
-  private faultNow(): string | undefined {
+  private currentError(): string | undefined {
     if (this.refusal !== undefined) return `kubelet refused the driver: ${this.refusal}`;
     if (this.listener && !this.listener.isReachable()) return "its socket was removed";
     if (this.registeredAt !== undefined || this.options.clock.now() < (this.deadline ?? Infinity)) return undefined;
     return `kubelet did not take up the driver within ${ATTEMPT_LIMIT_MS / 1000} s; is it 1.34 or later, and kubelet.rootDir right?`;
   }
 
-  private lose(): void {
+  private markLost(): void {
     if (this.registeredAt !== undefined) this.lostAt = this.options.clock.now();
     this.registeredAt = undefined;
   }

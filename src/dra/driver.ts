@@ -39,15 +39,15 @@ export interface DriverContext {
 }
 
 export interface Offer {
-  /** Absent for one that is no longer configured, whose claims have yet to be unprepared. */
+  /** Absent if the resource is no longer configured, and the driver only unprepares its claims. */
   readonly resource?: Resource;
   /** Why nothing is published, and no new claim is prepared. */
-  readonly obstacle?: string;
+  readonly refusal?: string;
 }
 
 /** One resource's DRA driver: its slices, its socket, its claims and their CDI files. */
 export class DraDriver {
-  readonly registrar: DriverRegistration;
+  readonly registration: DriverRegistration;
   readonly publisher: Publisher;
   private readonly name: string;
   private readonly cdi: CdiFiles;
@@ -73,12 +73,12 @@ export class DraDriver {
       ...{ driver, node, store, files: this.cdi },
       getClaim: (ref) => client.get(CLAIM, ref, { unthrottled: true }),
       resource: () => this.offer.resource,
-      obstacle: () => this.offer.obstacle,
+      refusal: () => this.offer.refusal,
     });
     this.server = new GrpcServer((router) =>
       addDriverRoutes(router, {
         ...{ driver, node, health: this.health.latest },
-        notified: (refusal) => this.registrar.notified(refusal),
+        notified: (refusal) => this.registration.notified(refusal),
         prepare: (claim) => this.prepare(claim),
         unprepare: (claim) => this.unprepare(claim),
       }),
@@ -92,15 +92,15 @@ export class DraDriver {
     this.cdiWatch = files.watch(() => this.refreshes.add());
     this.socketWatch = files.watch(() => {
       this.watchRegistry();
-      this.registrar.look();
+      this.registration.check();
     });
     this.publisher = new Publisher({
       ...context,
       resource,
       driver,
-      isRegistered: () => this.registrar.registeredAt !== undefined,
+      isRegistered: () => this.registration.registeredAt !== undefined,
     });
-    this.registrar = new DriverRegistration({
+    this.registration = new DriverRegistration({
       ...context,
       resource,
       listen: () => this.listen(),
@@ -114,21 +114,21 @@ export class DraDriver {
 
   serve(offer: Offer): void {
     this.offer = offer;
-    this.publisher.publish(offer.resource && !offer.obstacle ? sliceDevicesOf(offer.resource.slots) : []);
+    this.publisher.publish(offer.resource && !offer.refusal ? sliceDevicesOf(offer.resource.slots) : []);
     this.refreshes.retryNow();
     this.health.update(offer.resource?.slots, this.store.heldIds());
   }
 
-  /** The records and the CDI files stay either way: containers may start while the agent is away. */
-  async close(forGood: boolean): Promise<void> {
+  /** Leaves claims.json and the CDI files, since containers may start while the agent is stopped. */
+  async close(unpublish: boolean): Promise<void> {
     const { clock, problems } = this.context;
     for (const watch of [this.cdiWatch, this.socketWatch]) watch.close();
-    if (forGood) {
+    if (unpublish) {
       // Should this fail, kubelet removes the slices 30 s after the driver has gone.
       const unpublished = this.publisher.unpublish().catch(() => {});
       await within(clock, UNPUBLISH_LIMIT_MS, unpublished, () => {});
     }
-    await Promise.all([this.registrar.stop(), this.publisher.stop(), this.refreshes.stop()]);
+    await Promise.all([this.registration.stop(), this.publisher.stop(), this.refreshes.stop()]);
     await this.server.hangUp();
     this.health.close();
     problems.set("claims", this.resource, []);
@@ -167,9 +167,9 @@ export class DraDriver {
       notice.path(this.store.damagedPath);
       for (const { uid } of this.store.all()) notice.path(this.cdi.pathOf(uid));
     });
-    const faults = await this.preparer.refresh();
+    const errors = await this.preparer.refresh();
     const { problem } = this.store;
-    this.context.problems.set("claims", this.resource, problem ? [problem, ...faults] : faults);
+    this.context.problems.set("claims", this.resource, problem ? [problem, ...errors] : errors);
     return undefined;
   }
 

@@ -90,7 +90,7 @@ test.each([
 test.each([
   ["v1", HealthV1],
   ["v1alpha1", HealthV1alpha1],
-])("the %s health stream follows a fault, which also takes the device out of its slice", async (_, { method }) => {
+])("the %s health stream reports an unhealthy device, which also leaves its slice", async (_, { method }) => {
   const { api, client, drivers } = await serve(resourceOf([device("x"), device("y")]));
   let latest = [];
   const stream = openStream(client, method.nodeWatchResources, {});
@@ -157,8 +157,8 @@ test.each([
   [{ containerd: {} }, "has no CDI"],
   [{ containerd: {}, enableCDI: true, cdiSpecDirs: ["/etc/cdi"] }, "set directories.cdi"],
   [{ sandboxImage: "another runtime's" }, undefined],
-])("a runtime with the settings %j is judged", (config, fault) => {
-  expect(cdiProblemIn(JSON.stringify(config), "/var/run/cdi")).toEqual(fault && expect.stringContaining(fault));
+])("a runtime with the settings %j is judged", (config, error) => {
+  expect(cdiProblemIn(JSON.stringify(config), "/var/run/cdi")).toEqual(error && expect.stringContaining(error));
 });
 
 test.each([

@@ -41,8 +41,8 @@ export class DraDrivers implements Backend {
   private readonly queue: WorkQueue<string>;
   private readonly runtimeChecks: WorkQueue<void>;
   private readonly runtimeWatch: Watch;
-  private runtimeFault?: string;
-  private readonly runtimeAsked = Promise.withResolvers<void>();
+  private runtimeError?: string;
+  private readonly runtimeChecked = Promise.withResolvers<void>();
 
   constructor(private readonly options: DraDriversOptions) {
     const { clock, problems, files, onClaimsChange } = options;
@@ -58,11 +58,11 @@ export class DraDrivers implements Backend {
       handle: (name) => this.reconcile(name),
       onError: (name, error) => problems.set("registration", name, [messageOf(error)]),
     });
-    // While the runtime does not answer, the last verdict stands.
+    // While the container runtime does not answer, the result of the last check is kept.
     this.runtimeChecks = new WorkQueue({
       clock,
       backoff: { firstMs: 100, capMs: 60_000 },
-      handle: () => this.checkRuntime().finally(this.runtimeAsked.resolve),
+      handle: () => this.checkRuntime().finally(this.runtimeChecked.resolve),
       onError() {},
     });
     this.runtimeWatch = files.watch((_, polled) => polled || this.runtimeChecks.retryNow());
@@ -71,7 +71,7 @@ export class DraDrivers implements Backend {
 
   offer(resource: Resource, holdersOnly = false): void {
     const refusal = holdersOnly ? `${resource.name} is being moved to the device plugin API` : undefined;
-    this.desired.set(resource.name, { resource, obstacle: refusal });
+    this.desired.set(resource.name, { resource, refusal });
     this.queue.retryNow(resource.name);
   }
 
@@ -94,14 +94,14 @@ export class DraDrivers implements Backend {
   }
 
   registrationStatus(name: string): RegistrationStatus {
-    const { registrar, publisher } = this.actual.get(name)?.driver ?? {};
-    const { registeredAt, lostAt, socket, backoffMs = 0 } = registrar ?? {};
-    const registered = registeredAt !== undefined && !!publisher?.isCurrent && this.runtimeFault === undefined;
+    const { registration, publisher } = this.actual.get(name)?.driver ?? {};
+    const { registeredAt, lostAt, socket, backoffMs = 0 } = registration ?? {};
+    const registered = registeredAt !== undefined && !!publisher?.isCurrent && this.runtimeError === undefined;
     return { registered, since: registeredAt ?? lostAt, socket: socket && basename(socket), backoffMs };
   }
 
   kubeletChanged(): void {
-    for (const { driver } of this.actual.values()) driver.registrar.kubeletChanged();
+    for (const { driver } of this.actual.values()) driver.registration.kubeletChanged();
   }
 
   async stop(): Promise<void> {
@@ -112,7 +112,7 @@ export class DraDrivers implements Backend {
 
   private async reconcile(name: string): Promise<Outcome> {
     const { problems, log, conflictOver } = this.options;
-    await this.runtimeAsked.promise;
+    await this.runtimeChecked.promise;
     const running = this.actual.get(name);
     if (!running) {
       const drain = this.toDrain.delete(name) && !(await conflictOver(name));
@@ -149,25 +149,25 @@ export class DraDrivers implements Backend {
   }
 
   private offerFor(name: string): Offer {
-    const offer = this.desired.get(name) ?? { obstacle: `${name} is no longer offered` };
+    const offer = this.desired.get(name) ?? { refusal: `${name} is no longer offered` };
     const amount = offer.resource?.slots.size ?? 0;
     const excess =
       amount > MAX_DRA_DEVICES
         ? `it has ${amount} replicas in all, and DRA serves at most ${MAX_DRA_DEVICES}`
         : undefined;
-    const fault = this.runtimeFault ?? excess;
-    this.options.problems.set("dra", name, fault ? [fault] : []);
-    return { ...offer, obstacle: offer.obstacle ?? fault };
+    const error = this.runtimeError ?? excess;
+    this.options.problems.set("dra", name, error ? [error] : []);
+    return { ...offer, refusal: offer.refusal ?? error };
   }
 
-  /** A runtime makes its socket anew at each start, which is also when its settings can change. */
+  /** Checks that the container runtime has CDI. It runs again when the runtime restarts and recreates its socket. */
   private async checkRuntime(): Promise<Outcome> {
     const { runtimeSocket, cdiDirectory } = this.options;
     const sockets = runtimeSocket ? [runtimeSocket] : RUNTIME_SOCKETS;
     this.runtimeWatch.track((notice) => {
       for (const socket of sockets) notice.path(socket);
     });
-    this.runtimeFault = await cdiProblem(sockets, cdiDirectory);
+    this.runtimeError = await cdiProblem(sockets, cdiDirectory);
     for (const name of this.desired.keys()) this.queue.add(name);
     return undefined;
   }

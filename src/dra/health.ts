@@ -3,13 +3,13 @@ import type { Slots } from "../model/resource.ts";
 import type { Cancel, Clock } from "../runtime/clock.ts";
 import { Latest } from "../runtime/latest.ts";
 
-/** Kubelet takes a device that it has not heard of for 30 s to be of unknown health. */
+/** Reports are repeated, since kubelet marks a device's health unknown after 30 s without one. */
 const REPEAT_MS = 20_000;
 
-/** By device name, with the fault of each that is unhealthy. */
+/** Maps each device name to why it is unhealthy, or to undefined. */
 export type Health = ReadonlyMap<string, string | undefined>;
 
-/** What one driver's health streams say. */
+/** The content of one driver's NodeWatchResources streams. */
 export class HealthReports {
   readonly latest = new Latest<Health>(new Map());
   private cancelRepeat?: Cancel;

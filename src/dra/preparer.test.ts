@@ -42,7 +42,7 @@ class Node {
       ...{ driver: DRIVER, node: "n", store: this.store, files: this.files },
       getClaim: async ({ name }) => this.claims.get(name),
       resource: () => this.resource,
-      obstacle: () => this.obstacle,
+      refusal: () => this.refusal,
     });
   }
 
@@ -113,7 +113,7 @@ test.each([
   ["is not ours", (node) => node.prepare("c2", { device: "b", driver: "other" }), "has been allocated no device"],
   ["has been deleted", (node) => node.prepare("c2"), "the claim has been deleted"],
   ["names a path", (node) => node.prepare("../c2", "b"), "not one that Kubernetes makes"],
-  ["comes during a switch", (node) => Object.assign(node, { obstacle: "moving" }).prepare("c2", "b"), "moving"],
+  ["comes during a switch", (node) => Object.assign(node, { refusal: "moving" }).prepare("c2", "b"), "moving"],
   [
     "has parameters",
     (node) => node.allocate("c2", ["b"], [{ opaque: { driver: DRIVER } }]) ?? node.prepare("c2"),

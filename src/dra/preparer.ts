@@ -27,29 +27,29 @@ export interface PreparerOptions {
   readonly store: ClaimStore;
   readonly files: CdiFiles;
   readonly getClaim: (ref: Ref) => Promise<ResourceClaim | undefined>;
-  /** Undefined once it is no longer configured. */
+  /** Returns undefined once the resource is no longer configured. */
   readonly resource: () => Resource | undefined;
   /** Why no new claim may be prepared now. */
-  readonly obstacle: () => string | undefined;
+  readonly refusal: () => string | undefined;
 }
 
-/** Prepares claims. The store is the truth, and the CDI files are made from it and from the devices as they are now. */
+/** Prepares and unprepares claims. The CDI files are always derived from the claim store and the current devices. */
 export class Preparer {
-  private readonly turns = new Semaphore(1);
+  private readonly mutex = new Semaphore(1);
 
   constructor(private readonly options: PreparerOptions) {}
 
-  /** Repeatable, and a repeat needs no API server. */
+  /** Idempotent. A repeated call is answered from the store, without the API server. */
   async prepare(ref: ClaimRef): Promise<PreparedDevice[]> {
     const { store, getClaim, node } = this.options;
     if (!v.is(ClaimUid, ref.uid)) throw new Error("the claim's UID is not one that Kubernetes makes");
     const known = store.get(ref.uid);
     const fetched = known ? undefined : await getClaim(ref);
     if (fetched) await this.releaseDeletedHolders(fetched);
-    return this.turns.run(async () => {
+    return this.mutex.run(async () => {
       const claim = store.get(ref.uid) ?? known ?? this.admit(ref, fetched);
       const edits = await this.editsFor(claim);
-      // The record comes first, so that a crash can leave no file without one.
+      // Stores the claim first, so that a crash cannot leave a CDI file that nothing would remove.
       if (!store.get(ref.uid)) store.put(claim);
       const names = this.options.files.write(claim.uid, edits);
       return claim.devices.map(({ request, id }) => ({
@@ -63,7 +63,7 @@ export class Preparer {
 
   /** A claim that was never prepared is no error. */
   unprepare(uid: string): Promise<void> {
-    return this.turns.run(async () => {
+    return this.mutex.run(async () => {
       if (!v.is(ClaimUid, uid)) return;
       this.options.files.remove(uid);
       this.options.store.remove(uid);
@@ -73,22 +73,22 @@ export class Preparer {
   /** Makes the files match the store and the devices, and says which claims cannot be served. */
   refresh(): Promise<string[]> {
     const { store, files } = this.options;
-    return this.turns.run(async () => {
-      const faults: string[] = [];
+    return this.mutex.run(async () => {
+      const errors: string[] = [];
       for (const claim of store.all()) {
         try {
           files.write(claim.uid, await this.editsFor(claim));
         } catch (error) {
-          // The node that the file names may be another device's by now.
+          // Removes the spec, since the node that it names may now be another device's.
           files.remove(claim.uid);
-          faults.push(`containers of the claim ${claim.namespace}/${claim.name} cannot start: ${messageOf(error)}`);
+          errors.push(`containers of the claim ${claim.namespace}/${claim.name} cannot start: ${messageOf(error)}`);
         }
       }
-      return faults;
+      return errors;
     });
   }
 
-  /** A kubelet that was reset never unprepares what its predecessor had prepared. */
+  /** Unprepares deleted claims that still hold the wanted devices. After `kubeadm reset`, kubelet never does. */
   private async releaseDeletedHolders({ status }: ResourceClaim): Promise<void> {
     const { store, getClaim } = this.options;
     const wanted = new Set(status?.allocation?.devices?.results?.map(({ device }) => device));
@@ -99,8 +99,8 @@ export class Preparer {
   }
 
   private admit({ uid, namespace, name }: ClaimRef, claim: ResourceClaim | undefined): PreparedClaim {
-    const { driver, node, store, obstacle, resource } = this.options;
-    const refusal = obstacle();
+    const { driver, node, store, resource } = this.options;
+    const refusal = this.options.refusal();
     if (refusal !== undefined) throw new Error(refusal);
     if (claim?.metadata.uid !== uid) throw new Error("the claim has been deleted");
     const { results = [], config = [] } = claim.status?.allocation?.devices ?? {};

@@ -2,7 +2,7 @@ import type { Device } from "../model/device.ts";
 import type { Log } from "../runtime/log.ts";
 import { some } from "../runtime/text.ts";
 
-/** One line for each kind of change, however many devices it touches. */
+/** Logs one line for each kind of change, however many devices it touches. */
 export function logChanges(log: Log, resource: string, before: readonly Device[], now: readonly Device[]): void {
   const known = new Map(before.map((device) => [device.id, device]));
   const present = new Set(now.map(({ id }) => id));

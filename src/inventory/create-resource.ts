@@ -9,7 +9,7 @@ import { createSlots } from "../model/slots.ts";
 import { printable } from "../runtime/text.ts";
 import type { Source } from "../sources/source.ts";
 
-/** Throws where the list would be more than kubelet accepts. */
+/** Builds the snapshot that the backends serve. Throws if the device list would be too large for kubelet. */
 export function createResource(
   spec: ResourceSpec,
   devices: readonly Device[],
@@ -37,13 +37,13 @@ export function createResource(
 function nodesOf(spec: ResourceSpec, granted: readonly Device[], links: Links): ContainerEdits {
   const nodes = [...new Set(granted)]
     .flatMap((device) => device.nodes)
-    .map((node) => ({ ...node, hostPath: links.hostPathOf(node), containerPath: placeOf(spec, node) }));
+    .map((node) => ({ ...node, hostPath: links.hostPathOf(node), containerPath: containerPathOf(spec, node) }));
   return withDistinctPaths({ ...NO_EDITS, nodes });
 }
 
 function withExtras(spec: ResourceSpec, granted: readonly Device[], edits: ContainerEdits): ContainerEdits {
   const extra = spec.extraDevices.map((path) => ({ hostPath: path, containerPath: path, permissions: "rw" }));
-  const facts = Object.entries(spec.envFromAttributes).map(([variable, attribute]) => [
+  const fromAttributes = Object.entries(spec.envFromAttributes).map(([variable, attribute]) => [
     variable,
     [...new Set(granted)].map(({ attributes }) => printable(attributes[attribute] ?? "")).join(),
   ]);
@@ -51,11 +51,11 @@ function withExtras(spec: ResourceSpec, granted: readonly Device[], edits: Conta
     ...edits,
     nodes: [...edits.nodes, ...extra].map((node) => ({ ...node, permissions: spec.permissions ?? node.permissions })),
     mounts: [...edits.mounts, ...spec.mounts],
-    env: { ...edits.env, ...Object.fromEntries(facts), ...spec.env },
+    env: { ...edits.env, ...Object.fromEntries(fromAttributes), ...spec.env },
   };
 }
 
-function placeOf({ containerPath }: ResourceSpec, node: DeviceNode): string {
+function containerPathOf({ containerPath }: ResourceSpec, node: DeviceNode): string {
   if (containerPath === undefined) return node.containerPath;
   return containerPath.endsWith("/") ? containerPath + basename(node.containerPath) : containerPath;
 }

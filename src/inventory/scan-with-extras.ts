@@ -4,7 +4,8 @@ import { stat } from "../runtime/files.ts";
 import type { Scan, Source } from "../sources/source.ts";
 
 /**
- * A source's scan, with every device unhealthy while something that comes with it is missing. The container would
+ * Scans a source, and marks every device unhealthy while one of `extraDevices` or `mounts` is missing.
+ * The container would
  * fail to start, or the runtime would make an empty directory on the host in place of a missing mount.
  */
 export async function scanWithExtras(spec: ResourceSpec, source: Source, notice: Notice): Promise<Scan | undefined> {

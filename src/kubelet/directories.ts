@@ -68,6 +68,6 @@ function socketTime(path: string): number {
   try {
     return stat(path)?.mtimeMs ?? 0;
   } catch {
-    return 0; // Not ours to read, so not our kubelet's.
+    return 0; // A root that cannot be read is not the one in use.
   }
 }

@@ -16,8 +16,8 @@ export class Links {
   }
 
   /**
-   * Makes the links match the devices. That of a device that is gone is removed: its old node may be another's by now.
-   * A device whose link cannot be made comes back unhealthy.
+   * Makes the links match the devices. A missing device's link is removed, since its old node may now be another
+   * device's. A device whose link cannot be written is returned as unhealthy.
    */
   update(devices: readonly Device[]): Device[] {
     const stale = new Set(listDirectory(this.directory).map((name) => join(this.directory, name)));
@@ -44,7 +44,7 @@ export class Links {
     try {
       rmSync(this.directory, { recursive: true, force: true });
     } catch {
-      // No new container can be given them, so links that stay do no harm worth failing a reload for.
+      // Leftover links are given to no new container, so this is not worth failing a reload for.
     }
   }
 }

@@ -3,7 +3,7 @@ export interface DeviceNode {
   readonly containerPath: string;
   /** Letters from `rwm`. */
   readonly permissions: string;
-  /** Set where the kernel may renumber the node: a lasting name, unique in the resource, for a link to it. */
+  /** Set if the kernel may renumber the node. It names the symlink that Allocate returns instead; see `Links`. */
   readonly link?: string;
 }
 
@@ -42,15 +42,15 @@ export interface Device {
   readonly id: string;
   /** Why the device is unhealthy; absent while it is healthy. */
   readonly unhealthyReason?: string;
-  /** Set where the fault is only that it is held through another resource or node. */
+  /** Set if it is unhealthy only because it is held through another resource or node. */
   readonly busy?: boolean;
   readonly numaNodes: readonly number[];
-  /** Facts for people and selectors. Hardware supplies them, so they are untrusted text. */
+  /** Shown by `status` and published for DRA selectors. Hardware supplies them, so they are untrusted text. */
   readonly attributes: Readonly<Record<string, string>>;
-  /** Overrides the resource's own count. */
+  /** Overrides the resource's `replicas`. */
   readonly replicas?: number;
   readonly nodes: readonly DeviceNode[];
   readonly mounts?: readonly Mount[];
-  /** Paths that name the same hardware alike in every resource: devpaths where sysfs has them. */
+  /** Hardware keys: paths, usually sysfs devpaths, that are the same whichever resource finds the hardware. */
   readonly hardware?: readonly string[];
 }

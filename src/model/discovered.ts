@@ -8,7 +8,7 @@ export const HandlerName = v.pipe(
 
 /** A device as a discovery handler describes it. */
 export interface DiscoveredDevice {
-  /** What its Instance's name, or its device ID, is made from. */
+  /** The handler's own ID. The Akri Instance's name, or the device ID, is derived from it. */
   readonly id: string;
   readonly properties: Readonly<Record<string, string>>;
   readonly mounts: readonly Mount[];
@@ -17,7 +17,7 @@ export interface DiscoveredDevice {
 }
 
 export interface HandlerDevices {
-  /** Everything there is, in any order. */
+  /** The complete list, in any order. */
   readonly devices: readonly DiscoveredDevice[];
   /** Whether other nodes may see the same devices. */
   readonly shared: boolean;
@@ -25,7 +25,7 @@ export interface HandlerDevices {
 
 const paths = { hostPath: v.string(), containerPath: v.string() };
 
-/** For reading it back from a file. */
+/** The schema for reading a stored list. */
 export const HandlerDevices: v.GenericSchema<HandlerDevices> = v.object({
   shared: v.boolean(),
   devices: v.array(
@@ -45,13 +45,13 @@ export interface DiscoveryRequest {
   readonly external?: boolean;
   readonly details: string;
   readonly properties: ReadonlyMap<string, Uint8Array>;
-  /** The values among the properties that must not be passed on. */
+  /** The property values that are secret, and must not reach Instances, pods or logs. */
   readonly secrets?: readonly Uint8Array[];
-  /** What was found before a restart, an edit or a rotation. */
+  /** The devices found before a restart, an edit or a change of credentials. */
   readonly previous?: HandlerDevices;
 }
 
-/** Whether it could be part of a container's environment. */
+/** Whether the pair is valid as an environment variable. */
 export function isVariable(name: string, value: string): boolean {
   return /^[^=\0]+$/.test(name) && !value.includes("\0");
 }

@@ -41,7 +41,7 @@ function bracket(items: string, negated: boolean): Token {
   return (character) => tests.some((test) => test(character)) !== negated;
 }
 
-/** Only the last star is ever gone back to: whatever an earlier one could take, it can take too. */
+/** Backtracks only to the last `*`, which can match whatever an earlier one could. That keeps the time bounded. */
 function matches(tokens: readonly Token[], characters: readonly string[]): boolean {
   let [next, at, afterStar, starEnd] = [0, 0, -1, 0];
   while (at < characters.length) {

@@ -3,7 +3,7 @@ const NAME = /^[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$/;
 const MAX_DOMAIN_LENGTH = 244;
 const MAX_NAME_LENGTH = 63;
 
-/** Kubelet's contract is 63 characters, and a replica's suffix takes up to 8. */
+/** Kubelet allows 63 characters, and a replica's suffix takes up to 8. */
 const MAX_DEVICE_ID_LENGTH = 55;
 const REPLICA_SEPARATOR = "::";
 
@@ -38,13 +38,13 @@ export function shorten(text: string, maxLength: number): string {
   return maxLength > hash.length + 1 ? `${text.slice(0, maxLength - hash.length - 1)}-${hash}` : hash;
 }
 
-/** Any text as a device ID. Plain text stays as it is; otherwise a hash keeps different texts apart. */
+/** Makes a valid device ID of any text. If characters have to be replaced, a hash is added to keep IDs distinct. */
 export function toDeviceId(text: string): string {
   const plain = text.replace(/[^\w./:+-]|::|:$/g, "_");
   return shorten(plain === text ? text : `${plain}-${shortHash(text)}`, MAX_DEVICE_ID_LENGTH);
 }
 
-/** Any text as a DNS label. One that is already stays as it is; otherwise a hash keeps different texts apart. */
+/** Makes a DNS label of any text. A valid label is returned unchanged; otherwise a hash keeps labels distinct. */
 export function toDnsLabel(text: string): string {
   if (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text)) return text;
   const words = text.toLowerCase().match(/[a-z0-9]+/g) ?? [];

@@ -1,6 +1,6 @@
 import { distance } from "fastest-levenshtein";
 
-/** The candidate that `typed` is most likely a slip for. */
+/** The candidate that `typed` is most likely a typo of. */
 export function nearest(typed: string, candidates: readonly string[]): string | undefined {
   const fold = (text: string): string => text.toLowerCase().replace(/[-_]/g, "");
   const [best] = candidates

@@ -1,10 +1,10 @@
 import type { Device } from "./device.ts";
-import type { Choice, Slots } from "./resource.ts";
+import type { AllocationRequest, Slots } from "./resource.ts";
 
 export type Placement = "spread" | "pack";
 
 interface Candidate {
-  /** Slots still to be had, the next one last. */
+  /** The device's free replica IDs. They are taken from the end. */
   readonly free: string[];
   inUse: number;
   picked: number;
@@ -12,9 +12,13 @@ interface Candidate {
 
 /**
  * Chooses replicas one at a time: `spread` from the device with the fewest in use, `pack` from the one with the most.
- * Kubelet rejects the pod on an error, so unknown IDs are passed over and the answer may be short.
+ * Kubelet rejects the pod on an error, so unknown IDs are skipped and the answer may be short.
  */
-export function placeReplicas(slots: Slots, { available, required, size }: Choice, placement: Placement): string[] {
+export function placeReplicas(
+  slots: Slots,
+  { available, required, size }: AllocationRequest,
+  placement: Placement,
+): string[] {
   const chosen = new Set(required);
   const offered = new Set(available);
   const candidates = new Map<Device, Candidate>();
@@ -34,7 +38,7 @@ export function placeReplicas(slots: Slots, { available, required, size }: Choic
     open.sort((one, other) => sign * (one.inUse - other.inUse) || one.picked - other.picked);
     const best = open[0];
     if (!best) break;
-    // Spreading visits all the least used devices before any is due again; packing empties one at a time.
+    // `spread` takes one replica from each of the least used devices; `pack` takes all it can from one device.
     const round = placement === "spread" ? open.filter(({ inUse }) => inUse === best.inUse) : [best];
     for (const candidate of round) {
       const amount = Math.min(placement === "spread" ? 1 : candidate.free.length, size - chosen.size);

@@ -5,21 +5,22 @@ import { deviceIdOf } from "./names.ts";
 export const ROUTES = ["direct", "plugin-watcher"] as const;
 export type Route = (typeof ROUTES)[number];
 
-/** Kubelet's ID for each replica, and the device behind it. */
+/** The devices by replica ID. Each entry, a slot, is what kubelet counts as one device. */
 export type Slots = ReadonlyMap<string, Device>;
 
-export interface Choice {
+/** The arguments of GetPreferredAllocation. */
+export interface AllocationRequest {
   readonly available: readonly string[];
   readonly required: readonly string[];
   readonly size: number;
 }
 
-/** One resource at one moment: everything needed to answer kubelet. A change makes a new one. */
+/** An immutable snapshot of one extended resource, with everything needed to answer kubelet. */
 export interface Resource {
   readonly name: string;
   /** Default: the device plugin API. */
   readonly api?: Api;
-  /** The resource that offers these devices too, and counts their holders together with this one. */
+  /** For Akri: the Configuration's resource. It offers the same devices, and that is no conflict. */
   readonly partOf?: string;
   readonly socket: string;
   readonly route: Route;
@@ -29,19 +30,19 @@ export interface Resource {
   /** Increase it to resend an unchanged list, which makes kubelet rewrite its checkpoint. */
   readonly resendCount?: number;
   /**
-   * Takes one entry per slot granted to a container, so a device may recur. A resource that may grant another device in
-   * place of one of those must not pick any that it has `lost` to the other API.
+   * Returns what a container needs for these devices. There is one entry per replica, so a device may repeat. Akri may
+   * substitute another device, but none of `withheld`, which conflict with another resource.
    */
-  allocate(devices: readonly Device[], lost?: readonly Device[]): ContainerEdits | Promise<ContainerEdits>;
-  /** Absent where kubelet's own choice must stand. It must not fail or hang, or the pod is not admitted. */
-  readonly prefer?: (choice: Choice) => string[] | Promise<string[]>;
+  allocate(devices: readonly Device[], withheld?: readonly Device[]): ContainerEdits | Promise<ContainerEdits>;
+  /** Answers GetPreferredAllocation; absent to leave the choice to kubelet. It must not fail or hang, or the pod is not admitted. */
+  readonly prefer?: (choice: AllocationRequest) => string[] | Promise<string[]>;
 }
 
 export function apiOf({ api = "device-plugin" }: Resource): Api {
   return api;
 }
 
-/** A holder keeps its device when `replicas` is lowered past its replica's number. */
+/** The device of a replica ID. A holder keeps its device when `replicas` is lowered past its replica's number. */
 export function deviceBehind({ slots, devices }: Resource, replicaId: string): Device | undefined {
   const deviceId = deviceIdOf(replicaId);
   return slots.get(replicaId) ?? devices.find(({ id }) => id === deviceId);

@@ -26,11 +26,11 @@ export function listSizeError(
   return listBytes(devices, replicas, scheme) > MAX_LIST_BYTES ? describeExcess(devices, replicas, scheme) : undefined;
 }
 
-/** The size of the ListAndWatch message with every device Unhealthy, so that a fault can never make it too large. */
+/** The size of the ListAndWatch message with every device Unhealthy, so that a change of health cannot make it too large. */
 export function listBytes(devices: readonly Device[], replicas: number, scheme?: ReplicaIdScheme): number {
   let total = 0;
   for (const { id, numaNodes, replicas: amount = replicas } of devices) {
-    // Replicas whose numbers have as many digits have IDs of one length.
+    // Counts the replicas in groups of 1, 9, 90 and so on, since the IDs within a group are equally long.
     for (let first = 0; first < amount; first = nextLength(first)) {
       total += (Math.min(nextLength(first), amount) - first) * entryBytes(replicaId(id, first, scheme), numaNodes);
     }

@@ -4,10 +4,10 @@ const KEYS: readonly string[] = [...OWN_KEYS, ...PARENT_KEYS];
 const BRACED_KEYS = ["ATTR", "ATTRS", "ENV"];
 const MAX_RULE_LENGTH = 2048;
 
-/** Keys of a host's rules file that can only mean something while an event is being handled. */
+/** udev keys that have a meaning only while udev handles an event, and so cannot select a device. */
 const EVENT_KEYS = ["ACTION"];
 
-/** Helm's `--set` escapes commas, and a rules file may continue a line; both get pasted. */
+/** Also accepts the backslashes that come with a rule pasted from Helm's `--set` or from a rules file. */
 const SEPARATOR = /(?:\\?[\s,])*/y;
 const CLAUSE = /(\w+)(?:\{([^{}]*)\})?\s*(==|!=|[-+:]?=)\s*([a-z]?)"((?:\\"|[^"])*)"/y;
 

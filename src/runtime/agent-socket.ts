@@ -6,11 +6,11 @@ import { listDirectory } from "./files.ts";
 import { isServed, type Listener, listen, removeIfDead } from "./unix-socket.ts";
 
 /**
- * An agent's socket in the runtime directory. It answers `status`, and since the kernel closes it when the process
- * dies, it is also the proof of life behind the agent's locks: Bun has no flock.
+ * An agent's control socket, which answers `status` and `reload`. Other agents also connect to it to check that this
+ * one's locks are still valid: the kernel closes it when the process dies, and Bun has no flock.
  */
 export class AgentSocket {
-  /** The process ID, and a random part because those are reused. */
+  /** The process ID, and a random part because PIDs are reused. */
   readonly id = `${process.pid}-${crypto.randomUUID().slice(0, 6)}`;
   private listener?: Listener;
 

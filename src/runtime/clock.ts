@@ -1,6 +1,6 @@
 export type Cancel = () => void;
 
-/** Time as a dependency, so that tests of policy need not wait. */
+/** The source of time and timers. Tests pass a fake one, so that they need not wait. */
 export interface Clock {
   /** Monotonic milliseconds. */
   now(): number;

@@ -7,13 +7,13 @@ export function errorCode(error: unknown): string | undefined {
   return error instanceof Error && "code" in error && typeof error.code === "string" ? error.code : undefined;
 }
 
-/** True where a path leads nowhere. That is an answer; any other error means that the answer is unknown. */
+/** True if the path does not exist. After any other error, it is unknown whether it does. */
 export function isMissing(error: unknown): boolean {
   const code = errorCode(error);
   return code === "ENOENT" || code === "ENOTDIR" || code === "ELOOP";
 }
 
-/** Also sees through `cannot`. */
+/** True for EACCES, also as the cause of a wrapped error. */
 export function isDenied(error: unknown): boolean {
   return errorCode(error) === "EACCES" || (error instanceof Error && isDenied(error.cause));
 }
@@ -22,7 +22,7 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-/** "cannot ACTION: CAUSE". A system error's own text is dropped, since it may name a temporary file. */
+/** Wraps an error as "cannot ACTION: CAUSE". A system error's own text is dropped, since it may name a temporary file. */
 export function cannot(action: string, cause: unknown): Error {
   const code = errorCode(cause);
   const known = code && [...getSystemErrorMap().values()].find(([name]) => name === code);

@@ -3,38 +3,38 @@ import { dirname, join } from "node:path";
 import type { Cancel, Clock } from "./clock.ts";
 import { cannot, isDenied, isMissing } from "./errors.ts";
 import type { Problems } from "./problems.ts";
-import { createResolver, peek } from "./resolver.ts";
+import { createResolver, tryLstat } from "./resolver.ts";
 
 const POLL_MS = 20_000;
 const POLL_WITHOUT_EVENTS_MS = 500;
 const BUN_DEDUPLICATION_MS = 3;
 
-/** How a reader says what it is about to read. Saying so first is what keeps a change from slipping by. */
+/** Registers the paths to watch. Call it before reading a path, so that no change between the two is missed. */
 export interface Notice {
-  /** The path appearing, going or being replaced, and likewise each directory and link on the way to it. */
+  /** Watches for the path, or any directory or link on the way to it, being created, removed or replaced. */
   path(path: string): void;
-  /** As `path`, and writes to the file too. */
+  /** Like `path`, and also watches for writes to the file. */
   content(path: string): void;
-  /** As `path` for the directory, and entries in it appearing or going. */
+  /** Like `path`, and also watches for entries being created in the directory or removed from it. */
   entries(directory: string, accepts?: (name: string) => boolean): void;
 }
 
-/** For reading once. */
+/** Watches nothing, for a single read. */
 export const noticeNothing: Notice = { path() {}, content() {}, entries() {} };
 
 /** The changed entry of a directory given to `Notice.entries`; undefined means that anything may have changed. */
 export type Change = { readonly directory: string; readonly name: string } | undefined;
 
-/** `polled` is set where nothing is known to have happened. */
+/** `polled` is true for the periodic call, which no file event caused. */
 export type OnChange = (change: Change, polled?: boolean) => void;
 
 export interface Watch {
-  /** Runs `read`, and from then on watches what it noticed before its first await, in place of what the previous one did. */
+  /** Runs `read`, and replaces the watched paths with those that it gives to `notice` before its first await. */
   track<T>(read: (notice: Notice) => T): T;
   close(): void;
 }
 
-/** What one watch cares about in one real directory. */
+/** The entries of one resolved directory that a subscriber watches. */
 interface Interest {
   readonly steps: Set<string>;
   readonly contents: Set<string>;
@@ -48,16 +48,16 @@ interface Subscriber {
 
 /**
  * The agent's one way to watch files. Paths may be absent, replaced or reached through links. Events are only hints:
- * every watch is also called on a slow poll, which quickens when the kernel has no inotify watch to give.
+ * every watch is also called on a slow poll, which speeds up when inotify is unavailable.
  */
 export class FileWatcher {
   private readonly subscribers = new Set<Subscriber>();
-  /** The subscribers with an interest in each directory, so that an event costs the others nothing. */
-  private readonly audiences = new Map<string, Set<Subscriber>>();
+  /** An event is dispatched only to the subscribers that watch its directory. */
+  private readonly subscribersByDirectory = new Map<string, Set<Subscriber>>();
   private readonly directories = new Map<string, { readonly identity: string; readonly watcher?: FSWatcher }>();
-  private readonly secondLooks = new Set<string>();
+  private readonly rechecks = new Set<string>();
   private cancelPoll?: Cancel;
-  private blind = false;
+  private isPolling = false;
 
   constructor(
     private readonly clock: Clock,
@@ -98,7 +98,10 @@ export class FileWatcher {
       if (known) return known;
       const interest: Interest = { steps: new Set(), contents: new Set(), listings: [] };
       interests.set(directory, interest);
-      this.audiences.set(directory, (this.audiences.get(directory) ?? new Set()).add(subscriber));
+      this.subscribersByDirectory.set(
+        directory,
+        (this.subscribersByDirectory.get(directory) ?? new Set()).add(subscriber),
+      );
       this.subscribe(directory);
       return interest;
     };
@@ -117,7 +120,7 @@ export class FileWatcher {
   }
 
   private subscribe(directory: string): void {
-    const stats = peek(directory);
+    const stats = tryLstat(directory);
     const identity = `${stats?.dev}:${stats?.ino}:${stats?.birthtimeMs}`;
     const known = this.directories.get(directory);
     if (known?.watcher && known.identity === identity) return;
@@ -130,7 +133,7 @@ export class FileWatcher {
     } catch (error) {
       if (isMissing(error)) return;
       this.directories.set(directory, { identity });
-      if (!this.blind) this.goBlind(cannot(`watch ${directory} with inotify`, error));
+      if (!this.isPolling) this.fallBackToPolling(cannot(`watch ${directory} with inotify`, error));
     }
   }
 
@@ -141,24 +144,24 @@ export class FileWatcher {
 
   private release(subscriber: Subscriber, directories: Iterable<string>): void {
     for (const directory of directories) {
-      const audience = this.audiences.get(directory);
-      if (!audience?.delete(subscriber) || audience.size > 0) continue;
-      this.audiences.delete(directory);
+      const watching = this.subscribersByDirectory.get(directory);
+      if (!watching?.delete(subscriber) || watching.size > 0) continue;
+      this.subscribersByDirectory.delete(directory);
       this.unsubscribe(directory);
     }
   }
 
   private dispatch(directory: string, event: string, name: string | null): void {
     const path = join(directory, name ?? "");
-    // A directory made anew can get the old one's inode number, so its watch is not trusted past this event.
+    // Drops the watch on a replaced directory. The new one can get the same inode number, and would look unchanged.
     const replaced = event === "rename" && name !== null && this.directories.has(path);
     if (replaced) this.unsubscribe(path);
 
-    for (const subscriber of [...(this.audiences.get(directory) ?? [])]) {
+    for (const subscriber of [...(this.subscribersByDirectory.get(directory) ?? [])]) {
       const interest = subscriber.interests.get(directory);
       if (!interest) continue;
       const onChange = (change: Change): void => {
-        if (name !== null) this.lookAgain(directory, name);
+        if (name !== null) this.recheck(directory, name);
         subscriber.onChange(change);
       };
       if (name === null || interest.contents.has(path)) onChange(undefined);
@@ -171,20 +174,20 @@ export class FileWatcher {
     }
   }
 
-  /** Bun drops an event that repeats the last within a moment, such as a file's creation right after its deletion. */
-  private lookAgain(directory: string, name: string): void {
+  /** Checks the file again shortly after an event. Bun drops a quick second event, such as a creation after a deletion. */
+  private recheck(directory: string, name: string): void {
     const path = join(directory, name);
-    if (this.secondLooks.has(path)) return;
-    this.secondLooks.add(path);
+    if (this.rechecks.has(path)) return;
+    this.rechecks.add(path);
     const before = versionOf(path);
     setTimeout(() => {
-      this.secondLooks.delete(path);
+      this.rechecks.delete(path);
       if (versionOf(path) !== before) this.dispatch(directory, "rename", name);
     }, BUN_DEDUPLICATION_MS);
   }
 
-  private goBlind(error: Error): void {
-    this.blind = true;
+  private fallBackToPolling(error: Error): void {
+    this.isPolling = true;
     const advice = isDenied(error) ? "" : " (raise fs.inotify.max_user_instances or max_user_watches)";
     this.problems.set("inotify", undefined, [
       `${error.message}; polling every ${POLL_WITHOUT_EVENTS_MS} ms instead${advice}`,
@@ -194,9 +197,9 @@ export class FileWatcher {
 
   private schedulePoll(): void {
     this.cancelPoll?.();
-    this.cancelPoll = this.clock.after(this.blind ? POLL_WITHOUT_EVENTS_MS : POLL_MS, () => {
-      if (this.blind && [...this.directories.values()].every(({ watcher }) => watcher)) {
-        this.blind = false;
+    this.cancelPoll = this.clock.after(this.isPolling ? POLL_WITHOUT_EVENTS_MS : POLL_MS, () => {
+      if (this.isPolling && [...this.directories.values()].every(({ watcher }) => watcher)) {
+        this.isPolling = false;
         this.problems.set("inotify", undefined, []);
       }
       this.schedulePoll();
@@ -206,6 +209,6 @@ export class FileWatcher {
 }
 
 function versionOf(path: string): string {
-  const stats = peek(path);
+  const stats = tryLstat(path);
   return `${stats?.ino}:${stats?.isDirectory() ? stats.birthtimeMs : stats?.ctimeMs}:${stats?.size}`;
 }

@@ -2,7 +2,7 @@ import * as fs from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { isMissing } from "./errors.ts";
 
-/** The result of a file operation, or undefined where its path leads nowhere. Other errors are thrown. */
+/** The result of a file operation, or undefined if its path does not exist. Other errors are thrown. */
 export function unlessMissing<T>(operation: () => T): T | undefined {
   try {
     return operation();
@@ -45,7 +45,7 @@ export function replaceFile(path: string, create: (temporary: string) => void): 
   }
 }
 
-/** Flushed before the rename, so that a power cut cannot leave an empty file. */
+/** Replaces a file. It is flushed before the rename, so that a power cut cannot leave an empty file. */
 export function writeAtomically(path: string, content: string | Uint8Array, mode = 0o644): void {
   replaceFile(path, (temporary) => {
     const descriptor = fs.openSync(temporary, "wx", mode);

@@ -44,7 +44,7 @@ export function asText(message: string, { resource, ...rest }: LogFields = {}): 
   return `${resource ? `${resource}: ` : ""}${message}${pairs.join("")}`;
 }
 
-/** The variable is inherited by children whose output goes elsewhere, so it has to name this very stream. */
+/** Whether stderr goes to the journal. Children inherit JOURNAL_STREAM, so its inode must be that of stderr. */
 function isJournal(): boolean {
   if (!process.env.JOURNAL_STREAM) return false;
   const { dev, ino } = fstatSync(STDERR);
@@ -55,6 +55,6 @@ function toStderr(line: string): void {
   try {
     writeSync(STDERR, line);
   } catch {
-    // A log that has gone away must not take the devices with it.
+    // A closed stderr must not crash the agent.
   }
 }

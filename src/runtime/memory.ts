@@ -4,8 +4,8 @@ const CHECK_MS = 5000;
 const GROWTH_BYTES = 1.5 * 1024 * 1024;
 
 /**
- * Stands in for Bun's own collection timer, which the unit turns off because it costs CPU while nothing happens.
- * Left alone, the collector lets a burst's garbage, such as a kubelet restart's, stay until the heap has doubled.
+ * Runs the garbage collector when resident memory has grown. The unit turns off Bun's own timer for that, which costs
+ * idle CPU. Without either, the garbage of a kubelet restart would stay until the heap has doubled.
  */
 export function collectAfterGrowth(clock: Clock): Cancel {
   let floor = process.memoryUsage.rss();

@@ -4,7 +4,7 @@ import { lstat } from "./files.ts";
 
 const MAX_LINK_DEPTH = 40;
 
-/** Like realpath, but reports each directory entry before it looks at it. Gives undefined for a dead end. */
+/** Like realpath, but reports each directory entry before it looks at it. Returns undefined for a missing path. */
 export function createResolver(
   onStep: (directory: string, name: string) => void,
 ): (path: string) => string | undefined {
@@ -15,10 +15,10 @@ export function createResolver(
     if (name === "" || name === "." || name === "..") return entry;
     if (resolved.has(entry)) return resolved.get(entry);
     onStep(directory, name);
-    const stats = peek(entry);
+    const stats = tryLstat(entry);
     let real = stats && entry;
     if (stats?.isSymbolicLink()) {
-      const target = depth < MAX_LINK_DEPTH ? peekLink(entry) : undefined;
+      const target = depth < MAX_LINK_DEPTH ? tryReadlink(entry) : undefined;
       real = target && walk(directory, target, depth + 1);
     }
     resolved.set(entry, real);
@@ -34,9 +34,9 @@ export function createResolver(
   return (path) => walk(isAbsolute(path) ? "/" : process.cwd(), path, 0);
 }
 
-// A path that cannot be looked at is left to the poll; the reader meets the same error and reports it.
+// These two ignore errors. The caller's own read hits the same error and reports it, and the poll retries the watch.
 
-export function peek(path: string): Stats | undefined {
+export function tryLstat(path: string): Stats | undefined {
   try {
     return lstat(path);
   } catch {
@@ -44,7 +44,7 @@ export function peek(path: string): Stats | undefined {
   }
 }
 
-function peekLink(path: string): string | undefined {
+function tryReadlink(path: string): string | undefined {
   try {
     return readlinkSync(path);
   } catch {

@@ -18,8 +18,11 @@ test("a file that is cut short or holds other JSON is damaged, and never gives a
   const cuts = fc.nat(whole.length - 1).map((length) => whole.slice(0, length));
   const others = fc.jsonValue().map((pets) => JSON.stringify({ version: 1, pets }));
   const property = fc.property(fc.oneof(cuts, others, fc.json()), (text) => {
-    const { content, flaw } = new StoredFile(write(path, text), Pets);
-    expect([content, flaw]).toEqual([undefined, { kind: "damaged", message: `cannot read ${path}: it is damaged` }]);
+    const { content, readError } = new StoredFile(write(path, text), Pets);
+    expect([content, readError]).toEqual([
+      undefined,
+      { kind: "damaged", message: `cannot read ${path}: it is damaged` },
+    ]);
   });
   fc.assert(property, { seed: 1, numRuns: 300 });
 });
@@ -36,9 +39,9 @@ test.each([
 
 test("a file that cannot be read is not taken for an absent or a damaged one", () => {
   const path = newPath();
-  expect(new StoredFile(path, Pets).flaw).toBeUndefined();
+  expect(new StoredFile(path, Pets).readError).toBeUndefined();
   mkdirSync(path);
-  expect(new StoredFile(path, Pets).flaw.kind).toBe("unreadable");
+  expect(new StoredFile(path, Pets).readError.kind).toBe("unreadable");
 });
 
 test("the same content is not written again, unless the file was removed", () => {

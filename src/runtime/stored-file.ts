@@ -7,8 +7,8 @@ const VERSION = 1;
 
 const Versioned = v.pipe(v.string(), v.parseJson(), v.looseObject({ version: v.number() }));
 
-/** Why a file that is there gave no content. */
-export interface Flaw {
+/** Why an existing file could not be used. */
+export interface ReadError {
   readonly kind: "unreadable" | "damaged" | "newer";
   readonly message: string;
 }
@@ -20,9 +20,9 @@ export interface StoredFileOptions {
 
 /** A JSON file with a format version, read whole or not at all when it is opened, and replaced atomically. */
 export class StoredFile<Schema extends v.GenericSchema<object>> {
-  /** As it was when opened. */
+  /** The content when the file was opened. `save` does not update it. */
   readonly content?: v.InferOutput<Schema>;
-  flaw?: Flaw;
+  readError?: ReadError;
   readonly damagedPath: string;
   private onDisk?: string;
 
@@ -35,7 +35,7 @@ export class StoredFile<Schema extends v.GenericSchema<object>> {
     try {
       this.onDisk = readText(path);
     } catch (error) {
-      this.flaw = { kind: "unreadable", message: cannot(`read ${path}`, error).message };
+      this.readError = { kind: "unreadable", message: cannot(`read ${path}`, error).message };
     }
     if (this.onDisk === undefined) return;
 
@@ -44,25 +44,25 @@ export class StoredFile<Schema extends v.GenericSchema<object>> {
     const parsed = version === VERSION ? v.safeParse(schema, json.output) : undefined;
     if (parsed?.success) this.content = parsed.output;
     else if (version > VERSION)
-      this.flaw = { kind: "newer", message: `${path} is from a newer devplugd, and is not used` };
-    else this.flaw = { kind: "damaged", message: `cannot read ${path}: it is damaged` };
+      this.readError = { kind: "newer", message: `${path} is from a newer devplugd, and is not used` };
+    else this.readError = { kind: "damaged", message: `cannot read ${path}: it is damaged` };
   }
 
-  /** Loses nothing: a newer file is left as it is, and any other that could not be used is set aside. */
+  /** Writes the file. One from a newer release is left untouched, and a damaged or unreadable one is set aside first. */
   save(content: v.InferOutput<Schema>): void {
-    if (this.flaw?.kind === "newer") return;
-    if (this.flaw) this.setAside();
+    if (this.readError?.kind === "newer") return;
+    if (this.readError) this.setAside();
     this.overwrite(content);
   }
 
-  /** For a file that is only a copy of what can be had again. */
+  /** Writes the file whatever it held. For caches, whose content can be fetched again. */
   overwrite(content: v.InferOutput<Schema>): void {
     const { isPublic } = this.options;
     const text = `${JSON.stringify({ version: VERSION, ...content }, undefined, isPublic ? 2 : 0)}\n`;
     if (text !== this.onDisk) this.change(text, () => writeAtomically(this.path, text, isPublic ? 0o644 : 0o600));
   }
 
-  /** Keeps the file as `damagedPath`. */
+  /** Renames the file to `damagedPath`. */
   setAside(): void {
     this.change(undefined, () => unlessMissing(() => renameSync(this.path, this.damagedPath)));
   }
@@ -77,6 +77,6 @@ export class StoredFile<Schema extends v.GenericSchema<object>> {
     } catch (error) {
       throw cannot(`write ${this.path}`, error);
     }
-    [this.onDisk, this.flaw] = [outcome, undefined];
+    [this.onDisk, this.readError] = [outcome, undefined];
   }
 }

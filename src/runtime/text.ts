@@ -14,7 +14,7 @@ export function count(amount: number, noun: string): string {
   return `${amount} ${noun}${amount === 1 ? "" : "s"}`;
 }
 
-/** Names the first few, so that a line stays a line however many there are. */
+/** Joins the first few items and counts the rest, to keep a message short. */
 export function some(items: readonly string[], most = 5): string {
   const shown = items.slice(0, most).join(", ");
   return items.length > most ? `${shown} and ${items.length - most} more` : shown;

@@ -7,12 +7,12 @@ import { listDirectory, lstat, removeFile } from "./files.ts";
 /** `sun_path`, less its NUL. */
 export const MAX_SOCKET_PATH_BYTES = 107;
 
-/** Linux's flag for a handle on a file's name alone, which even a socket can be opened with. */
+/** Opens a file only as a reference to its inode, which also works for a socket file. */
 const O_PATH = 0o10000000;
 
 const ONE_OFF_ENDING = /\.dpd-[0-9a-f]{6}\.sock$/;
 
-/** The ending of a socket name that is used once. It also tells such sockets from other plugins'. */
+/** A random suffix for a socket name that is used only once. It also marks the socket as devplugd's. */
 export function oneOffEnding(): string {
   return `.dpd-${crypto.randomUUID().slice(0, 6)}.sock`;
 }
@@ -37,7 +37,7 @@ export function dial(address: Address, signal?: AbortSignal): Promise<Socket> {
   });
 }
 
-/** A socket file outlives its process, so only connecting tells. An unclear answer, such as a full backlog, is a yes. */
+/** Connects to see whether a process listens, since the file outlives it. An unclear error, such as EAGAIN, counts as yes. */
 export async function isServed(path: string): Promise<boolean> {
   try {
     (await dial(path)).destroy();
@@ -56,35 +56,35 @@ export interface Listener {
   readonly path: string;
   /** False once the file has been deleted, renamed or replaced, which the listening socket itself never notices. */
   isReachable(): boolean;
-  /** Removes the file, and never a successor's. Connections already accepted stay open. */
+  /** Removes the socket file, unless another has replaced it. Connections already accepted stay open. */
   close(): void;
 }
 
 /**
- * Listens on `path`, for this user only, unless another process does. The socket is bound under a passing name and
- * renamed: it appears ready for use, and the runtime, which unlinks the bound name on close, cannot hit a successor.
+ * Listens on `path`, for this user only, unless another process does. The socket is bound under a temporary name and
+ * renamed. So it appears ready for use, and Bun, which unlinks the bound name on close, cannot remove a newer socket.
  */
 export async function listen(path: string, onConnection: (socket: Socket) => void): Promise<Listener> {
   const directory = dirname(path);
-  const passing = join(directory, oneOffEnding());
+  const temporary = join(directory, oneOffEnding());
   const server = createServer(onConnection);
   let file: number | undefined;
   try {
-    if (Math.max(Buffer.byteLength(path), Buffer.byteLength(passing)) > MAX_SOCKET_PATH_BYTES) {
+    if (Math.max(Buffer.byteLength(path), Buffer.byteLength(temporary)) > MAX_SOCKET_PATH_BYTES) {
       throw new Error(`a socket's path is limited to ${MAX_SOCKET_PATH_BYTES} bytes; use a shorter directory`);
     }
     statSync(directory); // Binding would report a missing directory as "permission denied".
     const existing = lstat(path);
     if (existing && !existing.isSocket()) throw new Error("a file that is not a socket is in the way");
     if (existing && (await isServed(path))) throw new Error("another process is serving it");
-    await bind(server, passing);
-    chmodSync(passing, 0o600);
-    file = openSync(passing, O_PATH);
-    renameSync(passing, path);
+    await bind(server, temporary);
+    chmodSync(temporary, 0o600);
+    file = openSync(temporary, O_PATH);
+    renameSync(temporary, path);
   } catch (error) {
     server.close();
     if (file !== undefined) closeSync(file);
-    // A one-off name would make the same failure read differently each time.
+    // Leaves out a random name, so that a repeated failure has the same message and is logged once.
     throw cannot(isOneOff(path) ? `listen in ${directory}` : `listen on ${path}`, error);
   }
 
@@ -98,7 +98,7 @@ export async function listen(path: string, onConnection: (socket: Socket) => voi
       if (closed) return;
       closed = true;
       try {
-        // Kubelet's wipe leaves nothing to look for, and looking would cost each of many sockets a whole listing.
+        // The file is already deleted, as at a kubelet restart, so skip the listing of the directory.
         if (fstatSync(file).nlink === 0) return;
         // While the socket is open its inode number cannot be reused, so this finds it under any new name.
         const names = isOwn(path) ? [path] : listDirectory(directory).map((name) => join(directory, name));

@@ -1,6 +1,6 @@
 import type { Cancel, Clock } from "./clock.ts";
 
-/** Nothing: the key is settled and its failures are forgotten. A delay: it is not settled yet, so they are kept. */
+/** Undefined means done, and resets the key's backoff. `againInMs` requeues the key, and keeps its failure count. */
 export type Outcome = undefined | { readonly againInMs: number };
 
 interface Backoff {
@@ -22,8 +22,8 @@ interface Entry {
   run?: Promise<void>;
   /** Added since its run began. */
   dirty: boolean;
-  /** The run began before `retryNow`, so its failure says nothing about the present. */
-  forgiven: boolean;
+  /** `retryNow` was called during this run, so a failure of the run causes no backoff. */
+  backoffReset: boolean;
   failures: number;
   /** Non-zero while the key waits after a failure. */
   backoffMs: number;
@@ -31,7 +31,7 @@ interface Entry {
 }
 
 /**
- * Remembers keys, not events. A key has one run at a time, and a key added during its run earns exactly one more.
+ * Like client-go's workqueue. A key has one run at a time, and a key added during its run gets exactly one more.
  * A handler that throws is retried with capped, jittered exponential backoff. A `WorkQueue<void>` has one job.
  */
 export class WorkQueue<Key> {
@@ -40,10 +40,10 @@ export class WorkQueue<Key> {
 
   constructor(private readonly options: WorkQueueOptions<Key>) {}
 
-  /** A key that is backing off keeps waiting, or a failure that causes its own event would spin. */
+  /** Queues the key. One that is backing off keeps waiting, so that a failure which causes an event cannot spin. */
   add(key: Key): void {
     if (this.stopped) return;
-    const entry = this.entries.get(key) ?? { dirty: false, forgiven: false, failures: 0, backoffMs: 0 };
+    const entry = this.entries.get(key) ?? { dirty: false, backoffReset: false, failures: 0, backoffMs: 0 };
     this.entries.set(key, entry);
     entry.dirty = true;
     if (entry.run || entry.backoffMs > 0) return;
@@ -51,14 +51,14 @@ export class WorkQueue<Key> {
     entry.run = Promise.resolve().then(() => this.run(key, entry));
   }
 
-  /** For when the cause of the earlier failures has gone. */
+  /** Queues the key and resets its backoff. Use it when the cause of the failures has gone. */
   retryNow(key: Key): void {
     const entry = this.entries.get(key);
     if (entry) Object.assign(entry, { failures: 0, backoffMs: 0, forgiven: true });
     this.add(key);
   }
 
-  /** The delay that the key is now sitting out, or 0. */
+  /** The key's current backoff delay, or 0. */
   backoffMs(key: Key): number {
     return this.entries.get(key)?.backoffMs ?? 0;
   }
@@ -74,14 +74,14 @@ export class WorkQueue<Key> {
   private async run(key: Key, entry: Entry): Promise<void> {
     if (this.stopped) return;
     entry.dirty = false;
-    entry.forgiven = false;
+    entry.backoffReset = false;
     let outcome: Outcome;
     try {
       outcome = await this.options.handle(key);
       if (!outcome) entry.failures = 0;
     } catch (error) {
       this.options.onError(key, error);
-      if (!entry.forgiven) entry.backoffMs = this.delayAfter(++entry.failures);
+      if (!entry.backoffReset) entry.backoffMs = this.delayAfter(++entry.failures);
     }
     entry.run = undefined;
 

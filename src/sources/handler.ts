@@ -64,7 +64,7 @@ export function handlerSource(
   function remember(): string[] {
     try {
       file?.save(found);
-      return file?.flaw ? [file.flaw.message] : [];
+      return file?.readError ? [file.readError.message] : [];
     } catch (error) {
       return [messageOf(error)];
     }
@@ -85,8 +85,8 @@ export function handlerSource(
 
 /** For a process that is not the agent: it calls the handlers itself, and leaves the agent's socket alone. */
 function asLastRegistered({ directories, clock }: SourceContext): ExternalHandlers {
-  const { content, flaw } = registrationsFile(directories.state);
-  if (flaw) throw new Error(flaw.message);
+  const { content, readError } = registrationsFile(directories.state);
+  if (readError) throw new Error(readError.message);
   return { registry: new Registry(content?.registrations ?? []), clock, graceMs: () => PREVIEW_MS, awaitsSilent: true };
 }
 

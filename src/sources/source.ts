@@ -1,6 +1,6 @@
 import type { Directories, ResourceSpec } from "../config/config.ts";
 import type { ContainerEdits, Device } from "../model/device.ts";
-import type { Choice, Slots } from "../model/resource.ts";
+import type { AllocationRequest, Slots } from "../model/resource.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { FileWatcher } from "../runtime/file-watcher.ts";
 import type { Log } from "../runtime/log.ts";
@@ -23,7 +23,7 @@ export interface Source extends Scannable<Scan> {
   /** In place of handing over the devices' nodes. It gets one entry per slot granted, and may throw to refuse. */
   edits?(granted: readonly Device[]): ContainerEdits;
   /** In place of the usual placement of replicas, unless it answers undefined. */
-  prefer?(slots: Slots, choice: Choice): string[] | undefined;
+  prefer?(slots: Slots, choice: AllocationRequest): string[] | undefined;
   /** For `discover` and `doctor`, after a scan: why all or part of the selection finds nothing. It may be slow. */
   explain?(found: readonly Device[]): string[] | Promise<string[]>;
 }

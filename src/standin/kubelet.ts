@@ -36,7 +36,7 @@ export interface Grant {
 }
 
 /**
- * Kubelet's device manager as it behaves up to 1.36, faults included, on real sockets under a directory of its own.
+ * Kubelet's device manager as it behaves up to 1.36, bugs included, on real sockets under a directory of its own.
  * It serves the demo and the fast tests.
  */
 export class StandInKubelet {
@@ -98,7 +98,7 @@ export class StandInKubelet {
     return (this.lists.get(resource) ?? []).filter(({ health }) => health === "Healthy").map(({ ID }) => ID);
   }
 
-  /** Resolves at the first change to kubelet's books that makes the condition true. */
+  /** Resolves at the first change to the registrations or lists that makes the condition true. */
   async until(condition: () => boolean, signal?: AbortSignal): Promise<void> {
     while (!condition()) await once(this.changes, "change", { signal });
   }
@@ -198,7 +198,7 @@ export class StandInKubelet {
     });
   }
 
-  /** By name alone, as kubelet does: the end of an old stream cuts off a newer plugin. */
+  /** Disconnects by resource name alone, as kubelet does: the end of an old stream cuts off a newer plugin. */
   private disconnect(resource: string): void {
     this.plugins.get(resource)?.disconnect();
     this.plugins.delete(resource);
@@ -213,7 +213,7 @@ export class StandInKubelet {
         const socket = join(directory, name);
         if (name.startsWith(".") || seen.has(name) || !lstat(socket)?.isSocket()) continue;
         seen.add(name);
-        // Kubelet tells a plugin nothing of a failure to reach it.
+        // Kubelet does not tell a plugin that it failed to reach it.
         this.registerWatched(socket).catch(() => {});
       }
     };

@@ -33,7 +33,7 @@ export class AkriMetrics {
     this.timed.add(configuration);
   }
 
-  /** The series of a deleted Configuration go with it. */
+  /** Updates the series for a scrape, and drops those of deleted Configurations. */
   registryFor(configurations: readonly ConfigurationReport[]): Registry {
     for (const configuration of this.timed.difference(new Set(configurations.map(({ name }) => name)))) {
       this.times.remove({ configuration });

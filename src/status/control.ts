@@ -66,7 +66,7 @@ function findSockets(runtimeDirectory: string): string[] {
   }
 }
 
-/** Undefined for a socket that a crashed agent left. */
+/** Sends one command. Resolves to undefined if the socket was left by a crashed agent. */
 async function ask<T>(path: string, command: string): Promise<Reply<T> | undefined> {
   const socket = await dial(path).catch((error: unknown) => {
     if (isMissing(error) || errorCode(error) === "ECONNREFUSED") return undefined;

@@ -18,7 +18,7 @@ export interface HttpOptions {
   readonly unready: () => string[];
 }
 
-/** /metrics, /healthz and /readyz. A port that is taken is reported and tried again; it costs no device. */
+/** Serves /metrics, /healthz and /readyz. A port in use is reported and retried, and affects no resource. */
 export class HttpServer {
   private wanted?: string;
   private serving?: { readonly address: string; readonly server: Server<undefined> };
@@ -63,7 +63,7 @@ export class HttpServer {
     return serveHttp(parseListenAddress(address), {
       "/metrics": async () =>
         new Response(await metrics.render(await report()), { headers: { "content-type": metrics.contentType } }),
-      // As generic-device-plugin answers, for the probes written against it.
+      // Generic-device-plugin's route, for existing liveness probes.
       "/health": () => new Response(),
       "/readyz": () => {
         const waiting = unready();

@@ -74,7 +74,7 @@ export class Metrics {
     return registry;
   }
 
-  /** `increase()` misses the first event of a series that did not exist before it. */
+  /** Creates a resource's series at 0, since `increase()` misses the first event of a new series. */
   private startSeries(resource: string): void {
     if (this.seen.has(resource)) return;
     this.seen.add(resource);
@@ -82,7 +82,7 @@ export class Metrics {
     this.recoveries.zero({ resource });
   }
 
-  /** Each Akri Instance is a resource, so names come and go for as long as the agent runs. */
+  /** Drops a removed resource's series. Akri's resources come and go, so they would pile up. */
   private endSeries(resource: string): void {
     this.seen.delete(resource);
     for (const result of RESULTS) this.allocations.remove({ resource, result });
@@ -125,14 +125,14 @@ function gaugesOf({ version, kubelet, problems, resources }: AgentReport): Regis
     "pod",
     "container",
   );
-  const troubles = gauge(
+  const problemCounts = gauge(
     "devplugd_problems",
     "Current problems; `devplugd status` has their text.",
     "resource",
     "topic",
   );
 
-  for (const { topic } of problems) troubles.inc({ resource: "", topic });
+  for (const { topic } of problems) problemCounts.inc({ resource: "", topic });
   for (const report of resources) {
     const resource = report.name;
     for (const health of ["healthy", "unhealthy"]) {
@@ -142,7 +142,7 @@ function gaugesOf({ version, kubelet, problems, resources }: AgentReport): Regis
     }
     for (const name of STATES) state.set({ resource, state: name }, Number(name === report.state));
     backoff.set({ resource }, report.backoffSeconds);
-    for (const { topic } of report.problems) troubles.inc({ resource, topic });
+    for (const { topic } of report.problems) problemCounts.inc({ resource, topic });
     for (const { id, holders } of report.devices) {
       for (const { namespace, pod, container } of holders)
         held.inc({ resource, device: printable(id), namespace, pod, container });

@@ -78,7 +78,7 @@ export interface DeviceReport {
 }
 
 export interface HolderReport {
-  /** The replica's. */
+  /** The replica ID. */
   readonly id: string;
   readonly namespace: string;
   /** The pod's UID, if its name cannot be found. */

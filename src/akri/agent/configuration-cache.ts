@@ -36,7 +36,7 @@ export class ConfigurationCache {
     const files = below(join(state, "akri")).flatMap(below).map(fileIn);
     return {
       cached: files.flatMap(({ content }) => content ?? []),
-      errors: files.flatMap(({ flaw }) => flaw?.message ?? []),
+      errors: files.flatMap(({ readError }) => readError?.message ?? []),
     };
   }
 

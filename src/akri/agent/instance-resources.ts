@@ -2,7 +2,7 @@ import type { Links } from "../../kubelet/links.ts";
 import { withDistinctPaths } from "../../model/container-paths.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../../model/device.ts";
 import { defaultSocketName } from "../../model/names.ts";
-import type { Choice, Resource, Route } from "../../model/resource.ts";
+import type { AllocationRequest, Resource, Route } from "../../model/resource.ts";
 import { type Clock, within } from "../../runtime/clock.ts";
 import { resourceName, slotName } from "../names.ts";
 import { type Allocator, refusalOf } from "./allocator.ts";
@@ -124,7 +124,10 @@ export class InstanceResources {
    * moment to switch to another slot if another node takes one. Without an Allocate, the reservation expires like any
    * other. Never fails: if nothing can be reserved in time, Allocate tries again and reports the cause.
    */
-  private async preferSlots(desired: DesiredInstance, { available, required, size }: Choice): Promise<string[]> {
+  private async preferSlots(
+    desired: DesiredInstance,
+    { available, required, size }: AllocationRequest,
+  ): Promise<string[]> {
     const { allocator, clock, onReservations } = this.options;
     const candidates = available.filter((slot) => !required.includes(slot));
     const count = Math.max(0, size - required.length);

@@ -31,12 +31,12 @@ export class IdentityStore {
     private readonly writable: boolean,
   ) {
     this.file = new StoredFile(path, Stored, { isPublic: true });
-    const { content, flaw, damagedPath } = this.file;
+    const { content, readError, damagedPath } = this.file;
     for (const { serial, ...record } of content?.serials ?? []) this.serials.set(serial, record);
     for (const { id, path } of content?.containerPaths ?? []) this.containerPaths.set(id, path);
-    if (flaw?.kind === "unreadable") throw new Error(flaw.message);
-    if (flaw?.kind === "newer") this.warning = flaw.message;
-    if (flaw?.kind === "damaged" && writable) {
+    if (readError?.kind === "unreadable") throw new Error(readError.message);
+    if (readError?.kind === "newer") this.warning = readError.message;
+    if (readError?.kind === "damaged" && writable) {
       this.file.setAside();
       this.warning = `${path} was damaged and is kept as ${damagedPath}; devices that share a serial may have new IDs`;
     }

@@ -1,4 +1,4 @@
-import type { Choice } from "../../model/resource.ts";
+import type { AllocationRequest } from "../../model/resource.ts";
 
 /** Above this many GPUs, trying every split is too slow without the JIT, so a heuristic search is used. */
 const MAX_EXACT_GPUS = 9;
@@ -20,7 +20,7 @@ type Group = readonly number[];
  * nothing.
  */
 export function chooseAligned(
-  { available, required, size }: Choice,
+  { available, required, size }: AllocationRequest,
   score: (one: string, other: string) => number,
 ): string[] {
   const pinned = new Set(required).size;

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import type { ResourceSpec } from "../../config/config.ts";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
 import type { ContainerEdits, Device } from "../../model/device.ts";
-import type { Choice, Slots } from "../../model/resource.ts";
+import type { AllocationRequest, Slots } from "../../model/resource.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
 import { readText, stat } from "../../runtime/files.ts";
 import { devpathBehind } from "../hardware/sys-device.ts";
@@ -97,7 +97,7 @@ export class GpuSource implements Source {
   }
 
   /** Chooses by NVLink and PCIe topology. Applies only to whole GPUs without replicas. */
-  prefer(slots: Slots, choice: Choice): string[] | undefined {
+  prefer(slots: Slots, choice: AllocationRequest): string[] | undefined {
     const { monitor, spec } = this.options;
     const shared = (device: Device): boolean =>
       (device.replicas ?? spec.replicas) > 1 || "migProfile" in device.attributes;

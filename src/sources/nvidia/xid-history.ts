@@ -69,14 +69,14 @@ export class XidHistory {
 
   /** Rereads the file, which an operator may have edited or removed, and retries a failed write. */
   refresh(): void {
-    const { content = EMPTY, flaw } = this.open();
-    const stored = flaw ? undefined : content;
+    const { content = EMPTY, readError } = this.open();
+    const stored = readError ? undefined : content;
     if (stored && !Bun.deepEquals(stored, this.stored)) {
       [this.state, this.unsaved, this.problem] = [stored, false, undefined];
     }
-    if (flaw?.kind !== "unreadable") this.stored = stored;
+    if (readError?.kind !== "unreadable") this.stored = stored;
     if (this.unsaved) this.save(this.state);
-    else this.problem = flaw && `${flaw.message}; earlier XIDs are unknown`;
+    else this.problem = readError && `${readError.message}; earlier XIDs are unknown`;
   }
 
   /** Returns true if the XID is new. `driverLoad` changes at each reboot and each reload of the driver. */

@@ -117,7 +117,7 @@ export class HandlerRegistrationServer {
     } catch (error) {
       problem = messageOf(error);
     }
-    problem ??= this.file.flaw?.message;
+    problem ??= this.file.readError?.message;
     this.options.problems.set("handlers-file", undefined, problem && this.wanted ? [problem] : []);
   }
 }
