@@ -85,7 +85,7 @@ describe("the compiled binary", () => {
     );
     const server = { "certificate-authority-data": btoa(other) };
     const untilLogged = await start({ token: "secret" }, server, "--setenv", "NODE_TLS_REJECT_UNAUTHORIZED=0");
-    await untilLogged(/cannot get Lease.*unable to verify/);
+    await untilLogged(/cannot get Lease.*unable to get local issuer certificate/);
   });
 
   test("refuses a certificate for another name, unless tls-server-name gives that name", async () => {
