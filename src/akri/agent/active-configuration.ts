@@ -141,7 +141,7 @@ export class ActiveConfiguration implements NameRequester {
     else if (this.desired.get(name)?.shared) this.resources.refresh([name]);
   }
 
-  /** Kubelet's names for a claim. */
+  /** The resource name and ID under which kubelet knows a reservation. */
   allocationOf({ instance, slot, deviceId }: Reservation): Pick<Allocation, "resource" | "replicaId"> {
     return {
       resource: resourceName(deviceId === undefined ? instance : this.identity.name),
@@ -149,7 +149,7 @@ export class ActiveConfiguration implements NameRequester {
     };
   }
 
-  /** Enters what a pod holds although the ledger does not say so, as after the Configuration was made anew. */
+  /** Reserves a slot that a pod holds without a reservation, as happens when its Configuration is recreated. */
   adopt({ resource, replicaId: id }: Pick<Allocation, "resource" | "replicaId">, variables: readonly string[]): void {
     if (!this.resources.offered.has(resource)) return;
     const pooled = resource === resourceName(this.identity.name);
@@ -220,7 +220,7 @@ export class ActiveConfiguration implements NameRequester {
     if (first) changes.emit("firstScan", this.identity);
   }
 
-  /** A handler may go on listing a path that now leads to other hardware. */
+  /** Whether a device's hardware keys have changed. A handler may list the same path for other hardware. */
   private hardwareChanged(): boolean {
     const { sysDirectory } = this.context;
     return this.desired

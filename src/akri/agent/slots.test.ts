@@ -68,7 +68,7 @@ describe("an Instance's resource and the pool", () => {
   });
 });
 
-describe("a slot is freed", () => {
+describe("a reserved slot", () => {
   const grant = { resource: `akri.sh/${OWN}`, replicaId: `${OWN}-0` };
   async function holding() {
     const akri = unshared();
@@ -80,7 +80,7 @@ describe("a slot is freed", () => {
     return akri.healthy("cam").length === 1;
   };
 
-  test("once its pod has been gone for a while, and then kubelet is left alone", async () => {
+  test("is freed after its pod has been gone for the grace period, and then kubelet is no longer polled", async () => {
     const akri = await holding();
     akri.listed = [grant];
     expect(isFreeAfter(akri, 60_000)).toBe(false);
@@ -92,7 +92,7 @@ describe("a slot is freed", () => {
     expect(akri.podListCalls).toBe(podListCalls);
   });
 
-  test("not while kubelet cannot be asked", async () => {
+  test("is kept while kubelet's pod list cannot be read", async () => {
     const akri = await holding();
     akri.listed = new Error("kubelet is down");
     expect(isFreeAfter(akri, 60_000)).toBe(false);
@@ -101,7 +101,7 @@ describe("a slot is freed", () => {
     expect(isFreeAfter(akri, 15_000)).toBe(true);
   });
 
-  test("not while kubelet's checkpoint has its pod, which kubelet is made to rewrite meanwhile", async () => {
+  test("is kept while kubelet's checkpoint has its pod, and kubelet is made to rewrite the checkpoint", async () => {
     const akri = await holding();
     akri.checkpointed = [{ ...grant, variables: [] }];
     expect(isFreeAfter(akri, 600_000)).toBe(false);
@@ -112,7 +112,7 @@ describe("a slot is freed", () => {
     expect(isFreeAfter(akri, 5000)).toBe(true);
   });
 
-  test("not after a boot, while kubelet lists no pod yet", async () => {
+  test("is kept after a reboot, while kubelet lists no pod yet", async () => {
     const before = await holding();
     before.checkpointed = [{ ...grant, variables: [] }];
     const akri = new AkriNode({ stateDirectory: before.stateDirectory, offline: true }).find([discovered("foo0")]);
@@ -121,7 +121,7 @@ describe("a slot is freed", () => {
   });
 
   test.each(["cam-0", "cam-7"])(
-    "not from the device that a pod has as %s, when the Configuration is made anew",
+    "stays on the device that a pod has as %s when the Configuration is recreated",
     async (id) => {
       const akri = new AkriNode().find([discovered("b")]);
       akri.update(configuration("cam"));
@@ -139,7 +139,7 @@ describe("a slot is freed", () => {
   );
 
   test.each([grant, { resource: "akri.sh/cam", replicaId: "cam-0" }])(
-    "not if a pod has it unrecorded as $replicaId",
+    "is recovered from a pod that holds $replicaId without a reservation",
     (held) => {
       const akri = new AkriNode().find([discovered("foo0")]);
       akri.listed = [held];
