@@ -2,6 +2,7 @@ import { afterAll, beforeAll, expect, test } from "bun:test";
 import { POD } from "../src/akri/controller/objects.ts";
 import { instanceHash } from "../src/akri/names.ts";
 import { CONFIGURATION, INSTANCE } from "../src/akri/objects.ts";
+import { toDeviceId } from "../src/model/names.ts";
 import { identityOf } from "../src/testing/camera.ts";
 import { eventually } from "../src/testing/eventually.ts";
 import { brokerPodSpec, startController, WITH_DEVICE } from "./akri/controller.ts";
@@ -9,6 +10,7 @@ import { startDevices } from "./akri/devices.ts";
 import { AGENT_KUBECONFIG, type AkriSetup, setUpAkri } from "./akri/setup.ts";
 import { EVENT, SECRET } from "./rig/api.ts";
 import { BINARY, Cluster } from "./rig/cluster.ts";
+import { Pod } from "./rig/pods.ts";
 
 const NODE = "rig-node";
 /** The node's address on a second network, which is not the one that the default route takes. */
@@ -122,4 +124,58 @@ test("an OPC UA server has an Instance and a broker until it goes", async () => 
   await cluster.systemctl("stop", "press");
   await untilWarned("opcua", "cannot ask opc.tcp://localhost:4840/: connection refused");
   await untilAllGone();
+});
+
+test("the node's own config gives a pod a camera and an OPC UA server, also after a power cut", async () => {
+  const [CAMERA, PRESS, passwordFile] = ["example.com/camera", "example.com/press", "/etc/devplugd/camera-password"];
+  const login = { username: "night-porter", password: "right-horse-battery" };
+  const { uuid, ip, mac } = identityOf(1);
+  const [cameraUrl, pressUrl] = [`http://${ip}:8080/onvif/device_service`, "opc.tcp://127.0.0.1:4840/UA/Press"];
+  const cameras = [1, 2].map((number) => ({ number, port: 8080, login }));
+  await startDevices(cluster, "cameras", { cameras, multicastOn: CAMERA_NETWORK });
+  await startDevices(cluster, "press", { opcua: { directory: "/run/press", name: "Press", port: 4840 } });
+  cluster.write(passwordFile, "wrong-horse-battery\n");
+  const credentials = [{ username: login.username, passwordFile }];
+  // There is no `akri` key and no kubeconfig.
+  await cluster.install({
+    resources: [
+      { name: CAMERA, onvif: { interfaces: ["cams*"], macAddresses: { include: [mac] }, credentials } },
+      { name: PRESS, opcua: { discoveryUrls: ["opc.tcp://127.0.0.1:4840/"] } },
+    ],
+  });
+  const doctor = async () => (await cluster.attempt(BINARY, "doctor")).stdout;
+  await eventually(async () => expect(await doctor()).toContain(`camera ${uuid} at ${ip} refuses to tell`));
+  expect(await doctor()).toContain("that the login is right");
+  expect(await cluster.held(CAMERA)).toEqual([]);
+
+  cluster.write(passwordFile, `${login.password}\n`);
+  const cameraId = toDeviceId(`${cameraUrl}-${uuid}`);
+  await cluster.untilHeld(CAMERA, [cameraId]);
+  await cluster.untilHeld(PRESS, [pressUrl]);
+  const pod = await Pod.start(cluster, "recorder", { [CAMERA]: 1, [PRESS]: 1 });
+  const expected = [
+    `ONVIF_DEVICE_IP_ADDRESS=${ip}`,
+    `ONVIF_DEVICE_MAC_ADDRESS=${mac}`,
+    `ONVIF_DEVICE_SERVICE_URL=${cameraUrl}`,
+    `ONVIF_DEVICE_UUID=${uuid}`,
+    `OPCUA_DISCOVERY_URL=${pressUrl}`,
+  ].join("\n");
+  const variables = () => pod.sh("env | grep -E '^(ONVIF|OPCUA)_' | sort");
+  expect(await variables()).toBe(expected);
+
+  const discovered = await cluster.run(BINARY, "discover");
+  for (const id of [cameraId, pressUrl]) expect(discovered).toContain(id);
+  const visible = [
+    discovered,
+    await pod.sh("env"),
+    await cluster.run("journalctl", "-q", "-u", "devplugd*"),
+    await cluster.run(BINARY, "status", "--json"),
+    await cluster.run(BINARY, "check", "--json"),
+  ];
+  expect(visible.join()).not.toContain("horse-battery");
+
+  // Neither device answers when the node boots, so only the stored lists can get the pod admitted.
+  await cluster.systemctl("stop", "cameras", "press");
+  await pod.outlivePowerCut("devplugd");
+  expect(await variables()).toBe(expected);
 });

@@ -6,6 +6,7 @@ import { ROUTES } from "../model/resource.ts";
 import { GenericGroup } from "./generic-schema.ts";
 import { HandlerSource } from "./handler-schema.ts";
 import { UdevRule, UsbSelector } from "./hardware-schema.ts";
+import { OnvifSource, OpcuaSource } from "./network-schema.ts";
 import { NvidiaSchema } from "./nvidia-schema.ts";
 import { AbsolutePath, about, EnvName, listOf, unless, wholeNumber } from "./values.ts";
 
@@ -47,6 +48,8 @@ const SOURCES = {
   isolatedCpus: about("The CPUs that the kernel has isolated.", v.optional(v.boolean())),
   nvidia: about("NVIDIA GPUs.", v.optional(NvidiaSchema)),
   handler: about("The devices that an external discovery handler lists.", v.optional(HandlerSource)),
+  onvif: about("ONVIF cameras on the node's networks.", v.optional(OnvifSource)),
+  opcua: about("OPC UA servers.", v.optional(OpcuaSource)),
   generic: about("Groups, as generic-device-plugin has them, with its IDs.", v.optional(v.array(GenericGroup))),
 };
 
@@ -58,12 +61,16 @@ const SHAPES_ITS_OWN_DEVICES: Partial<Record<SourceKey, string>> = {
   nvidia: "NVIDIA's software expects its own paths and UUIDs",
   generic: "its groups say all of that",
   handler: "the handler says all of that",
+  onvif: "a camera has no device node, and its URL and UUID are its ID",
+  opcua: "a server has no device node, and its URL is its ID",
 };
 
 const NOT_FOR_DRA: Partial<Record<SourceKey, string>> = {
   isolatedCpus: "kubelet pins only a device plugin's CPUs",
   generic: "it is there to keep a device plugin's IDs; use paths or usb",
   handler: "a handler gives variables, not attributes to select by",
+  onvif: "a camera gives variables, not attributes to select by",
+  opcua: "a server gives variables, not attributes to select by",
 };
 
 const ResourceKeys = v.strictObject({

@@ -37,11 +37,17 @@ const FIXES: Record<TopicName, string | undefined> = {
   slots: SEE_JOURNAL,
   systemd: SEE_JOURNAL,
 };
-const HANDLER_FIXES: typeof FIXES = { ...FIXES, scan: "see that the handler runs, as root, and read its own log" };
+
+/** Replaces the fix for a failed scan, by the resource's source. */
+const SCAN_FIXES: Record<string, string> = {
+  handler: "see that the handler runs, as root, and read its own log",
+  onvif: "see that this node reaches the camera, that its firewall lets the answers in, and that the login is right",
+  opcua: "see that the server runs, and that this node reaches its URL",
+};
 
 /** Turns the problems that the agent reports into findings, each with its fix. */
 export function agentFindings(problems: readonly ProblemReport[], resource?: ResourceReport): Finding[] {
-  const fixes = resource?.source === "handler" ? HANDLER_FIXES : FIXES;
+  const fixes = { ...FIXES, scan: SCAN_FIXES[resource?.source ?? ""] ?? FIXES.scan };
   return problems.flatMap(({ topic, message }) => {
     const [kind = ""] = topic.split(" ");
     // The running agent may be a newer version, with topics that this one lacks.

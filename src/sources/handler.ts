@@ -1,31 +1,35 @@
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { stateDirectoryOf } from "../config/config.ts";
-import type { HandlerSource } from "../config/handler-schema.ts";
+import * as v from "valibot";
+import { type ResourceSpec, stateDirectoryOf } from "../config/config.ts";
+import { sourceOf } from "../config/resource-schema.ts";
 import { withDistinctPaths } from "../model/container-paths.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../model/device.ts";
 import { type DiscoveredDevice, type DiscoveryRequest, HandlerDevices } from "../model/discovered.ts";
 import { toDeviceId } from "../model/names.ts";
-import { cannot, messageOf } from "../runtime/errors.ts";
+import { messageOf } from "../runtime/errors.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
-import { stat } from "../runtime/files.ts";
 import { StoredFile } from "../runtime/stored-file.ts";
 import { Registry, registrationsFile } from "./handlers/external/registry.ts";
 import type { ExternalHandlers } from "./handlers/external/subscription.ts";
 import type { Discovery } from "./handlers/handler.ts";
 import { type HandlerContext, openHandler } from "./handlers/open-handler.ts";
+import { requestOf } from "./handlers/resource-request.ts";
 import type { HardwareSources } from "./hardware/hardware.ts";
 import { hardwareOfDiscovered } from "./hardware-keys.ts";
-import type { Source, SourceContext } from "./source.ts";
+import type { Scan, Source, SourceContext } from "./source.ts";
 
-/** How long `discover` and `doctor` wait for a handler that says nothing. */
+/** How long `discover` and `doctor` wait for an external handler's first list. */
 const PREVIEW_MS = 3000;
-const MAX_PROPERTY_BYTES = 1024 * 1024;
 
-/** The devices that an external handler lists. They are kept on disk: after a reboot, kubelet starts before its pods. */
+/** `builtIn` names the built-in handler that found the devices. It is absent for an external one. */
+const FoundFile = v.intersect([HandlerDevices, v.object({ builtIn: v.optional(v.string()) })]);
+
+/**
+ * The `handler`, `onvif` and `opcua` sources: the devices that a discovery handler lists. The last list is kept in
+ * found.json, because after a reboot kubelet admits its pods before a handler's pod or the network is up.
+ */
 export function handlerSource(
-  resource: string,
-  spec: HandlerSource,
+  spec: ResourceSpec,
   context: SourceContext,
   hardware: HardwareSources,
   changed: () => void,
@@ -35,22 +39,24 @@ export function handlerSource(
     clock,
     hardware,
     devDirectory: directories.dev,
-    externalHandlers: context.handlers ?? (() => asLastRegistered(context)),
-    settings: () => ({}),
+    externalHandlers: context.handlers ?? (() => storedRegistrations(context)),
+    settings: () => spec,
   };
-  const file = dryRun
-    ? undefined
-    : new StoredFile(join(stateDirectoryOf(directories, resource), "found.json"), HandlerDevices);
-  let found: HandlerDevices = file?.content ?? { devices: [], shared: false };
+  const builtIn = spec.handler ? undefined : sourceOf(spec);
+  const path = join(stateDirectoryOf(directories, spec.name), "found.json");
+  const file = dryRun ? undefined : new StoredFile(path, FoundFile);
+  let found: HandlerDevices = (file?.content?.builtIn === builtIn && file?.content) || { devices: [], shared: false };
   let current: { readonly request: DiscoveryRequest; readonly discovery: Discovery } | undefined;
+  // A search of the network takes seconds and may fail, so the first scan gives the stored list without waiting.
+  let answerFromFile = builtIn !== undefined && !dryRun;
 
   function close(): void {
     current?.discovery.close?.();
     current = undefined;
   }
 
-  /** None goes on with a secret that has changed or been removed. */
-  function discovery(notice: Notice): Discovery {
+  /** Restarts the discovery if a secret file has changed, and stops it if one cannot be read. */
+  function currentDiscovery(notice: Notice): Discovery {
     let request: DiscoveryRequest | undefined;
     try {
       request = requestOf(spec, notice);
@@ -61,58 +67,42 @@ export function handlerSource(
     return current.discovery;
   }
 
-  function remember(): string[] {
+  function save(): string[] {
     try {
-      file?.save(found);
+      file?.save({ ...found, builtIn });
       return file?.readError ? [file.readError.message] : [];
     } catch (error) {
       return [messageOf(error)];
     }
   }
 
+  function scanWith(warnings: readonly string[]): Scan {
+    return { devices: found.devices.map((device) => toDevice(device, directories.sys)), warnings };
+  }
+
   return {
     async scan(notice) {
-      const findings = await discovery(notice).scan(notice);
+      if (answerFromFile) {
+        answerFromFile = false;
+        changed();
+        return scanWith([]);
+      }
+      const findings = await currentDiscovery(notice).scan(notice);
       if (!findings) return undefined;
       found = { devices: findings.devices, shared: findings.shared };
-      const devices = found.devices.map((device) => toDevice(device, directories.sys));
-      return { devices, warnings: [...findings.warnings, ...remember()] };
+      return scanWith([...findings.warnings, ...save()]);
     },
+    explain: (devices) => (builtIn && devices.length === 0 ? ["no device answered, or none passed the filters"] : []),
     edits,
     close,
   };
 }
 
-/** For a process that is not the agent: it calls the handlers itself, and leaves the agent's socket alone. */
-function asLastRegistered({ directories, clock }: SourceContext): ExternalHandlers {
+/** For `discover` and `doctor`, which call the handlers that registered with the agent and open no socket. */
+function storedRegistrations({ directories, clock }: SourceContext): ExternalHandlers {
   const { content, readError } = registrationsFile(directories.state);
   if (readError) throw new Error(readError.message);
   return { registry: new Registry(content?.registrations ?? []), clock, graceMs: () => PREVIEW_MS, awaitsSilent: true };
-}
-
-function requestOf({ name, details, properties, secretFiles }: HandlerSource, notice: Notice): DiscoveryRequest {
-  for (const path of Object.values(secretFiles)) notice.content(path);
-  const plain = Object.entries(properties).map(([key, text]) => [key, Buffer.from(text)] as const);
-  const secret = Object.entries(secretFiles).map(([key, path]) => [key, readSecret(path)] as const);
-  return {
-    name,
-    external: true,
-    details,
-    properties: new Map([...plain, ...secret]),
-    secrets: secret.map(([, value]) => value),
-  };
-}
-
-function readSecret(path: string): Buffer {
-  try {
-    const stats = stat(path);
-    if (stats && (!stats.isFile() || stats.size > MAX_PROPERTY_BYTES)) {
-      throw new Error("it is not a regular file of at most 1 MiB");
-    }
-    return readFileSync(path);
-  } catch (error) {
-    throw cannot(`read ${path}`, error);
-  }
 }
 
 function toDevice(device: DiscoveredDevice, sysRoot: string): Device {
@@ -121,7 +111,7 @@ function toDevice(device: DiscoveredDevice, sysRoot: string): Device {
   return { id: toDeviceId(id), numaNodes: [], attributes: properties, nodes, mounts, hardware };
 }
 
-/** Each variable has one value for each device, in the same order, joined with commas. */
+/** Each property becomes a variable with one value for each device, in the same order, joined with commas. */
 function edits(granted: readonly Device[]): ContainerEdits {
   const devices = [...new Set(granted)];
   const names = new Set(devices.flatMap(({ attributes }) => Object.keys(attributes)));

@@ -26,10 +26,9 @@ export class Sources {
     usb: (_, spec, changed) => this.hardware.open(spec, this.memoryOf(spec), changed),
     isolatedCpus: () => isolatedCpus(this.context.directories.sys),
     generic: (groups, _, changed) => genericGroups(groups, this.context, changed),
-    handler: (handler, { name }, changed) => {
-      const { handlerSource } = require("./handler.ts") as typeof import("./handler.ts");
-      return handlerSource(name, handler, this.context, this.hardware, changed);
-    },
+    handler: (_, spec, changed) => this.openHandlerSource(spec, changed),
+    onvif: (_, spec, changed) => this.openHandlerSource(spec, changed),
+    opcua: (_, spec, changed) => this.openHandlerSource(spec, changed),
     nvidia: (settings, spec, changed) => {
       const { NvidiaSources } = require("./nvidia/nvidia.ts") as typeof import("./nvidia/nvidia.ts");
       this.nvidia ??= new NvidiaSources(this.context);
@@ -49,6 +48,11 @@ export class Sources {
     const scan = source.scan.bind(source);
     source.scan = async (notice) => this.withHardware(await scan(notice));
     return source;
+  }
+
+  private openHandlerSource(spec: ResourceSpec, changed: () => void): Source {
+    const { handlerSource } = require("./handler.ts") as typeof import("./handler.ts");
+    return handlerSource(spec, this.context, this.hardware, changed);
   }
 
   /** Gives each device hardware keys made from its nodes, unless its source has set them. */
