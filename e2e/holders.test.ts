@@ -77,6 +77,7 @@ test("an unreadable checkpoint is reported, and frees no held device", async () 
 
 test("a pod whose DRA resource was renamed while the agent was stopped can be deleted, and keeps its device until then", async () => {
   await cluster.install(configOf({ name: CLAIMED, api: "dra", paths: "/dev/null" }));
+  await untilDevices(CLAIMED, [{ healthy: true }]);
   await createClaim(cluster, "claim", CLAIMED);
   await Pod.withClaim(cluster, "claimant", "claim");
   await restartWith({ name: NEW, paths: "/dev/null" });

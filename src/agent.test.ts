@@ -1,5 +1,5 @@
 import { describe, expect, test } from "bun:test";
-import { existsSync, readFileSync, truncateSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, truncateSync, writeFileSync } from "node:fs";
 import { APIS } from "./model/backend.ts";
 import { eventually } from "./testing/eventually.ts";
 import { TestHandler } from "./testing/external-handler.ts";
@@ -139,6 +139,16 @@ test.each(["handler", "nvidia"])("a node that a %s resource offers is not offere
   await eventually(() => expect(agent.problems.list().map(({ topic }) => topic)).toEqual(["overlap", "overlap"]));
 });
 
+test("while a resource moves to DRA, its held device stays healthy and goes to no new pod", async () => {
+  const other = { name: NEW, paths: "/dev/null" };
+  const { node, kubelet, agent } = await serve({ name: OLD, paths: "/dev/null" }, other);
+  await hold(node, { name: OLD }, "null");
+  agent.configure(node.parse([{ name: OLD, api: "dra", paths: "/dev/null" }, other]));
+  await agent.logs("it moves to DRA once");
+  expect((await reportOf(agent, OLD)).devices).toMatchObject([{ healthy: true }]);
+  await expect(kubelet.allocate(OLD, ["null"])).rejects.toThrow("being moved to DRA");
+});
+
 test("devices that share an ID but no hardware do not conflict", async () => {
   const claimed = { name: OLD, api: "dra", paths: "/dev/null", group: "all" };
   const { node, agent } = await serve(claimed, { name: NEW, paths: "/dev/zero", group: "all" });
@@ -178,6 +188,17 @@ describe("the claim of a DRA resource that was removed while the agent was stopp
     await deletePod();
     await eventually(() => expect([existsSync(claims), node.sockets("plugins_registry")]).toEqual([false, []]));
     expect((await agent.report()).problems).toEqual([]);
+  });
+
+  test("is also unprepared if the resource is configured, but cannot be scanned", async () => {
+    const { node, deletePod, claims } = await prepared();
+    const agent = await node.startAgent([{ name: OLD, api: "dra", udev: 'KERNEL=="x"' }], {
+      directories: { ...node.parse([]).directories, sys: "/dev/null/sys" },
+    });
+    await agent.logs("its 1 prepared claim can only be unprepared");
+    expect(readdirSync(node.path("cdi"))).toHaveLength(1);
+    await deletePod();
+    expect([existsSync(claims), readdirSync(node.path("cdi"))]).toEqual([false, []]);
   });
 
   test.each(["this agent", "another agent"])("is served again when %s gets the resource back", async (who) => {

@@ -15,7 +15,6 @@ import { PodResources } from "./kubelet/pod-resources.ts";
 import { deviceBehind } from "./model/resource.ts";
 import { AgentSocket } from "./runtime/agent-socket.ts";
 import type { Clock } from "./runtime/clock.ts";
-import { CoalescingTimer } from "./runtime/coalescing-timer.ts";
 import { cannot, messageOf } from "./runtime/errors.ts";
 import type { FileWatcher, Watch } from "./runtime/file-watcher.ts";
 import { Lazy } from "./runtime/lazy.ts";
@@ -24,9 +23,10 @@ import type { Problems } from "./runtime/problems.ts";
 import type { HandlerRegistrationServer } from "./sources/handlers/external/registration-server.ts";
 import { Sources } from "./sources/sources.ts";
 import { ApiSwitch } from "./state/api-switch.ts";
+import { LeftoverClaims } from "./state/leftover-claims.ts";
 import { NodeState } from "./state/node-state.ts";
 import { Activity } from "./status/activity.ts";
-import { answer } from "./status/control.ts";
+import { serveControlConnection } from "./status/control.ts";
 import { HttpServer } from "./status/http.ts";
 import type { AgentReport } from "./status/report.ts";
 import {
@@ -36,9 +36,6 @@ import {
   unreadyResources,
 } from "./status/resource-reports.ts";
 import { VERSION } from "./version.ts";
-
-/** Gives another agent that starts at the same time a chance to lock its DRA resources first. */
-const DRAIN_DELAY_MS = 2000;
 
 export interface Services {
   readonly clock: Clock;
@@ -74,7 +71,7 @@ export class Agent {
   private readonly akri: Lazy<AkriService>;
   private readonly reportInputs: ReportInputs;
   private readonly http: HttpServer;
-  private readonly drainTimer: CoalescingTimer;
+  private readonly leftoverClaims: LeftoverClaims;
   private credentials?: Credentials;
   private kubeconfig?: string;
   private socketWatch?: Watch;
@@ -92,7 +89,7 @@ export class Agent {
     this.locks = new Locks(this.socket);
     this.activity = new Activity(services);
     const { kubelet, podResources, locks, activity } = this;
-    const conflictOver = (name: string): Promise<string | undefined> => locks.conflictOver(name);
+    const lockedByOtherAgent = (name: string): Promise<string | undefined> => locks.lockedByOtherAgent(name);
 
     // The two backends, and who holds what through them.
     this.host = new NodeHost({
@@ -103,8 +100,14 @@ export class Agent {
       onAllocate: activity.onAllocate,
     });
     this.plugins = new Reconciler({ ...services, host: this.host, onRecovered: activity.onRecovered });
-    const rewriteCheckpoint = (): void => this.plugins.resendList();
-    this.tracker = new AllocationTracker({ ...common, kubelet, podResources, conflictOver, rewriteCheckpoint });
+    const promptCheckpointWrite = (): void => this.plugins.resendList();
+    this.tracker = new AllocationTracker({
+      ...common,
+      kubelet,
+      podResources,
+      lockedByOtherAgent,
+      promptCheckpointWrite,
+    });
     this.dra = new Lazy(() => this.loadDra());
     const { plugins, tracker, dra } = this;
 
@@ -112,18 +115,18 @@ export class Agent {
     this.state = new NodeState(tracker, services);
     const { state } = this;
     this.apiSwitch = new ApiSwitch({ ...services, state, tracker, plugins, dra });
-    this.drainTimer = new CoalescingTimer(services.clock, () => this.drainRemovedResources());
+    this.leftoverClaims = new LeftoverClaims({ ...services, state, tracker, dra });
 
     // The writers of NodeState.
     this.handlerServer = new Lazy(() => this.loadHandlerServer());
     this.sources = new Sources({ ...common, handlers: () => this.handlerServer.get().handlers });
-    this.inventory = new Inventory({ ...common, state, tracker, conflictOver, sources: this.sources });
+    this.inventory = new Inventory({ ...common, state, tracker, lockedByOtherAgent, sources: this.sources });
     this.akri = new Lazy(() => this.loadAkri());
 
-    // Its readers.
+    // The readers of NodeState.
     this.reportInputs = { ...services, state, tracker, apiSwitch: this.apiSwitch };
     const unready = (): string[] => unreadyResources(this.reportInputs);
-    this.http = new HttpServer({ ...services, activity, unready, report: () => this.report() });
+    this.http = new HttpServer({ ...services, metrics: activity.metrics, unready, report: () => this.report() });
   }
 
   static async start(config: Config, services: Services): Promise<Agent> {
@@ -154,13 +157,13 @@ export class Agent {
     this.handlerServer.loaded?.configure(config);
     this.inventory.configure(resources);
     if (akri) this.akri.get();
-    this.akri.loaded?.configure(akri && { ...akri, route, reserved: resources.map(({ name }) => name) });
+    this.akri.loaded?.configure(akri && { ...akri, route, configuredNames: resources.map(({ name }) => name) });
     this.http.listenOn(config.listen);
-    if (!this.services.isVendorMode) this.drainTimer.set(DRAIN_DELAY_MS);
+    if (!this.services.isVendorMode) this.leftoverClaims.checkSoon();
   }
 
   /** What a starting kubelet would miss: resources that are not scanned yet, and held devices that are not healthy. */
-  awaited(): string[] {
+  missingDevices(): string[] {
     const configured = this.state.all().filter(({ source }) => source !== "akri");
     const missing = configured.flatMap(({ name, wanted }) => {
       if (!wanted) return name;
@@ -169,7 +172,7 @@ export class Agent {
         return device && device.unhealthyReason === undefined ? [] : `${name} ${deviceId}`;
       });
     });
-    return [...new Set(missing), ...(this.akri.loaded?.awaited() ?? [])];
+    return [...new Set(missing), ...(this.akri.loaded?.missingDevices() ?? [])];
   }
 
   async report(): Promise<AgentReport> {
@@ -187,7 +190,7 @@ export class Agent {
   }
 
   async stop(): Promise<void> {
-    for (const part of [this.socketWatch, this.drainTimer, this.inventory, this.state, this.tracker]) part?.close();
+    for (const part of [this.socketWatch, this.leftoverClaims, this.inventory, this.state, this.tracker]) part?.close();
     const lazy = [this.akri, this.dra, this.handlerServer].map(({ loaded }) => loaded);
     await Promise.all([this.apiSwitch, ...lazy, this.plugins, this.http].map((part) => part?.stop()));
     this.activity.close();
@@ -201,7 +204,7 @@ export class Agent {
     const { resources, akri } = this.startConfig;
     if (!akri) await this.locks.refuseIfAllTaken(resources.map(({ name }) => name));
     const onConnection = (socket: Socket): void =>
-      answer(socket, { status: () => this.report(), reload: async () => this.onReload?.() ?? null });
+      serveControlConnection(socket, { status: () => this.report(), reload: async () => this.onReload?.() ?? null });
     await this.socket.listen(onConnection);
     await this.host.sweep().catch((error: unknown) => log("warn", cannot("sweep old sockets", error).message));
     // This watch names no file, so it runs only on the slow poll. It restores the socket if that was deleted.
@@ -211,17 +214,6 @@ export class Agent {
         (error: unknown) => problems.set("presence", undefined, [messageOf(error)]),
       );
     });
-  }
-
-  /** Starts a driver for the prepared claims of each resource that has left the config. */
-  private drainRemovedResources(): void {
-    const removed = this.tracker.all().filter(({ api, resource }) => api === "dra" && !this.state.get(resource));
-    // A first scan can still add resources, such as one for each MIG profile.
-    const isScanning = this.state
-      .all()
-      .some(({ api, source, wanted }) => api === "dra" && source === "nvidia" && !wanted);
-    if (removed.length > 0 && isScanning) this.drainTimer.set(DRAIN_DELAY_MS);
-    else for (const { resource } of removed) this.dra.get().drain(resource);
   }
 
   // The code of the parts below, and with it the Kubernetes client, is loaded only on a node that uses them.
@@ -238,7 +230,7 @@ export class Agent {
       runtimeSocket: kubelet.runtimeSocket,
       stateDirectoryOf: (name) => stateDirectoryOf(directories, name),
       lock: (name) => this.locks.take(name, join(directories.runtime, "dra")),
-      conflictOver: (name) => this.locks.conflictOver(name),
+      lockedByOtherAgent: (name) => this.locks.lockedByOtherAgent(name),
       isKubeletUp: () => this.plugins.kubeletConnected,
       onClaimsChange: () => this.tracker.readFiles(),
       onAllocate: this.activity.onAllocate,
@@ -267,13 +259,13 @@ export class Agent {
       sysDirectory: directories.sys,
       tracker: this.tracker,
       podResources: this.podResources,
-      rewriteCheckpoint: () => this.plugins.resendList(),
+      promptCheckpointWrite: () => this.plugins.resendList(),
       hardware: this.sources.hardware,
       externalHandlers: () => this.handlerServer.get().handlers,
       // No resource can be named "akri", and no socket goes with this lock.
       lock: () => this.locks.take("akri", join(directories.runtime, "akri")),
       onChange: (name, wanted) => this.state.set(name, wanted && { ...entry, route: wanted.route, wanted }),
-      onDiscovery: (result) => this.activity.metrics?.akri.discovered(result),
+      onDiscovery: (result) => this.activity.metrics.loaded?.akri.discovered(result),
     });
   }
 

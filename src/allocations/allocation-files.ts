@@ -1,9 +1,11 @@
+import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { type Directories, stateDirectoryOf } from "../config/config.ts";
 import { readCheckpoint } from "../kubelet/checkpoint.ts";
 import type { KubeletDirectories } from "../kubelet/directories.ts";
+import { cannot } from "../runtime/errors.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
-import { listDirectory, stat } from "../runtime/files.ts";
+import { unlessMissing } from "../runtime/files.ts";
 import { type Allocation, allocationOf } from "./allocation.ts";
 import { CLAIMS_FILE, readClaims } from "./claim-store.ts";
 import { HELD_FILE, readHeld } from "./held-file.ts";
@@ -12,7 +14,9 @@ export interface FileContents {
   /** From kubelet's checkpoint and every claims.json. They have no hardware keys. */
   readonly allocations: readonly Allocation[];
   /** The content of each held.json, by resource. */
-  readonly recorded: ReadonlyMap<string, readonly Allocation[]>;
+  readonly heldFiles: ReadonlyMap<string, readonly Allocation[]>;
+  /** The directories that could not be listed. */
+  readonly errors: readonly string[];
   readonly checkpointError?: string;
   /** By resource. */
   readonly claimErrors: ReadonlyMap<string, string>;
@@ -33,15 +37,15 @@ export class AllocationFiles {
     private readonly directories: Pick<Directories, "state">,
   ) {}
 
-  /** Throws if a directory cannot be listed. */
   read(notice: Notice): FileContents {
-    const recorded = new Map<string, Allocation[]>();
+    const heldFiles = new Map<string, Allocation[]>();
     const claimErrors = new Map<string, string>();
-    const claimed = this.resourcesWithState(notice).flatMap((resource) => {
+    const errors: string[] = [];
+    const claimed = this.resourcesWithState(notice, errors).flatMap((resource) => {
       const directory = stateDirectoryOf(this.directories, resource);
       notice.entries(directory, (name) => name === HELD_FILE || name.startsWith(CLAIMS_FILE));
       const held = readHeld(directory, resource);
-      if (held.length > 0) recorded.set(resource, held);
+      if (held.length > 0) heldFiles.set(resource, held);
       const { allocations, error } = this.readClaims(directory, resource, held);
       if (error) claimErrors.set(resource, error);
       return allocations;
@@ -49,26 +53,25 @@ export class AllocationFiles {
 
     notice.content(this.kubelet.checkpoint);
     const { entries, error: checkpointError } = readCheckpoint(this.kubelet.checkpoint);
-    const lastKnown = this.lastCheckpoint ?? [...recorded.values()].flat().filter(({ podUid }) => podUid);
+    const lastKnown = this.lastCheckpoint ?? [...heldFiles.values()].flat().filter(({ podUid }) => podUid);
     const checkpointed = checkpointError
       ? lastKnown
       : entries.flatMap(({ resource, ids, ...holder }) =>
           ids.map((id) => ({ ...allocationOf(resource, "device-plugin", id), ...holder })),
         );
-    const existing = this.ofExistingPods(checkpointed, notice);
+    const existing = this.ofExistingPods(checkpointed, notice, errors);
     this.lastCheckpoint = checkpointed;
-    return { allocations: [...existing, ...claimed], recorded, checkpointError, claimErrors };
+    return { allocations: [...existing, ...claimed], heldFiles, checkpointError, claimErrors, errors };
   }
 
-  private resourcesWithState(notice: Notice): string[] {
-    const list = (path: string): string[] => {
-      notice.entries(stateDirectoryOf(this.directories, path));
-      return listDirectory(stateDirectoryOf(this.directories, path)).map((name) => join(path, name));
-    };
-    return list("").flatMap(list);
+  /** If a directory cannot be listed, the resources whose claims are known are still read. */
+  private resourcesWithState(notice: Notice, errors: string[]): string[] {
+    const list = (below: string): string[] =>
+      (tryList(stateDirectoryOf(this.directories, below), notice, errors) ?? []).map((name) => join(below, name));
+    return [...new Set([...list("").flatMap(list), ...this.lastClaims.keys()])];
   }
 
-  /** Claims prepared since the file was damaged count together with those known before. */
+  /** After an error, the claims that were known before and are missing from the file still count. */
   private readClaims(
     directory: string,
     resource: string,
@@ -78,26 +81,36 @@ export class AllocationFiles {
     const allocations = claims.flatMap(({ uid: claimUid, namespace, name: claim, devices }) =>
       devices.map(({ id }) => ({ ...allocationOf(resource, "dra", id), claimUid, namespace, claim })),
     );
-    const lastKnown = error ? (this.lastClaims.get(resource) ?? held.filter(({ claimUid }) => claimUid)) : allocations;
-    if (error || lastKnown.length > 0) this.lastClaims.set(resource, lastKnown);
+    const lastKnown = error ? (this.lastClaims.get(resource) ?? held) : [];
+    const missing = lastKnown.filter(({ claimUid }) => claimUid && !claims.some(({ uid }) => uid === claimUid));
+    if (error || allocations.length > 0) this.lastClaims.set(resource, error ? missing : allocations);
     else this.lastClaims.delete(resource);
-    const lost = lastKnown.filter(({ claimUid }) => !claims.some(({ uid }) => uid === claimUid));
-    return { allocations: [...allocations, ...lost], error };
+    return { allocations: [...allocations, ...missing], error };
   }
 
   /** The checkpoint keeps a deleted pod until kubelet next writes it, but the pod's directory is removed at once. */
-  private ofExistingPods(checkpointed: readonly Allocation[], notice: Notice): readonly Allocation[] {
+  private ofExistingPods(checkpointed: readonly Allocation[], notice: Notice, errors: string[]): readonly Allocation[] {
     if (checkpointed.length === 0) return [];
-    const { pods } = this.kubelet;
-    notice.entries(pods);
-    // Without this directory kubelet's root is unknown, and so is which pods exist.
-    if (!stat(pods)) return checkpointed;
+    const pods = tryList(this.kubelet.pods, notice, errors);
+    // Without this directory, as under a kubelet root that was not found, it is unknown which pods exist.
+    if (!pods) return checkpointed;
     const known = new Set((this.lastCheckpoint ?? checkpointed).map(({ podUid }) => podUid));
-    const existing = new Set(listDirectory(pods));
+    const existing = new Set(pods);
     for (const { podUid = "" } of checkpointed) {
       if (existing.has(podUid)) this.startingPods.delete(podUid);
       else if (!known.has(podUid)) this.startingPods.add(podUid);
     }
     return checkpointed.filter(({ podUid = "" }) => existing.has(podUid) || this.startingPods.has(podUid));
+  }
+}
+
+/** Lists and watches a directory. Returns undefined if it is missing, or after adding an error to `errors`. */
+function tryList(directory: string, notice: Notice, errors: string[]): string[] | undefined {
+  notice.entries(directory);
+  try {
+    return unlessMissing(() => readdirSync(directory));
+  } catch (error) {
+    errors.push(cannot(`list ${directory}`, error).message);
+    return undefined;
   }
 }

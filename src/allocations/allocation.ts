@@ -20,7 +20,7 @@ export interface Allocation {
   readonly claimUid?: string;
   readonly claim?: string;
   /** Whether kubelet's pod list showed it at the last read. That list leaves out init containers. */
-  readonly listed: boolean;
+  readonly inPodList: boolean;
   /** Set if only the checkpoint has it, and the pod list suggests that its pod has finished. It still counts as held. */
   readonly mayHaveEnded?: boolean;
   /** The Allocate reply in kubelet's checkpoint, in base64. */
@@ -29,10 +29,10 @@ export interface Allocation {
 
 /** An allocation of which nothing else is known yet. */
 export function allocationOf(resource: string, api: Api, replicaId: string): Allocation {
-  return { resource, api, replicaId, deviceId: deviceIdOf(replicaId), hardware: [], listed: false };
+  return { resource, api, replicaId, deviceId: deviceIdOf(replicaId), hardware: [], inPodList: false };
 }
 
-/** Tells apart USB devices and disks that take turns at one port, where they have the same hardware keys. */
+/** Tells apart USB devices or disks that are plugged into one port at different times, and so have equal keys. */
 export function identityOf({
   attributes: { vendor = "", product = "", serial = "", port },
 }: Device): string | undefined {

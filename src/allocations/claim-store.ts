@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import * as v from "valibot";
 import { messageOf } from "../runtime/errors.ts";
-import { lstat } from "../runtime/files.ts";
+import { tryLstat } from "../runtime/resolver.ts";
 import { StoredFile } from "../runtime/stored-file.ts";
 
 /** Restricted, because the UID becomes part of a CDI file's name. */
@@ -29,20 +29,13 @@ export function readClaims(directory: string): { claims: readonly PreparedClaim[
 
 /** The claims that one resource has prepared, for the driver that holds its lock. A change reaches the disk first. */
 export class ClaimStore {
-  private readonly file: StoredFile<typeof Stored>;
-  private claims: ReadonlyMap<string, PreparedClaim>;
-  /** Why the file may not be replaced. */
-  private readonly locked?: string;
+  private file: StoredFile<typeof Stored>;
+  private claims: ReadonlyMap<string, PreparedClaim> = new Map();
+  /** Why the file may not be replaced. While this is set, each access tries to read the file again. */
+  private writeRefusal?: string;
 
-  constructor(directory: string) {
-    this.file = openFile(directory);
-    this.claims = byUid(this.file.content?.claims ?? []);
-    try {
-      if (this.file.readError?.kind === "damaged") this.file.setAside();
-      this.locked = this.file.readError && `${this.file.readError.message}; no claim is prepared`;
-    } catch (error) {
-      this.locked = messageOf(error);
-    }
+  constructor(private readonly directory: string) {
+    this.file = this.open();
   }
 
   get damagedPath(): string {
@@ -51,15 +44,15 @@ export class ClaimStore {
 
   /** Set while there may be prepared claims that are not known here. */
   get problem(): string | undefined {
-    return this.locked ?? damageNotice(this.file);
+    return this.writeRefusal ?? damageNotice(this.file);
   }
 
   all(): PreparedClaim[] {
-    return [...this.claims.values()];
+    return [...this.current().values()];
   }
 
   get(uid: string): PreparedClaim | undefined {
-    return this.claims.get(uid);
+    return this.current().get(uid);
   }
 
   heldIds(): Set<string> {
@@ -71,11 +64,28 @@ export class ClaimStore {
   }
 
   remove(uid: string): void {
-    if (this.claims.has(uid)) this.save(this.all().filter((claim) => claim.uid !== uid));
+    if (this.current().has(uid)) this.save(this.all().filter((claim) => claim.uid !== uid));
+  }
+
+  private current(): ReadonlyMap<string, PreparedClaim> {
+    if (this.writeRefusal) this.file = this.open();
+    return this.claims;
+  }
+
+  private open(): StoredFile<typeof Stored> {
+    const file = openFile(this.directory);
+    this.claims = byUid(file.content?.claims ?? []);
+    try {
+      if (file.readError?.kind === "damaged") file.setAside();
+      this.writeRefusal = file.readError && `${file.readError.message}; no claim is prepared`;
+    } catch (error) {
+      this.writeRefusal = messageOf(error);
+    }
+    return file;
   }
 
   private save(claims: PreparedClaim[]): void {
-    if (this.locked) throw new Error(this.locked);
+    if (this.writeRefusal) throw new Error(this.writeRefusal);
     if (claims.length === 0) this.file.remove();
     else this.file.save({ claims });
     this.claims = byUid(claims);
@@ -87,7 +97,7 @@ function openFile(directory: string): StoredFile<typeof Stored> {
 }
 
 function damageNotice({ damagedPath }: StoredFile<typeof Stored>): string | undefined {
-  if (!lstat(damagedPath)) return undefined;
+  if (!tryLstat(damagedPath)) return undefined;
   return `the record of prepared claims was damaged, and is kept as ${damagedPath}; delete that file once the pods that were running then have gone, or the node has been rebooted`;
 }
 

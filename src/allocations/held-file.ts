@@ -23,13 +23,15 @@ const Stored = v.object({ allocations: v.array(Held) });
 
 export function readHeld(directory: string, resource: string): Allocation[] {
   const allocations = new StoredFile(join(directory, HELD_FILE), Stored).content?.allocations ?? [];
-  return allocations.map((held) => ({ ...held, resource, listed: false }));
+  return allocations.map((held) => ({ ...held, resource, inPodList: false }));
 }
 
 /** Writes the file if it differs. With nothing held it is removed, and so is its directory if that is then empty. */
 export function writeHeld(directory: string, all: readonly Allocation[]): void {
   const file = new StoredFile(join(directory, HELD_FILE), Stored, { isPublic: true });
-  const allocations = all.filter(({ hardware }) => hardware.length > 0).map((one) => v.parse(Held, one));
+  const rows = all.filter(({ hardware }) => hardware.length > 0).map((one) => v.parse(Held, one));
+  // Containers that share a replica give equal rows.
+  const allocations = [...new Map(rows.map((row) => [JSON.stringify(row), row])).values()];
   if (allocations.length > 0) file.save({ allocations });
   else if (file.content) {
     file.remove();

@@ -10,7 +10,7 @@ const DEVICE = { resource: "a.com/b", id: "x::1" };
 test("a container in both records is one allocation, with its pod's UID and name", () => {
   for (const names of [NAMES, new Map()]) {
     expect(joinPodList(checkpointed("main"), [listed("web", "main", DEVICE)], names)).toMatchObject([
-      { deviceId: "x", podUid: "uid", pod: "web", listed: true },
+      { deviceId: "x", podUid: "uid", pod: "web", inPodList: true },
     ]);
   }
 });
@@ -22,14 +22,14 @@ test.each([
   ["is in no listed pod", "init", [], true],
 ])("a container in the checkpoint that %s still holds its device", (_, container, list, mayHaveEnded) => {
   expect(joinPodList(checkpointed(container), list, NAMES)).toMatchObject([
-    { pod: "web", listed: false, mayHaveEnded },
+    { pod: "web", inPodList: false, mayHaveEnded },
   ]);
 });
 
 test("a holder that only the list has counts too, and is not taken for the checkpoint's pod", () => {
   expect(joinPodList(checkpointed("main"), [listed("next", "main", DEVICE)], NAMES)).toMatchObject([
-    { pod: "web", listed: false },
-    { pod: "next", listed: true, replicaId: "x::1" },
+    { pod: "web", inPodList: false },
+    { pod: "next", inPodList: true, replicaId: "x::1" },
   ]);
 });
 

@@ -24,7 +24,7 @@ export function joinPodList(
         .get(`${driverNameOf(resource)} ${toDnsLabel(replicaId)}`)
         ?.filter((one) => one.claim === claim && one.namespace === namespace);
       if (!users?.length) return allocation;
-      return users.map(({ pod, container }) => ({ ...allocation, pod, container, listed: true }));
+      return users.map(({ pod, container }) => ({ ...allocation, pod, container, inPodList: true }));
     }
 
     const name = podNames.get(podUid);
@@ -34,7 +34,7 @@ export function joinPodList(
       ?.find((one) => isSamePod(one) && one.container === (container ?? one.container));
     if (match) {
       unmatched.delete(match);
-      return { ...allocation, namespace: match.namespace, pod: match.pod, container: match.container, listed: true };
+      return { ...allocation, namespace: match.namespace, pod: match.pod, container: match.container, inPodList: true };
     }
     const siblings = name && list?.filter(isSamePod);
     const isInitContainer = !!siblings?.length && siblings.every((one) => one.container !== container);
@@ -44,7 +44,7 @@ export function joinPodList(
   const onlyListed = Array.from(unmatched, ({ resource, id, ...holder }) => ({
     ...allocationOf(resource, "device-plugin", id),
     ...holder,
-    listed: true,
+    inPodList: true,
   }));
   return [...joined, ...onlyListed];
 }

@@ -5,7 +5,7 @@ import type { Api } from "../model/backend.ts";
 import { deviceBehind, type Resource } from "../model/resource.ts";
 import type { Cancel, Clock } from "../runtime/clock.ts";
 import { CoalescingTimer } from "../runtime/coalescing-timer.ts";
-import { cannot, messageOf } from "../runtime/errors.ts";
+import { messageOf } from "../runtime/errors.ts";
 import type { FileWatcher, Watch } from "../runtime/file-watcher.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { sharedCall } from "../runtime/shared-call.ts";
@@ -27,21 +27,21 @@ export interface TrackerOptions {
   readonly kubelet: KubeletDirectories;
   readonly podResources: Pick<PodResources, "list" | "podNames">;
   /** Sends kubelet a device list again, which makes it drop finished pods from its checkpoint and add new ones. */
-  readonly rewriteCheckpoint: () => void;
+  readonly promptCheckpointWrite: () => void;
   /** Resolves to a message if another agent serves the resource. Its files are then only read. */
-  readonly conflictOver: (resource: string) => Promise<string | undefined>;
+  readonly lockedByOtherAgent: (resource: string) => Promise<string | undefined>;
 }
 
 /**
  * The one owner of which container holds which hardware, through either API. It joins kubelet's checkpoint, the
  * prepared DRA claims and kubelet's pod list, and answers from memory. It follows the files all the time, but polls the
- * pod list only while some part waits for a pod to end, because all of kubelet's clients share one rate limit.
+ * pod list only when it must (see `needsPoll`), because all of kubelet's clients share one rate limit.
  */
 export class AllocationTracker {
   /** Why the last read of the pod list failed. The list before it is still used. */
   podListError?: string;
   private podList?: readonly ListedContainer[];
-  private contents: FileContents = { allocations: [], recorded: new Map(), claimErrors: new Map() };
+  private contents: FileContents = { allocations: [], heldFiles: new Map(), claimErrors: new Map(), errors: [] };
   private byResource = new Map<string, readonly Allocation[]>();
   /** This agent's resources. Their devices supply the hardware keys. */
   private readonly resources = new Map<string, Resource>();
@@ -77,7 +77,7 @@ export class AllocationTracker {
   }
 
   /** Says which file cannot be read, if the resource may have holders through this API beyond the last known ones. */
-  whyIncomplete(api: Api, resource = ""): string | undefined {
+  readErrorFor(api: Api, resource = ""): string | undefined {
     return api === "dra" ? this.contents.claimErrors.get(resource) : this.contents.checkpointError;
   }
 
@@ -97,7 +97,7 @@ export class AllocationTracker {
   }
 
   /** Takes a resource's devices, to learn the hardware behind its allocations. It reads no file. */
-  describe(name: string, resource: Resource | undefined): void {
+  setDevices(name: string, resource: Resource | undefined): void {
     if (resource) this.resources.set(name, resource);
     else this.resources.delete(name);
     const described = this.of(name).map((allocation) => this.withHardware(allocation));
@@ -140,12 +140,13 @@ export class AllocationTracker {
     await this.refresh();
     if (!this.needsPoll()) return undefined;
     if (this.podListError) throw new Error(this.podListError);
-    const mayBeStale = this.contents.checkpointError || this.all().some(({ podUid, listed }) => podUid && !listed);
-    if (mayBeStale && this.waiters.size > 0) this.options.rewriteCheckpoint();
+    const mayBeStale =
+      this.contents.checkpointError || this.all().some(({ podUid, inPodList }) => podUid && !inPodList);
+    if (mayBeStale && this.waiters.size > 0) this.options.promptCheckpointWrite();
     return { againInMs: POLL_MS };
   }
 
-  /** Besides the waiters, the poll follows any holder that no file vouches for, since no event marks its end. */
+  /** Besides the waiters, the poll follows any holder that is known only from the pod list, since no file shows its end. */
   private needsPoll(): boolean {
     if (this.waiters.size > 0 || this.contents.checkpointError || this.allocationFiles.startingPods.size > 0)
       return true;
@@ -156,11 +157,7 @@ export class AllocationTracker {
   private update(): boolean {
     if (this.closed) return false;
     const [before, previous] = [this.byResource, this.contents];
-    try {
-      this.contents = this.watch.track((notice) => this.allocationFiles.read(notice));
-    } catch (error) {
-      this.contents = { ...previous, checkpointError: cannot("list the pods and the state directory", error).message };
-    }
+    this.contents = this.watch.track((notice) => this.allocationFiles.read(notice));
     const { allocations, checkpointError, claimErrors } = this.contents;
     const podNames = allocations.length > 0 ? this.options.podResources.podNames() : new Map();
     const joined = joinPodList(allocations, this.podList, podNames).map((one) => this.withHardware(one));
@@ -168,6 +165,7 @@ export class AllocationTracker {
 
     const errors = [
       ...(checkpointError ? [`${checkpointError}; the last known holders still count`] : []),
+      ...this.contents.errors,
       ...this.save(),
     ];
     this.options.problems.set("holders", undefined, errors);
@@ -194,22 +192,22 @@ export class AllocationTracker {
       return { ...allocation, deviceId: device.id, hardware: device.hardware, identity: identityOf(device) };
     }
     const isKnown = (one: Allocation): boolean => one.replicaId === replicaId && one.hardware.length > 0;
-    const known = this.of(name).find(isKnown) ?? this.contents.recorded.get(name)?.find(isKnown);
+    const known = this.of(name).find(isKnown) ?? this.contents.heldFiles.get(name)?.find(isKnown);
     const { deviceId, hardware, identity } = known ?? { ...allocation, deviceId: device?.id ?? allocation.deviceId };
     return { ...allocation, deviceId, hardware, identity };
   }
 
   /** Brings each held.json up to date, and returns the errors. A failed write is tried again at the next read. */
   private save(): string[] {
-    const { directories, conflictOver } = this.options;
+    const { directories, lockedByOtherAgent } = this.options;
     const write = (name: string): void => writeHeld(stateDirectoryOf(directories, name), this.of(name));
     const errors: string[] = [];
-    for (const name of new Set([...this.byResource.keys(), ...this.contents.recorded.keys()])) {
+    for (const name of new Set([...this.byResource.keys(), ...this.contents.heldFiles.keys()])) {
       try {
         if (this.resources.has(name)) write(name);
         // The file of a removed resource goes with its last holder. One that stays is harmless.
         else if (!this.byResource.has(name))
-          conflictOver(name)
+          lockedByOtherAgent(name)
             .then((conflict) => conflict ?? write(name))
             .catch(() => {});
       } catch (error) {

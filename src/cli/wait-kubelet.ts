@@ -8,6 +8,7 @@ const POLL_MS = 10;
 interface WaitOptions {
   readonly config?: string;
   readonly timeout: number;
+  /** Skips the wait if kubelet's checkpoint has any allocation. */
   readonly unlessHeld?: boolean;
 }
 

@@ -83,7 +83,7 @@ export class Reloader {
     this.cancelReload = this.options.clock.after(DEBOUNCE_MS, () => this.reload("changed"));
   }
 
-  /** Refuses an emptied file: `command > config.yaml` truncates it first, and for good if the command fails. */
+  /** Refuses an emptied file: `command > config.yaml` truncates it first, and leaves it empty on failure. */
   private refuseIfTruncated(texts: readonly ConfigText[]): void {
     const main = this.options.origin.mainFile;
     for (const { file, text: before } of this.applied) {

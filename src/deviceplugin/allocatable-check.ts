@@ -14,14 +14,14 @@ const SETTLE_MS = 2000;
  * How long the resource name is left to another plugin. Registering again at once would make the two take turns, and
  * waiting for ever would not do, since kubelet can keep that plugin's list after it has exited.
  */
-const YIELD_MS = 60_000;
+const RETAKE_DELAY_MS = 60_000;
 
 /** What the check has seen of a resource since it last registered. */
 interface CheckState {
   readonly registeredAt: number;
   readonly list: Resource;
   /** When a difference from `list` starts to count. */
-  countsAt: number;
+  graceEndsAt: number;
   /** When kubelet was first seen to hold another plugin's devices under this name. */
   takenOverAt?: number;
 }
@@ -34,7 +34,7 @@ interface CheckState {
 export class AllocatableCheck {
   private readonly queue: WorkQueue<void>;
   private readonly states = new WeakMap<Registration, CheckState>();
-  /** Registrations in a row that left a difference. None helps if the pod-resources socket is another kubelet's. */
+  /** How often in a row registering again has not helped. It never does if the socket is another kubelet's. */
   private readonly retries = new WeakMap<Registration, number>();
   private readonly timer: CoalescingTimer;
 
@@ -83,14 +83,14 @@ export class AllocatableCheck {
 
     if (state.takenOverAt !== undefined) {
       // Register again even if the lists match by now: kubelet still sends Allocate to the other plugin.
-      if (foreign.length === 0 || clock.now() >= state.takenOverAt + YIELD_MS) {
+      if (foreign.length === 0 || clock.now() >= state.takenOverAt + RETAKE_DELAY_MS) {
         registration.fail("taking the name back from another plugin");
       }
     } else if (matches) {
-      state.countsAt = clock.now();
+      state.graceEndsAt = clock.now();
       this.retries.delete(registration);
       problems.set("audit", name, []);
-    } else if (clock.now() < state.countsAt) {
+    } else if (clock.now() < state.graceEndsAt) {
       return false;
     } else if (foreign.length > 0) {
       state.takenOverAt = clock.now();
@@ -100,7 +100,7 @@ export class AllocatableCheck {
       const retries = this.retries.get(registration) ?? 0;
       if (retries > 0)
         problems.set("audit", name, [`${difference}, even after registering again; is kubelet.rootDir right?`]);
-      if (clock.now() < state.registeredAt + YIELD_MS * (2 ** retries - 1)) return true;
+      if (clock.now() < state.registeredAt + RETAKE_DELAY_MS * (2 ** retries - 1)) return true;
       this.retries.set(registration, retries + 1);
       registration.fail(difference);
     }
@@ -114,7 +114,7 @@ export class AllocatableCheck {
     const list = registration.resource.get();
     if (known?.registeredAt === registeredAt && known.list === list) return known;
     const takenOverAt = known?.registeredAt === registeredAt ? known.takenOverAt : undefined;
-    const state = { registeredAt, list, countsAt: this.context.clock.now() + SETTLE_MS, takenOverAt };
+    const state = { registeredAt, list, graceEndsAt: this.context.clock.now() + SETTLE_MS, takenOverAt };
     this.states.set(registration, state);
     return state;
   }

@@ -40,7 +40,7 @@ export interface EndpointEvents {
   /** Kubelet, and not some other client, has called ListAndWatch. */
   streamOpened(): StreamEvents;
   /** A client asked for the options, as kubelet does, but left without listing. */
-  leftEarly(): void;
+  closedBeforeList(): void;
   /** The plugin watcher has rejected the plugin. */
   refused(reason: string): void;
 }

@@ -18,7 +18,7 @@ export class Locks {
   private readonly directory: string;
 
   constructor(private readonly agentSocket: AgentSocket) {
-    this.directory = join(agentSocket.runtimeDirectory, "claims");
+    this.directory = join(agentSocket.runtimeDirectory, "claims"); // The name is shared with older releases. It is unrelated to DRA.
   }
 
   /** Writes the lock before looking for others, so two agents may both fail but never both succeed. */
@@ -32,14 +32,14 @@ export class Locks {
     } catch (error) {
       throw cannot(`write a lock in ${this.directory}`, error);
     }
-    const conflict = await this.conflictOver(resource);
+    const conflict = await this.lockedByOtherAgent(resource);
     if (conflict === undefined) return release;
     release();
     throw new Error(conflict);
   }
 
   /** Returns an error message if another running agent has locked the resource. */
-  async conflictOver(resource: string): Promise<string | undefined> {
+  async lockedByOtherAgent(resource: string): Promise<string | undefined> {
     for (const { agent } of this.othersLocks(shortHash(resource))) {
       if (await this.agentSocket.isAlive(agent))
         return `already served by another devplugd (pid ${processIdOf(agent)})`;
@@ -52,7 +52,7 @@ export class Locks {
     for (let waitedMs = 0; resources.length > 0; waitedMs += HANDOVER_POLL_MS) {
       const conflicts: string[] = [];
       for (const name of resources) {
-        const conflict = await this.conflictOver(name);
+        const conflict = await this.lockedByOtherAgent(name);
         if (conflict === undefined) return;
         conflicts.push(`${name} is ${conflict}`);
       }

@@ -42,7 +42,8 @@ export class Reconciler implements Backend {
   }
 
   /** New devices go straight to the open stream; they never restart a server. */
-  offer(resource: Resource): void {
+  offer(offered: Resource, holdersOnly = false): void {
+    const resource = holdersOnly ? { ...offered, allocate: refuseWhileMoving } : offered;
     const registration = this.actual.get(resource.name);
     const known = this.desired.has(resource.name);
     this.desired.set(resource.name, resource);
@@ -164,4 +165,9 @@ export class Reconciler implements Backend {
       if (name !== undefined) this.queue.add(name);
     }
   }
+}
+
+/** A held replica has to stay healthy for its pod, so kubelet may try to pass it on when that pod ends. */
+function refuseWhileMoving(): never {
+  throw new Error("the resource is being moved to DRA");
 }

@@ -53,7 +53,7 @@ export class Registration {
     const registration = new Registration(new Latest(resource), context);
     registration.endpoint = await context.host.openEndpoint(registration.resource, {
       streamOpened: () => registration.trackStream(),
-      leftEarly: () => {
+      closedBeforeList: () => {
         if (registration.attempt && registration.streams.size === 0)
           registration.fail("kubelet hung up before listing");
       },

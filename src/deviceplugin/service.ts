@@ -69,7 +69,7 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
       const connection = connectionSignal(context);
       if (!aboutToList.has(connection)) {
         aboutToList.add(connection);
-        connection.addEventListener("abort", () => aboutToList.delete(connection) && events.leftEarly());
+        connection.addEventListener("abort", () => aboutToList.delete(connection) && events.closedBeforeList());
       }
       return optionsOf(resource.get());
     },

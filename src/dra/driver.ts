@@ -10,6 +10,7 @@ import { messageOf } from "../runtime/errors.ts";
 import type { FileWatcher, Watch } from "../runtime/file-watcher.ts";
 import type { Log } from "../runtime/log.ts";
 import type { Problems } from "../runtime/problems.ts";
+import { count } from "../runtime/text.ts";
 import { isOneOff, type Listener, listen, MAX_SOCKET_PATH_BYTES, oneOffEnding } from "../runtime/unix-socket.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { CdiFiles } from "./cdi.ts";
@@ -62,7 +63,7 @@ export class DraDriver {
     private readonly resource: string,
     private offer: Offer,
     private readonly store: ClaimStore,
-    private readonly context: DriverContext,
+    private readonly context: DriverContext & { readonly ownsResource: boolean },
   ) {
     const { clock, problems, files, client, node } = context;
     const driver = driverNameOf(resource);
@@ -167,7 +168,8 @@ export class DraDriver {
       notice.path(this.store.damagedPath);
       for (const { uid } of this.store.all()) notice.path(this.cdi.pathOf(uid));
     });
-    const errors = await this.preparer.refresh();
+    const leftover = `it is not offered, so its ${count(this.store.all().length, "prepared claim")} can only be unprepared`;
+    const errors = this.context.ownsResource ? await this.preparer.refresh() : [leftover];
     const { problem } = this.store;
     this.context.problems.set("claims", this.resource, problem ? [problem, ...errors] : errors);
     return undefined;

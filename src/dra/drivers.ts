@@ -12,7 +12,7 @@ import { cdiProblem, RUNTIME_SOCKETS } from "./runtime-check.ts";
 const MAX_DRA_DEVICES = 10_000;
 
 /** How often a driver without the resource's lock checks whether another agent has taken it. */
-const YIELD_POLL_MS = 1000;
+const LOCK_CHECK_MS = 1000;
 
 export interface DraDriversOptions extends DriverContext {
   readonly runtimeSocket?: string;
@@ -20,7 +20,7 @@ export interface DraDriversOptions extends DriverContext {
   /** Takes a node-wide lock, and resolves to the function that releases it. */
   readonly lock: (name: string) => Promise<() => void>;
   /** Resolves to a message if another agent has the lock. */
-  readonly conflictOver: (name: string) => Promise<string | undefined>;
+  readonly lockedByOtherAgent: (name: string) => Promise<string | undefined>;
 }
 
 interface Running {
@@ -35,8 +35,8 @@ interface Running {
 export class DraDrivers implements Backend {
   private readonly desired = new Map<string, Offer>();
   private readonly actual = new Map<string, Running>();
-  /** The resources given to `drain` that have no driver yet. */
-  private readonly toDrain = new Set<string>();
+  /** The resources given to `unprepareLeftovers`, until their driver has started. */
+  private readonly leftovers = new Set<string>();
   private readonly context: DriverContext;
   private readonly queue: WorkQueue<string>;
   private readonly runtimeChecks: WorkQueue<void>;
@@ -65,7 +65,7 @@ export class DraDrivers implements Backend {
       handle: () => this.checkRuntime().finally(this.runtimeChecked.resolve),
       onError() {},
     });
-    this.runtimeWatch = files.watch((_, polled) => polled || this.runtimeChecks.retryNow());
+    this.runtimeWatch = files.watch((_, polled) => (polled && !this.runtimeError) || this.runtimeChecks.retryNow());
     this.runtimeChecks.add();
   }
 
@@ -76,12 +76,13 @@ export class DraDrivers implements Backend {
   }
 
   /**
-   * Starts a driver for a resource that has prepared claims but is not in the config, since their pods stay Terminating
-   * until they are unprepared. It publishes nothing and stops after the last claim. The resource may belong to another
-   * agent that is restarting, so the driver leaves the resource's lock free, and stops if that agent takes it.
+   * Starts a driver that only unprepares the resource's claims. It removes the slices, and stops after the last claim.
+   * The resource may be that of another agent which is restarting. So the driver leaves the CDI files alone, does not
+   * take the resource's lock, and stops if that agent does.
    */
-  drain(name: string): void {
-    this.toDrain.add(name);
+  unprepareLeftovers(name: string): void {
+    if (this.actual.has(name)) return;
+    this.leftovers.add(name);
     this.queue.add(name);
   }
 
@@ -111,19 +112,19 @@ export class DraDrivers implements Backend {
   }
 
   private async reconcile(name: string): Promise<Outcome> {
-    const { problems, log, conflictOver } = this.options;
+    const { problems, log, lockedByOtherAgent } = this.options;
     await this.runtimeChecked.promise;
     const running = this.actual.get(name);
     if (!running) {
-      const drain = this.toDrain.delete(name) && !(await conflictOver(name));
-      if (this.desired.has(name) || drain) return this.start(name);
-    } else if (!running.ownsResource && (this.desired.has(name) || (await conflictOver(name)))) {
+      if (this.leftovers.has(name) && (await lockedByOtherAgent(name))) this.leftovers.delete(name);
+      if (this.desired.has(name) || this.leftovers.has(name)) return this.start(name);
+    } else if (!running.ownsResource && (this.desired.has(name) || (await lockedByOtherAgent(name)))) {
       await this.stopDriver(name, running, false);
       return { againInMs: 0 };
     } else {
       running.driver.serve(this.offerFor(name));
       if (this.desired.has(name) || running.store.all().length > 0) {
-        return running.ownsResource ? undefined : { againInMs: YIELD_POLL_MS };
+        return running.ownsResource ? undefined : { againInMs: LOCK_CHECK_MS };
       }
       await this.stopDriver(name, running, true);
       log("info", "withdrawn from DRA", { resource: name });
@@ -134,11 +135,12 @@ export class DraDrivers implements Backend {
 
   private async start(name: string): Promise<Outcome> {
     const ownsResource = this.desired.has(name);
-    const unlock = await this.options.lock(ownsResource ? name : `${name} drain`);
+    const unlock = await this.options.lock(ownsResource ? name : `${name} leftovers`);
+    this.leftovers.delete(name);
     const store = new ClaimStore(this.options.stateDirectoryOf(name));
-    const driver = new DraDriver(name, this.offerFor(name), store, this.context);
+    const driver = new DraDriver(name, this.offerFor(name), store, { ...this.context, ownsResource });
     this.actual.set(name, { driver, store, unlock, ownsResource });
-    return ownsResource ? undefined : { againInMs: YIELD_POLL_MS };
+    return ownsResource ? undefined : { againInMs: LOCK_CHECK_MS };
   }
 
   private async stopDriver(name: string, { driver, unlock }: Running, unpublish: boolean): Promise<void> {

@@ -1,5 +1,5 @@
 import { expect, spyOn, test } from "bun:test";
-import { existsSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import * as fc from "fast-check";
 import { ClaimStore } from "../allocations/claim-store.ts";
@@ -219,4 +219,15 @@ test("killed before any write, the agent still has every claim that it confirmed
     }
   });
   await fc.assert(property, { seed: 1, numRuns: 40 });
+});
+
+test("a record that could not be read at first is used once it can be", () => {
+  const directory = scratchDirectory();
+  const [path, claim] = [join(directory, "claims.json"), { uid: "u", namespace: "n", name: "c", devices: [] }];
+  mkdirSync(path);
+  const store = new ClaimStore(directory);
+  expect(store.problem).toContain("no claim is prepared");
+  rmSync(path, { recursive: true });
+  write(path, JSON.stringify({ version: 1, claims: [claim] }));
+  expect([store.all(), store.problem]).toEqual([[claim], undefined]);
 });

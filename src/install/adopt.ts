@@ -6,7 +6,7 @@ import { enable, isEnabled, ownUnits, removeUnits } from "./files.ts";
 import { CONTROLLER_UNIT, DEFAULT_PREFIX, executableIn, type Layout, pathsUnder, UNIT } from "./layout.ts";
 import { takeoverDropIns } from "./takeover.ts";
 
-/** The pre-install script creates this if /usr/bin/devplugd already exists; after unpacking nothing can tell. */
+/** The pre-install script creates this if /usr/bin/devplugd exists, which cannot be detected after unpacking. */
 export const OVERWRITTEN_MARK = "/run/devplugd.overwritten";
 /** Lists the symlinks that `adoptEarlierInstall` made, one per line. */
 const LINK_LIST = "/usr/share/devplugd/links";

@@ -29,7 +29,7 @@ export interface ResourceScannerContext {
   readonly state: NodeState;
   readonly sources: Sources;
   /** Resolves to a message if another agent serves the resource. This one must then not write its links or files. */
-  readonly conflictOver: (name: string) => Promise<string | undefined>;
+  readonly lockedByOtherAgent: (name: string) => Promise<string | undefined>;
 }
 
 /** One scan's devices, with the spec and the source that found them. They are only ever replaced together. */
@@ -49,7 +49,7 @@ export class ResourceScanner {
   /** What NodeState has. It lags the snapshot while that is too large for kubelet. */
   private wanted?: Resource;
   private method?: string;
-  /** Why the configured spec is not applied, while the one before it serves on. */
+  /** Why the last edit was refused. The previous spec then stays in use. */
   private refusal?: string;
   private scanner: Scanner<Scan & { source: Source }>;
   private isOwner = false;
@@ -62,7 +62,7 @@ export class ResourceScanner {
   ) {
     this.links = new Links(join(stateDirectoryOf(context.directories, spec.name), "links"));
     this.scanner = this.startScanner(spec);
-    this.write(spec);
+    this.updateNodeState(spec);
   }
 
   /** The old devices stay offered until the new source has answered. */
@@ -70,7 +70,7 @@ export class ResourceScanner {
     [this.spec, this.refusal] = [spec, undefined];
     this.scanner.close();
     this.scanner = this.startScanner(spec);
-    if (!this.wanted) this.write(spec);
+    if (!this.wanted) this.updateNodeState(spec);
   }
 
   /** The links stay, because containers may restart while the agent is stopped. */
@@ -91,19 +91,20 @@ export class ResourceScanner {
     const { snapshot } = this;
     if (!snapshot) return;
     const vanished = this.stillHeld(snapshot.vanished);
-    if (vanished.length < snapshot.vanished.length) this.publish({ ...snapshot, vanished });
+    if (vanished.length < snapshot.vanished.length) this.setSnapshot({ ...snapshot, vanished });
   }
 
   private startScanner(spec: ResourceSpec): Scanner<Scan & { source: Source }> {
-    const { sources, conflictOver, problems } = this.context;
+    const { sources, lockedByOtherAgent, problems } = this.context;
     let source: Source | undefined;
     return new Scanner(
       (rescan) => ({
         scan: async (notice) => {
           if (!this.isOwner) {
-            const conflict = await conflictOver(spec.name);
+            const conflict = await lockedByOtherAgent(spec.name);
             if (conflict) throw new Error(conflict);
             this.isOwner = true;
+            // Start again, because `notice` works only before the first await.
             return void rescan();
           }
           source ??= sources.open(spec, rescan);
@@ -145,13 +146,13 @@ export class ResourceScanner {
     const found = this.links.update(devices);
     const isSame = previous?.source === source && method === this.method && Bun.deepEquals(previous.found, found);
     this.method = method;
-    if (!isSame) this.publish({ spec, source, found, vanished });
+    if (!isSame) this.setSnapshot({ spec, source, found, vanished });
     if (Bun.deepEquals(derived, this.derived)) return;
     this.derived = derived;
     this.onDerivedChange();
   }
 
-  private publish(snapshot: Snapshot): void {
+  private setSnapshot(snapshot: Snapshot): void {
     const { problems, log, tracker } = this.context;
     const { spec, source, found, vanished } = snapshot;
     this.snapshot = snapshot;
@@ -165,10 +166,10 @@ export class ResourceScanner {
     if (!this.wanted && devices.length === 0) log("info", "no device found yet", { resource: spec.name });
     logChanges(log, spec.name, this.wanted?.devices ?? [], devices);
     this.wanted = createResource(spec, devices, this.links, source);
-    this.write(spec);
+    this.updateNodeState(spec);
   }
 
-  private write(spec: ResourceSpec): void {
+  private updateNodeState(spec: ResourceSpec): void {
     const { name, api, registration: route, registerEmpty } = spec;
     const { method, wanted } = this;
     this.context.state.set(name, { source: sourceOf(spec), method, api, route, registerEmpty, wanted });
@@ -179,6 +180,6 @@ export class ResourceScanner {
     const { tracker } = this.context;
     const { name, api } = this.spec;
     const held = new Set(tracker.of(name).map(({ deviceId }) => deviceId));
-    return devices.filter(({ id }) => held.has(id) || tracker.whyIncomplete(api, name));
+    return devices.filter(({ id }) => held.has(id) || tracker.readErrorFor(api, name));
   }
 }

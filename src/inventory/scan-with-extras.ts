@@ -5,8 +5,7 @@ import type { Scan, Source } from "../sources/source.ts";
 
 /**
  * Scans a source, and marks every device unhealthy while one of `extraDevices` or `mounts` is missing.
- * The container would
- * fail to start, or the runtime would make an empty directory on the host in place of a missing mount.
+ * Otherwise the container would fail to start, or the runtime would make an empty directory on the host in place of a missing mount.
  */
 export async function scanWithExtras(spec: ResourceSpec, source: Source, notice: Notice): Promise<Scan | undefined> {
   const needed = [...spec.extraDevices, ...spec.mounts.map(({ hostPath }) => hostPath)];

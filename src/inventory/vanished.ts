@@ -1,7 +1,7 @@
 import type { Allocation } from "../allocations/allocation.ts";
 import type { Device } from "../model/device.ts";
 
-/** The listed devices that are no longer found, marked unhealthy. They lose their keys, which may be another's by now. */
+/** The listed devices that are no longer found, as unhealthy. They have no hardware keys, as their port may be reused. */
 export function vanishedAmong(listed: readonly Device[], found: readonly Device[]): Device[] {
   const present = new Set(found.map(({ id }) => id));
   return listed

@@ -43,7 +43,7 @@ export interface ElectionOptions<W extends Work> {
 export class Election<W extends Work> {
   /** Present while this process leads. */
   work?: W;
-  /** The Lease, and when it was last seen to change. It expires its duration after that. */
+  /** The Lease, and when it was last seen to change. It expires `leaseDurationSeconds` after that time. */
   private observed?: { readonly lease: Lease; readonly at: number };
   private cancelExpiry?: Cancel;
   private resigned: Promise<unknown> = Promise.resolve();

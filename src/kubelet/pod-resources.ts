@@ -10,7 +10,7 @@ const OPTIONS = { timeoutMs: 2000 };
 /** Each entry is named NAMESPACE_POD_UID. */
 const POD_LOGS = "/var/log/pods";
 
-/** The healthy device IDs that kubelet holds, by resource. */
+/** The healthy device IDs that kubelet reports as allocatable, by resource. */
 export type KubeletView = ReadonlyMap<string, ReadonlySet<string>>;
 
 export interface PodName {

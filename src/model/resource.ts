@@ -42,7 +42,7 @@ export function apiOf({ api = "device-plugin" }: Resource): Api {
   return api;
 }
 
-/** The device of a replica ID. A holder keeps its device when `replicas` is lowered past its replica's number. */
+/** The device of a replica ID. It falls back on the device ID, for a replica that a lower `replicas` has removed. */
 export function deviceBehind({ slots, devices }: Resource, replicaId: string): Device | undefined {
   const deviceId = deviceIdOf(replicaId);
   return slots.get(replicaId) ?? devices.find(({ id }) => id === deviceId);

@@ -36,7 +36,7 @@ export interface Watch {
 
 /** The entries of one resolved directory that a subscriber watches. */
 interface Interest {
-  readonly steps: Set<string>;
+  readonly pathComponents: Set<string>;
   readonly contents: Set<string>;
   readonly listings: { readonly directory: string; readonly accepts: (name: string) => boolean }[];
 }
@@ -96,7 +96,7 @@ export class FileWatcher {
     const interestIn = (directory: string): Interest => {
       const known = interests.get(directory);
       if (known) return known;
-      const interest: Interest = { steps: new Set(), contents: new Set(), listings: [] };
+      const interest: Interest = { pathComponents: new Set(), contents: new Set(), listings: [] };
       interests.set(directory, interest);
       this.subscribersByDirectory.set(
         directory,
@@ -105,7 +105,7 @@ export class FileWatcher {
       this.subscribe(directory);
       return interest;
     };
-    const resolve = createResolver((directory, name) => interestIn(directory).steps.add(name));
+    const resolve = createResolver((directory, name) => interestIn(directory).pathComponents.add(name));
     return {
       path: (path) => void resolve(path),
       content(path) {
@@ -166,7 +166,7 @@ export class FileWatcher {
       };
       if (name === null || interest.contents.has(path)) onChange(undefined);
       else if (event !== "rename") continue;
-      else if (interest.steps.has(name)) onChange(undefined);
+      else if (interest.pathComponents.has(name)) onChange(undefined);
       else {
         const listing = interest.listings.find(({ accepts }) => accepts(name));
         if (listing) onChange({ directory: listing.directory, name });

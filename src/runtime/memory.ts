@@ -4,7 +4,7 @@ const CHECK_MS = 5000;
 const GROWTH_BYTES = 1.5 * 1024 * 1024;
 
 /**
- * Runs the garbage collector when resident memory has grown. The unit turns off Bun's own timer for that, which costs
+ * Runs the garbage collector when resident memory has grown. The systemd unit turns off Bun's own timer for that, which costs
  * idle CPU. Without either, the garbage of a kubelet restart would stay until the heap has doubled.
  */
 export function collectAfterGrowth(clock: Clock): Cancel {

@@ -4,7 +4,7 @@ import type { Log } from "./log.ts";
 export type TopicName =
   | "akri"
   | "allocate"
-  | "audit"
+  | "audit" // Kubelet's allocatable devices differ from the list sent.
   | "claims"
   | "config"
   | "configuration"
@@ -19,10 +19,10 @@ export type TopicName =
   | "kubelet"
   | "lease"
   | "overlap"
-  | "presence"
+  | "presence" // The agent's control socket.
   | "reconcile"
   | "registration"
-  | "remembered"
+  | "remembered" // Akri's stored Configurations.
   | "restart"
   | "scan"
   | "size"

@@ -81,3 +81,15 @@ test("stop waits for the run in progress and leaves no timer", async () => {
   expect(clock.pending).toBe(0);
   expect(runs).toEqual(["slow@0", "failing@0"]);
 });
+
+test("a run that fails after retryNow is repeated at once", () => {
+  const [clock, gate] = [new FakeClock(), Promise.withResolvers()];
+  let runs = 0;
+  const queue = new WorkQueue({ clock, handle: async () => (++runs === 1 ? gate.promise : undefined), onError() {} });
+  queue.add();
+  clock.advance(0);
+  queue.retryNow();
+  gate.reject(new Error("from before"));
+  clock.advance(0);
+  expect(runs).toBe(2);
+});

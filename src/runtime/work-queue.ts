@@ -54,7 +54,7 @@ export class WorkQueue<Key> {
   /** Queues the key and resets its backoff. Use it when the cause of the failures has gone. */
   retryNow(key: Key): void {
     const entry = this.entries.get(key);
-    if (entry) Object.assign(entry, { failures: 0, backoffMs: 0, forgiven: true });
+    if (entry) [entry.failures, entry.backoffMs, entry.backoffReset] = [0, 0, true];
     this.add(key);
   }
 

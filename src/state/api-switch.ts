@@ -10,7 +10,7 @@ import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import type { NodeState } from "./node-state.ts";
 
 /** An Allocate that was answered just before a withdrawal takes a moment to reach kubelet's checkpoint. */
-const SETTLE_MS = 200;
+const CHECKPOINT_DELAY_MS = 200;
 
 export interface ApiSwitchOptions {
   readonly clock: Clock;
@@ -28,8 +28,10 @@ export interface ApiSwitchOptions {
 export class ApiSwitch {
   private readonly served = new Map<string, Resource>();
   /** The API of each resource that has no holder and no registration left on the other one. */
-  private readonly settled = new Map<string, Api>();
+  private readonly activeApi = new Map<string, Api>();
   private readonly waitingForPods = new Set<string>();
+  /** When a resource that was just withdrawn from its old API may be checked for holders again. */
+  private readonly notBefore = new Map<string, number>();
   private readonly switches: WorkQueue<string>;
 
   constructor(private readonly options: ApiSwitchOptions) {
@@ -60,36 +62,41 @@ export class ApiSwitch {
     const { state, plugins, dra } = this.options;
     const resource = state.get(name)?.offered;
     if (!resource) {
-      for (const map of [this.settled, this.served]) map.delete(name);
+      for (const map of [this.activeApi, this.served]) map.delete(name);
       for (const backend of [plugins, dra.loaded]) backend?.withdraw(name);
       this.setWaiting(name, undefined);
-    } else if (this.settled.get(name) === apiOf(resource)) this.serve(resource);
+    } else if (this.activeApi.get(name) === apiOf(resource)) this.serve(resource);
     else if (apiOf(resource) === "device-plugin" && !this.isServing("dra", name) && !this.blocker(name, "dra")) {
       // The common case needs no answer from kubelet, so it does not wait in the queue.
-      this.settle(resource);
+      this.activate(resource);
     } else {
-      this.settled.delete(name);
+      this.activeApi.delete(name);
       this.switches.retryNow(name);
     }
   }
 
   private async switchApi(name: string): Promise<Outcome> {
-    const { state, tracker } = this.options;
+    const { state, tracker, clock } = this.options;
+    const againInMs = (this.notBefore.get(name) ?? 0) - clock.now();
+    if (againInMs > 0) return { againInMs };
+    this.notBefore.delete(name);
     await tracker.refresh();
-    const resource = state.get(name)?.offered;
-    if (!resource || this.settled.has(name)) return undefined;
+    const { offered: resource, wanted } = state.get(name) ?? {};
+    if (!resource || !wanted || this.activeApi.has(name)) return undefined;
 
     const from = apiOf(resource) === "dra" ? "device-plugin" : "dra";
     const blocker = this.blocker(name, from);
     this.setWaiting(name, blocker);
     if (blocker) {
       const held = this.heldIds(name, from);
-      const slots = new Map([...resource.slots].filter(([id]) => held.has(id)));
-      this.serve({ ...resource, api: from, slots, devices: [...new Set(slots.values())] }, true);
+      // From `wanted`, since conflicts under the new API must not make the holders' devices unhealthy under the old.
+      const slots = new Map([...wanted.slots].filter(([id]) => held.has(id)));
+      this.serve({ ...wanted, api: from, slots, devices: [...new Set(slots.values())] }, true);
     } else if (this.isServing(from, name)) {
       this.backend(from).withdraw(name);
-      return { againInMs: SETTLE_MS };
-    } else this.settle(resource);
+      this.notBefore.set(name, clock.now() + CHECKPOINT_DELAY_MS);
+      return { againInMs: CHECKPOINT_DELAY_MS };
+    } else this.activate(resource);
     return undefined;
   }
 
@@ -99,7 +106,7 @@ export class ApiSwitch {
    */
   private blocker(name: string, from: Api): string | undefined {
     const to = API_NAMES[from === "dra" ? "device-plugin" : "dra"];
-    const unknown = from === "dra" && this.options.tracker.whyIncomplete(from, name);
+    const unknown = from === "dra" && this.options.tracker.readErrorFor(from, name);
     if (unknown) return `it cannot yet move to ${to}: ${unknown}`;
     const held = [...this.heldIds(name, from)].sort();
     return held.length > 0 ? `it moves to ${to} once the pods that hold ${some(held)} have gone` : undefined;
@@ -109,8 +116,8 @@ export class ApiSwitch {
     return new Set(this.options.tracker.of(name).flatMap((one) => (one.api === api ? one.replicaId : [])));
   }
 
-  private settle(resource: Resource): void {
-    this.settled.set(resource.name, apiOf(resource));
+  private activate(resource: Resource): void {
+    this.activeApi.set(resource.name, apiOf(resource));
     this.setWaiting(resource.name, undefined);
     this.serve(resource);
   }

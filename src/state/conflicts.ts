@@ -28,8 +28,8 @@ export interface Conflicts {
 }
 
 /**
- * Picks the orphaned allocations: those whose resource no longer offers the held device through the same API, as after
- * a rename or an edit. Kubelet counts devices by resource name, so it would give that hardware to a second pod.
+ * Picks the orphaned allocations: their pod still exists, but their resource no longer offers the held device through
+ * the same API, as after a rename. Kubelet counts devices by resource name, so it would give that hardware to a second pod.
  */
 export function orphansAmong(
   allocations: readonly Allocation[],
@@ -46,9 +46,10 @@ export function orphansAmong(
  * Applies two rules to a resource.
  * - Hardware that both APIs select stays with DRA while a claim holds it, and otherwise with the device plugin API.
  * - Hardware of an orphaned allocation goes to no new pod. Within one API, a device with replicas is meant to be shared
- *   and only gets a warning. So does one that this resource's own pod holds, which kubelet would reject at its next start.
+ *   and only gets a warning. So does one that a pod holds through this resource, because a restarting kubelet rejects
+ *   a pod whose device is unhealthy.
  */
-export function markConflicts(resource: Resource, node: NodeView, usesBothApis: boolean): Conflicts {
+export function markConflicts(resource: Resource, node: NodeView, hasDraResources: boolean): Conflicts {
   const api = apiOf(resource);
   const held = new Set(
     node
@@ -58,7 +59,7 @@ export function markConflicts(resource: Resource, node: NodeView, usesBothApis: 
   );
   const devices = resource.devices.filter(({ id }) => api !== "dra" || !held.has(id));
   const reasons = new Map<Device, string>();
-  for (const device of usesBothApis ? devices : []) {
+  for (const device of hasDraResources ? devices : []) {
     const other = otherApiOffering(device, resource, node);
     if (other) reasons.set(device, `its hardware is offered as ${other.name}, through ${API_NAMES[apiOf(other)]}`);
   }
@@ -116,11 +117,12 @@ function devicesHeldBy(orphan: Allocation, resource: Resource, index: HardwareIn
   if (orphan.hardware.length === 0) return resource.devices.filter(({ id }) => id === orphan.deviceId);
   if (!index.resourcesWith(orphan.hardware).has(resource.name)) return [];
   const isOwn = orphan.resource === resource.name;
-  // A resource that does not list vanished devices follows its vendor's plugin, which offers them under a new ID at once.
+  // With `vanished: remove`, as in generic-device-plugin, a replugged device is offered at once under its new ID.
   if (isOwn && !deviceBehind(resource, orphan.replicaId)) return [];
   return resource.devices.filter((device) => {
-    const identity = identityOf(device) ?? orphan.identity;
-    if ((isOwn && device.id === orphan.deviceId) || identity !== (orphan.identity ?? identity)) return false;
+    const identity = identityOf(device);
+    const isAnotherUnit = identity !== undefined && orphan.identity !== undefined && identity !== orphan.identity;
+    if (isAnotherUnit || (isOwn && device.id === orphan.deviceId)) return false;
     return overlap(device.hardware ?? [], orphan.hardware);
   });
 }

@@ -42,7 +42,7 @@ function setUp(root = scratchDirectory()) {
   const podResources = { list: async () => [], podNames: () => new Map() };
   const tracker = new AllocationTracker({
     ...{ clock, problems, kubelet, podResources, files: { watch: () => watch }, directories: { state: root } },
-    ...{ rewriteCheckpoint() {}, conflictOver: async () => {} },
+    ...{ promptCheckpointWrite() {}, lockedByOtherAgent: async () => {} },
   });
   const [plugins, dra] = APIS.map(() => fakeBackend(clock));
   const state = new NodeState(tracker, { clock, problems });
@@ -205,6 +205,22 @@ describe("a held device whose resource is renamed", () => {
       set("x/new", "device-plugin", ["/usb1/a"], { attributes: { serial } }) ?? plugins.ids("x/new");
     expect([offeredAs("A"), offeredAs("B")]).toEqual([[], ["a"]]);
   });
+});
+
+test("claims from before their record was damaged still count after a restart, and later ones end as usual", () => {
+  const before = setUp();
+  before.set("x/r", "dra");
+  before.hold("dra", "x/r", "a");
+  write(`${before.claimsPath("x/r")}.damaged`);
+  const later = { uid: "later", namespace: "ns", name: "later", devices: [{ request: "r", id: "b" }] };
+  write(before.claimsPath("x/r"), JSON.stringify({ version: 1, claims: [later] }));
+  before.tracker.readFiles();
+  const { tracker } = setUp(before.root);
+  const held = () => tracker.of("x/r").map(({ replicaId }) => replicaId);
+  expect(held()).toEqual(["b", "a"]);
+  rmSync(before.claimsPath("x/r"));
+  tracker.readFiles();
+  expect(held()).toEqual(["a"]);
 });
 
 test("two resources of one API that both select a held device go on offering it", () => {

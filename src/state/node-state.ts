@@ -8,7 +8,7 @@ import type { Problems } from "../runtime/problems.ts";
 import { describeOverlaps, markConflicts, type NodeView, orphansAmong } from "./conflicts.ts";
 import { HardwareIndex, keysOf } from "./hardware-index.ts";
 
-/** Overlaps are only reported, so that work waits until kubelet has been told. */
+/** Overlap warnings are not urgent, so they are computed after kubelet has been told of the change. */
 const OVERLAP_DELAY_MS = 200;
 
 /** What the inventory or Akri says of one resource. */
@@ -91,7 +91,7 @@ export class NodeState {
     const keys = keysOf(wanted?.devices ?? []);
     const changed = this.index.set(name, keys);
     const sharers = this.index.resourcesWith(wasDra === isDra ? changed : changed.union(keys));
-    this.tracker.describe(name, wanted);
+    this.tracker.setDevices(name, wanted);
     this.check([name, ...sharers, ...this.updateAllocations(name)], name);
   }
 

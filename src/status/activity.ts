@@ -1,4 +1,5 @@
 import type { Cancel, Clock } from "../runtime/clock.ts";
+import { Lazy } from "../runtime/lazy.ts";
 import type { Log } from "../runtime/log.ts";
 import type { Problems } from "../runtime/problems.ts";
 import type { Metrics } from "./metrics.ts";
@@ -8,8 +9,8 @@ const REFUSAL_SHOWN_MS = 5 * 60_000;
 
 /** Records what the backends do, in the log, the problems and the metrics' counters. */
 export class Activity {
-  /** Set by the HTTP server, so that the metrics' code is loaded only on a node that serves them. */
-  metrics?: Metrics;
+  /** Loaded when the HTTP server starts. Until then nothing is counted. */
+  readonly metrics = new Lazy((): Metrics => new (require("./metrics.ts") as typeof import("./metrics.ts")).Metrics());
   private readonly refusalTimers = new Map<string, Cancel>();
 
   constructor(private readonly services: { readonly clock: Clock; readonly log: Log; readonly problems: Problems }) {}
@@ -17,7 +18,7 @@ export class Activity {
   /** One Allocate for a container, or one prepare of a claim. */
   readonly onAllocate = (resource: string, ids: readonly string[], error?: string): void => {
     const { clock, log, problems } = this.services;
-    this.metrics?.allocated(resource, error === undefined);
+    this.metrics.loaded?.allocated(resource, error === undefined);
     if (error === undefined) {
       log("debug", "allocated", { resource, ids: ids.join() });
       this.clearRefusal(resource);
@@ -32,7 +33,8 @@ export class Activity {
   };
 
   /** A resource that had lost its registration has it again. */
-  readonly onRecovered = (resource: string, outageMs: number): void => this.metrics?.recovered(resource, outageMs);
+  readonly onRecovered = (resource: string, outageMs: number): void =>
+    this.metrics.loaded?.recovered(resource, outageMs);
 
   close(): void {
     for (const cancel of this.refusalTimers.values()) cancel();

@@ -17,7 +17,7 @@ export interface Commands {
 
 type Reply<T> = { readonly result: T } | { readonly error: string; readonly badInput: boolean };
 
-export function answer(socket: Socket, commands: Commands): void {
+export function serveControlConnection(socket: Socket, commands: Commands): void {
   let received = "";
   socket.setTimeout(LIMIT_MS, () => socket.destroy());
   socket.on("error", () => socket.destroy());

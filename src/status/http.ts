@@ -2,9 +2,9 @@ import type { Server } from "bun";
 import { parseListenAddress } from "../model/listen-address.ts";
 import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
+import type { Lazy } from "../runtime/lazy.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
-import type { Activity } from "./activity.ts";
 import type { Metrics } from "./metrics.ts";
 import type { AgentReport } from "./report.ts";
 import { serveHttp } from "./serve-http.ts";
@@ -12,9 +12,9 @@ import { serveHttp } from "./serve-http.ts";
 export interface HttpOptions {
   readonly clock: Clock;
   readonly problems: Problems;
-  readonly activity: Activity;
+  readonly metrics: Lazy<Metrics>;
   readonly report: () => Promise<AgentReport>;
-  /** The resources that kubelet should hold and does not. */
+  /** The resources that should be registered with kubelet and are not. */
   readonly unready: () => string[];
 }
 
@@ -49,11 +49,7 @@ export class HttpServer {
       await this.serving.server.stop(true);
       this.serving = undefined;
     }
-    if (address && !this.serving) {
-      const { activity } = this.options;
-      activity.metrics ??= new (await import("./metrics.ts")).Metrics();
-      this.serving = { address, server: this.serve(address, activity.metrics) };
-    }
+    if (address) this.serving ??= { address, server: this.serve(address, this.options.metrics.get()) };
     this.options.problems.set("http", undefined, []);
     return undefined;
   }

@@ -23,7 +23,7 @@ export function reportResources(inputs: ReportInputs): ResourceReport[] {
   return states.map((state) => reportResource(state, inputs));
 }
 
-/** The names of the resources that kubelet should hold and does not. */
+/** The names of the resources that should be registered with kubelet and are not. */
 export function unreadyResources({ state, apiSwitch }: ReportInputs): string[] {
   return state.all().flatMap((one) => (isReady({ state: stateOf(one, apiSwitch) }) ? [] : one.name));
 }

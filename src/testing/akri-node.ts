@@ -105,16 +105,16 @@ export class AkriNode {
       podNames: () => new Map(),
       allocatable: async () => undefined,
     };
-    const rewriteCheckpoint = () => this.checkpointRewrites++;
-    const common = { clock, files, problems, podResources, rewriteCheckpoint };
+    const promptCheckpointWrite = () => this.checkpointRewrites++;
+    const common = { clock, files, problems, podResources, promptCheckpointWrite };
     this.tracker = new AllocationTracker({
       ...common,
       kubelet,
       directories: { state: stateDirectory },
-      conflictOver: async () => {},
+      lockedByOtherAgent: async () => {},
     });
     this.agent = new AkriAgent(
-      { route: "direct", reserved: [] },
+      { route: "direct", configuredNames: [] },
       {
         ...{ node, client, log, stateDirectory },
         sysDirectory: stateDirectory,

@@ -137,7 +137,7 @@ export class SimulatedKubelet {
       notifyPlugin() {
         server.connections.delete(connection);
         if (connection.stream) connection.stream.ended();
-        else if (server.alive) server.events.leftEarly();
+        else if (server.alive) server.events.closedBeforeList();
       },
       /** Lists arrive in order, and the newest replaces any still in flight. */
       send: (ids) => {

@@ -19,7 +19,7 @@ export interface AkriAgentOptions
       ConfigurationContext,
       "node" | "stateDirectory" | "sysDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"
     >,
-    Pick<ReclaimerOptions, "tracker" | "rewriteCheckpoint"> {
+    Pick<ReclaimerOptions, "tracker" | "promptCheckpointWrite"> {
   readonly client: KubeClient;
   /** Makes the function that starts discoveries, which follow the current settings. */
   readonly handler: (settings: () => Settings) => ConfigurationContext["handler"];
@@ -47,7 +47,7 @@ export class AkriAgent {
     options: AkriAgentOptions,
   ) {
     const { client, node, clock, log, problems, podResources } = options;
-    this.names.setNative(settings.reserved);
+    this.names.setNative(settings.configuredNames);
 
     const api = new AkriApi(client, node, this.stopping.signal);
     const informers = new Informers(options);
@@ -91,7 +91,7 @@ export class AkriAgent {
   configure(settings: Settings): void {
     if (Bun.deepEquals(settings, this.settings)) return;
     this.settings = settings;
-    this.names.setNative(settings.reserved);
+    this.names.setNative(settings.configuredNames);
     this.activeConfigurations.reconcile();
     this.cluster.updateAll();
   }

@@ -7,6 +7,7 @@ import { listDirectory } from "../../runtime/files.ts";
 import { StoredFile } from "../../runtime/stored-file.ts";
 import { ParsedSpec } from "./parsed-spec.ts";
 
+/** In the stored format, `recipe` is the parsed spec and `claims` are the reservations. */
 const CachedConfiguration = v.object({
   node: v.string(),
   identity: v.object({ namespace: v.string(), name: v.string(), uid: v.string(), creationTimestamp: v.string() }),

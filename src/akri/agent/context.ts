@@ -16,7 +16,7 @@ import type { ValueSources } from "./value-sources.ts";
 export interface Settings extends AkriSettings {
   readonly route: Route;
   /** The resource names in the node's own config, which no Configuration may take. */
-  readonly reserved: readonly string[];
+  readonly configuredNames: readonly string[];
 }
 
 interface DiscoveryResult {

@@ -60,7 +60,7 @@ export class InstanceResources {
       this.publish(name, desired && this.slotsOf(desired), (ids) => this.allocateSlots(name, ids));
     }
     const pool = this.pooled && this.desired.size > 0 ? this.pool() : undefined;
-    this.publish(this.options.configuration, pool, (ids, lost) => this.allocateFromPool(ids, lost));
+    this.publish(this.options.configuration, pool, (ids, withheld) => this.allocateFromPool(ids, withheld));
   }
 
   hasLinkErrors(): boolean {
@@ -146,11 +146,11 @@ export class InstanceResources {
     }
   }
 
-  private async allocateFromPool(ids: readonly string[], lost: readonly Device[]): Promise<ContainerEdits> {
+  private async allocateFromPool(ids: readonly string[], withheld: readonly Device[]): Promise<ContainerEdits> {
     const { allocator, reservations, onReservations, untilListed, configuration } = this.options;
     const touched = new Set<string>();
     const granted: string[] = [];
-    const conflicting = new Set(lost.map(({ attributes }) => attributes.instance));
+    const conflicting = new Set(withheld.map(({ attributes }) => attributes.instance));
     try {
       for (const id of ids) {
         const intended =
@@ -198,7 +198,7 @@ export class InstanceResources {
   private publish(
     owner: string,
     devices: readonly Device[] | undefined,
-    allocate: (ids: readonly string[], lost: readonly Device[]) => Promise<ContainerEdits>,
+    allocate: (ids: readonly string[], withheld: readonly Device[]) => Promise<ContainerEdits>,
   ): void {
     const { onChange } = this.options;
     const [name, route] = [resourceName(owner), this.options.route()];
@@ -218,10 +218,10 @@ export class InstanceResources {
       slots: new Map(devices.map((device) => [device.id, device])),
       checkBeforeStart: false,
       prefer: desired?.shared ? (choice) => this.preferSlots(desired, choice) : undefined,
-      allocate: (granted, lost = []) =>
+      allocate: (granted, withheld = []) =>
         allocate(
           granted.map(({ id }) => id),
-          lost,
+          withheld,
         ),
     };
     this.offered.set(name, resource);

@@ -10,7 +10,7 @@ export interface ReclaimerOptions {
   readonly problems: Problems;
   readonly tracker: AllocationTracker;
   /** Makes kubelet rewrite its checkpoint. */
-  readonly rewriteCheckpoint: () => void;
+  readonly promptCheckpointWrite: () => void;
   readonly configurations: () => ActiveConfiguration[];
 }
 
@@ -30,7 +30,7 @@ export class Reclaimer {
 
   private check(): void {
     const { tracker, configurations, problems } = this.options;
-    const error = tracker.podListError ?? tracker.whyIncomplete("device-plugin");
+    const error = tracker.podListError ?? tracker.readErrorFor("device-plugin");
     for (const configuration of configurations()) {
       if (error) configuration.reservations.extendAll();
       else this.reclaim(configuration);
@@ -41,7 +41,7 @@ export class Reclaimer {
   }
 
   private reclaim(configuration: ActiveConfiguration): void {
-    const { tracker, rewriteCheckpoint, log } = this.options;
+    const { tracker, promptCheckpointWrite, log } = this.options;
     const { reservations, resources } = configuration;
     for (const allocation of [...resources.offered.keys()].flatMap((name) => tracker.of(name))) {
       configuration.adopt(allocation, Object.keys(replyOf(allocation).envs));
@@ -54,7 +54,7 @@ export class Reclaimer {
       return own;
     });
     // Until kubelet next writes its checkpoint, that can lack a new pod or keep one that has ended.
-    if (holders.some((own) => !own.some(({ listed }) => listed))) rewriteCheckpoint();
+    if (holders.some((own) => !own.some(({ inPodList }) => inPodList))) promptCheckpointWrite();
 
     const freed = reservations.overdue();
     for (const reservation of freed) {

@@ -54,7 +54,7 @@ export class AkriService {
   }
 
   /** The reserved slots whose devices have not been found yet. A starting kubelet would reject their pods. */
-  awaited(): string[] {
+  missingDevices(): string[] {
     if (!this.running) return this.wanted ? ["Akri"] : [];
     return this.running.agent.activeConfigurations
       .all()

@@ -11,7 +11,7 @@ import type { OwnerKey } from "./objects.ts";
 
 /** An Instance or a Configuration, with the nodes that its `nodes`, slots or finalizers name. */
 export type WithAgents<T extends Instance | Configuration = Instance | Configuration> = T & {
-  readonly agents: readonly string[];
+  readonly referencedNodes: readonly string[];
 };
 
 interface Readiness extends KubeObject {
@@ -22,21 +22,21 @@ interface Readiness extends KubeObject {
 export function withAgents<T extends Instance | Configuration>(object: T): WithAgents<T> {
   const { managedFields = [], finalizers = [], annotations: _, ...metadata } = object.metadata;
   const managers = new Set(managedFields.map(({ manager }) => manager));
-  const agents = new Set(finalizers.filter((name) => managers.has(fieldManagers(name).finalizer)));
+  const referencedNodes = new Set(finalizers.filter((name) => managers.has(fieldManagers(name).finalizer)));
   if (isInstance(object)) {
     const { nodes = [], deviceUsage = {} } = object.spec;
     const holders = Object.values(deviceUsage).flatMap((value) => decodeUsage(value)?.node ?? []);
-    for (const node of [...nodes, ...holders]) agents.add(node);
+    for (const node of [...nodes, ...holders]) referencedNodes.add(node);
   }
   const trimmed: T = { ...object, metadata: { ...metadata, finalizers } };
-  return { ...trimmed, agents: [...agents] };
+  return { ...trimmed, referencedNodes: [...referencedNodes] };
 }
 
 /** Removes a node from Instances and Configurations once it is deleted, or has been unready for the grace period. */
 export class LostNodes {
   readonly informer: Informer<Node, Readiness>;
-  private readonly byNode = new Indexer<{ readonly owner: OwnerKey; readonly agents: readonly string[] }>(
-    ({ agents }) => agents,
+  private readonly byNode = new Indexer<{ readonly owner: OwnerKey; readonly referencedNodes: readonly string[] }>(
+    ({ referencedNodes }) => referencedNodes,
   );
   /**
    * When each node counts as lost. It is kept per object, so an agent that adds itself again gets a new
@@ -70,10 +70,10 @@ export class LostNodes {
   }
 
   changed(owner: OwnerKey, current: WithAgents | undefined, previous: WithAgents | undefined): void {
-    const entry = (object: WithAgents | undefined) => object && { owner, agents: object.agents };
+    const entry = (object: WithAgents | undefined) => object && { owner, referencedNodes: object.referencedNodes };
     this.byNode.update(owner, entry(current), entry(previous));
     const lostAt = this.lostAt.get(owner);
-    for (const node of lostAt?.keys() ?? []) if (!current?.agents.includes(node)) lostAt?.delete(node);
+    for (const node of lostAt?.keys() ?? []) if (!current?.referencedNodes.includes(node)) lostAt?.delete(node);
     this.queue.add(owner);
   }
 
@@ -89,7 +89,7 @@ export class LostNodes {
     const { client, clock, log, signal } = this.context;
     const object = this.find(owner);
     const now = clock.now();
-    const unready = object?.agents.filter((node) => !this.informer.get(node)?.ready) ?? [];
+    const unready = object?.referencedNodes.filter((node) => !this.informer.get(node)?.ready) ?? [];
     const lostAt = new Map(unready.map((node) => [node, this.lostAt.get(owner)?.get(node) ?? now + this.graceMs]));
     if (lostAt.size > 0) this.lostAt.set(owner, lostAt);
     else this.lostAt.delete(owner);
@@ -102,7 +102,7 @@ export class LostNodes {
         signal,
       });
       log("info", "cleaned up after lost nodes", { resource: owner, nodes: some(lost) });
-    } else if (isInstance(object) && object.agents.length === 0 && !metadata.deletionTimestamp) {
+    } else if (isInstance(object) && object.referencedNodes.length === 0 && !metadata.deletionTimestamp) {
       await client.delete(INSTANCE, metadata, metadata, { signal });
       log("info", "deleted, since no node has its device", { resource: owner });
     } else if (lostAt.size > 0) {
@@ -112,8 +112,8 @@ export class LostNodes {
 }
 
 /**
- * The patch that removes nodes. It deletes their slots: we would own an empty value, and agents'
- * applies would conflict.
+ * The patch that removes nodes. It deletes their slots instead of blanking them. Otherwise server-side apply would make
+ * the controller their owner, and the agents' writes would conflict.
  */
 function without(lost: readonly string[], object: WithAgents): object {
   const remains = (node: string): boolean => !lost.includes(node);

@@ -12,7 +12,7 @@ const LONGEST_BURST_MS = 50;
 /** Past this many events, working out what each one touches costs more than reading everything. */
 const MAX_EVENTS = 200;
 /** The fallback poll rereads all of sysfs, so its interval is at least this many times the slowest scan. */
-const POLL_SPACING = 1000;
+const POLL_TO_SCAN_RATIO = 1000;
 
 /** Entries of /dev that change too often, or hold only symlinks to device nodes that are watched already. */
 const UNWATCHED = /^(pts|shm|mqueue|hugepages|char|block|disk|by-.*|\..*)$/;
@@ -36,7 +36,7 @@ export class HotPlug {
   ) {
     this.lastFullRead = clock.now();
     this.watch = files.watch((change, polled) => {
-      if (!polled || clock.now() - this.lastFullRead >= this.slowestScanMs * POLL_SPACING) this.onEvent(change);
+      if (!polled || clock.now() - this.lastFullRead >= this.slowestScanMs * POLL_TO_SCAN_RATIO) this.onEvent(change);
     });
     this.track();
   }

@@ -29,7 +29,7 @@ export function identify(
     const ports = [...new Set(locations.map(({ port }) => port))];
     if (serial && ids === "serial") owners.set(serial, identities.ownerOf(serial, ports));
   }
-  const hardwareOf = ({ serial, port }: DeviceLocation): string =>
+  const unitIdOf = ({ serial, port }: DeviceLocation): string =>
     serial && owners.get(serial) === port ? serial : port;
 
   const taken = new Set<string>();
@@ -37,10 +37,10 @@ export function identify(
     const { location, name, attributes } = match;
     if (!location || ids === "path") {
       const id = toDeviceId(name);
-      return { match, id, hardware: location?.port ?? name, nodes: match.nodes };
+      return { match, id, unitId: location?.port ?? name, nodes: match.nodes };
     }
-    const hardware = hardwareOf(location);
-    const stable = toDeviceId([hardware, location.part].filter(Boolean).join("-"));
+    const unitId = unitIdOf(location);
+    const stable = toDeviceId([unitId, location.part].filter(Boolean).join("-"));
     // If two device nodes get the same stable ID, the second has its kernel name appended.
     const id = taken.has(stable) ? toDeviceId(`${stable}-${name}`) : stable;
     taken.add(id);
@@ -54,11 +54,11 @@ export function identify(
             containerPath: keepsPath ? identities.containerPathOf(id, node.containerPath) : node.containerPath,
           },
     );
-    return { match, id, hardware, nodes };
+    return { match, id, unitId, nodes };
   });
 
-  const groups = Map.groupBy(members, ({ id, hardware }) =>
-    group === "all" ? "all" : group === "hardware" ? toDeviceId(hardware) : id,
+  const groups = Map.groupBy(members, ({ id, unitId }) =>
+    group === "all" ? "all" : group === "hardware" ? toDeviceId(unitId) : id,
   );
   return Array.from(groups, ([id, parts]) => ({
     id,

@@ -18,6 +18,7 @@ export async function findSelected(
   const matches = new Map<string, SysDevice>();
   const askedForPci = new Set<string>();
   for (const rule of rules) {
+    // A rule without a SUBSYSTEM clause wants every subsystem, which asking for "mem" reveals.
     const onlyPci = rule.parts.wantsSubsystem("pci") && !rule.parts.wantsSubsystem("mem");
     for (const device of await rule.select(tree)) {
       matches.set(device.devpath, device);

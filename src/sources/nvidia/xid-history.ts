@@ -17,7 +17,9 @@ const EntrySchema = v.object({
   gpuInstance: v.optional(v.number()),
   computeInstance: v.optional(v.number()),
   at: v.string(),
+  /** Identifies this load of the driver. A reload or a reboot clears the error. */
   driverLoad: v.string(),
+  /** Whether the driver has asked for a reset of the GPU. */
   resetAsked: v.boolean(),
 });
 
