@@ -147,12 +147,14 @@ export class Agent {
       .filter((key) => !Bun.deepEquals(config[key], this.startConfig[key]))
       .map((key) => `the change to "${key}" takes effect at the next restart`);
     this.services.problems.set("restart", undefined, fixed);
-    this.kubeconfig = config.kubeconfig;
+    const usesDra = resources.some(({ api }) => api === "dra");
+    // An edit that removes Akri or DRA along with the kubeconfig keeps the old one, to clean up the cluster's objects.
+    if (config.kubeconfig || akri || usesDra) this.kubeconfig = config.kubeconfig;
 
     // A pod that was admitted a moment ago must be known before its resource is renamed.
     this.tracker.readFiles();
     // Loaded ahead of the first scan, so that its check of the container runtime runs meanwhile.
-    if (resources.some(({ api }) => api === "dra")) this.dra.get();
+    if (usesDra) this.dra.get();
     if (usesHandlers(config)) this.handlerServer.get();
     this.handlerServer.loaded?.configure(config);
     this.inventory.configure(resources);

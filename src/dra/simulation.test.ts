@@ -103,7 +103,7 @@ const EVENTS = {
   },
   deleteSocket(world) {
     world.sockets.clear();
-    world.registration.look();
+    world.registration.check();
   },
   refuse: (world, pick) => world.registrationResults.push(pick % 2 ? "no" : "silence"),
   apiFailure(world, pick) {
