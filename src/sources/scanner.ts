@@ -32,6 +32,7 @@ export class Scanner<T> {
   private readonly queue: WorkQueue<void>;
   private readonly watch: Watch;
   private readonly target: Scannable<T>;
+  private scanning = false;
   private closed = false;
 
   /** `open` gets a function that asks for a scan, for changes that no file shows. The constructor throws if it does. */
@@ -54,8 +55,10 @@ export class Scanner<T> {
     this.rescan();
   }
 
+  /** During a scan it keeps the backoff, or a source that asks for a scan and then throws would spin. */
   rescan(): void {
-    this.queue.retryNow();
+    if (this.scanning) this.queue.add();
+    else this.queue.retryNow();
   }
 
   /** Does not wait for a running scan, which may be stuck in a driver. Its result is dropped. */
@@ -72,10 +75,12 @@ export class Scanner<T> {
     const cancelDeadline = clock.after(DEADLINE_MS, () => {
       if (!this.closed) onError(`the scan has not finished in ${DEADLINE_MS / 1000} s`);
     });
+    this.scanning = true;
     try {
       const result = await this.watch.track((notice) => this.target.scan(notice));
       if (result !== undefined && !this.closed) onResult(result, (clock.now() - start) / 1000);
     } finally {
+      this.scanning = false;
       cancelDeadline();
     }
     return undefined;
