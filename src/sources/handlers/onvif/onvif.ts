@@ -3,11 +3,11 @@ import type { Clock } from "../../../runtime/clock.ts";
 import { admits, admitsAnyCase } from "../filter.ts";
 import { hostOf, systemResolver } from "../hosts.ts";
 import type { Properties, Round } from "../periodic-discovery.ts";
+import { Interviewer } from "./camera-client.ts";
 import { readCredentials } from "./credentials.ts";
 import type { OnvifDetails } from "./details.ts";
 import type { Addresses } from "./device-messages.ts";
 import { endpointOf } from "./endpoint.ts";
-import { Interviewer } from "./interviewer.ts";
 import { type Answer, probe } from "./probe.ts";
 import { probeTargets } from "./targets.ts";
 

@@ -3,9 +3,9 @@ import { systemClock } from "../../../runtime/clock.ts";
 import { bytesOf, DEFAULT_LOGIN, LOGIN, startCameras } from "../../../testing/camera-fixtures.ts";
 import { FakeClock } from "../../../testing/fake-clock.ts";
 import { afterTest } from "../../../testing/fixtures.ts";
+import { Interviewer } from "./camera-client.ts";
 import { readCredentials } from "./credentials.ts";
 import { endpointOf } from "./endpoint.ts";
-import { Interviewer } from "./interviewer.ts";
 
 const NEVER = new AbortController().signal;
 
