@@ -25,7 +25,7 @@ const IpAddress = v.pipe(
   unless((address) => (isIP(address) ? undefined : "must be an IP address")),
 );
 
-/** As the ONVIF handler spells a camera's endpoint reference. */
+/** Normalised to the form in which the ONVIF handler compares UUIDs. */
 const CameraUuid = v.pipe(
   Trimmed,
   v.transform((uuid) => uuid.toLowerCase().replace(/^urn:uuid:/, "")),

@@ -121,7 +121,7 @@ const ResourceKeys = v.strictObject({
 
 export type WrittenResource = v.InferOutput<typeof ResourceKeys>;
 
-export const ResourceSchema = v.pipe(ResourceKeys, unless(faultOf));
+export const ResourceSchema = v.pipe(ResourceKeys, unless(resourceError));
 
 /** A resource that has passed the schema has exactly one. */
 export function sourceOf(resource: WrittenResource): SourceKey {
@@ -134,7 +134,7 @@ export function replicaIdsOf({ replicaIds, generic }: WrittenResource): ReplicaI
   return replicaIds ?? (generic ? "sha1" : "plain");
 }
 
-function faultOf(resource: WrittenResource): string | undefined {
+function resourceError(resource: WrittenResource): string | undefined {
   const { replicas, group, containerPath, ids, vanished = "remove" } = resource;
   const source = sourceOf(resource);
   const given = SOURCE_KEYS.filter((key) => resource[key]);
@@ -149,10 +149,10 @@ function faultOf(resource: WrittenResource): string | undefined {
   if (replicaIdsOf(resource) === "sha1" && vanished !== "remove") {
     return "sha1 IDs go only with vanished: remove, since a hash cannot be traced back to a device that is gone";
   }
-  return resource.api === "dra" ? draFaultOf(resource, source) : undefined;
+  return resource.api === "dra" ? draError(resource, source) : undefined;
 }
 
-function draFaultOf(resource: WrittenResource, source: SourceKey): string | undefined {
+function draError(resource: WrittenResource, source: SourceKey): string | undefined {
   if (NOT_FOR_DRA[source]) return `${source} makes no sense with api: dra, since ${NOT_FOR_DRA[source]}`;
   if (resource.nvidia?.listStrategy.includes("cdi-annotations")) return "DRA cannot pass cdi-annotations; use cdi-cri";
   const idle = (["placement", "checkBeforeStart", "socket", "registration"] as const).find((key) => resource[key]);

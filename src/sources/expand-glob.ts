@@ -7,8 +7,8 @@ export function isGlob(pattern: string): boolean {
 }
 
 /**
- * The paths that a pattern stands for, with links left as they are. Each directory read is noticed, so that a match
- * appearing at any level is seen. A literal segment is kept whether or not it exists.
+ * Expands a pattern to paths, without resolving symlinks. Every directory that it reads is given to `notice`, so a new
+ * match at any level causes a scan. A literal segment is kept whether or not it exists.
  */
 export function expandGlob(pattern: string, notice: Notice, compile = compileSegment): string[] {
   let paths = ["/"];
@@ -29,7 +29,7 @@ export function expandGlob(pattern: string, notice: Notice, compile = compileSeg
   return paths;
 }
 
-/** As a shell matches. */
+/** Matches as a shell does: a wildcard does not match a leading dot. */
 function compileSegment(segment: string): (name: string) => boolean {
   const glob = new Bun.Glob(segment.replace(/^!/, "\\!"));
   return (name) => (!name.startsWith(".") || segment.startsWith(".")) && glob.match(name);

@@ -10,7 +10,7 @@ import { expandGlob, isGlob } from "./expand-glob.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
 import type { Source, SourceContext } from "./source.ts";
 
-/** The kernel removes a USB device's node a moment before its entry in sysfs, and only the node makes an event. */
+/** The kernel removes a USB device's node a moment before its entry in sysfs, and only the node raises a file event. */
 const SYSFS_LAG_MS = 100;
 
 type PathEntry = GenericGroup["paths"][number];
@@ -19,22 +19,23 @@ interface UsbDevice {
   readonly vendor?: string;
   readonly product?: string;
   readonly serial?: string;
-  /** Below /dev. */
+  /** Relative to /dev. */
   readonly node: string;
 }
 
-/** Devices as generic-device-plugin forms them. An ID is the text that it hashes: the host paths, run together. */
+/** The `generic` source, which forms devices as generic-device-plugin does. An ID is the host paths, concatenated. */
 export function genericGroups(groups: readonly GenericGroup[], context: SourceContext, changed: () => void): Source {
   const { directories, clock } = context;
   const usesUsb = groups.some(({ usb }) => usb.length > 0);
   let lastNodeless = "";
-  let cancelSecondLook: Cancel | undefined;
+  let cancelRescan: Cancel | undefined;
 
-  function lookAgainIfLeaving(bus: readonly UsbDevice[]): void {
+  /** Scans again shortly if sysfs still lists a device whose node is gone. */
+  function rescanIfUnplugging(bus: readonly UsbDevice[]): void {
     const nodeless = bus.flatMap(({ node }) => (lstat(join(directories.dev, node)) ? [] : node)).join();
     if (nodeless && nodeless !== lastNodeless) {
-      cancelSecondLook?.();
-      cancelSecondLook = clock.after(SYSFS_LAG_MS, changed);
+      cancelRescan?.();
+      cancelRescan = clock.after(SYSFS_LAG_MS, changed);
     }
     lastNodeless = nodeless;
   }
@@ -44,7 +45,7 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
       const fromPaths = groups.map(({ paths }) => pair(paths, notice));
       if (usesUsb) expandGlob(`${directories.dev}/bus/usb/*/*`, notice);
       const bus = usesUsb ? await readUsbBus(directories) : [];
-      lookAgainIfLeaving(bus);
+      rescanIfUnplugging(bus);
 
       const devices = new Map<string, Device>();
       for (const [index, { usb, count }] of groups.entries()) {
@@ -60,11 +61,11 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
       nodes: granted.flatMap(({ nodes }) => nodes),
       mounts: granted.flatMap(({ mounts = [] }) => mounts),
     }),
-    close: () => cancelSecondLook?.(),
+    close: () => cancelRescan?.(),
   };
 }
 
-/** Device number i takes match i of each path, going round again where a path has fewer and its limit allows. */
+/** Device i gets match i of each path. A path with fewer matches reuses them, each up to its `limit`. */
 function pair(entries: readonly PathEntry[], notice: Notice): Device[] {
   const lists = entries
     .map((entry) => ({ entry, matches: find(entry.path, notice) }))

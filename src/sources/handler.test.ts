@@ -28,7 +28,7 @@ test("the lists of a Unix and a network endpoint are merged, and a pod gets vari
   await node.holds(NAME, ["a"]);
 });
 
-test("the socket is its owner's alone, exists only while it is wanted, and returns when deleted", async () => {
+test("the socket has mode 0600, exists only while it is wanted, and returns when deleted", async () => {
   const { node, agent } = await TestNode.serving(() => [{ name: NAME, paths: "/dev/null" }]);
   expect(existsSync(node.path("handlers"))).toBe(false);
   agent.configure(node.parse([sensor()]));

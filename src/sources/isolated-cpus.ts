@@ -8,6 +8,7 @@ import type { Source } from "./source.ts";
 /** The kernel's largest NR_CPUS. */
 const MAX_CPUS = 8192;
 
+/** The `isolatedCpus` source: one device for each CPU that the kernel has isolated. */
 export function isolatedCpus(sysRoot: string): Source {
   const cpus = join(sysRoot, "devices/system/cpu");
   const file = join(cpus, "isolated");
@@ -24,7 +25,7 @@ export function isolatedCpus(sysRoot: string): Source {
   };
 }
 
-/** The kernel's list format, such as `2-5,34`. */
+/** Parses the kernel's CPU list format, such as `2-5,34`. */
 export function parseCpuList(text: string): number[] {
   const cpus = new Set<number>();
   // A kernel with off-stack CPU masks prints "(null)" for a mask that was never set.

@@ -19,11 +19,17 @@ interface Match {
   readonly path: string;
   /** The path itself, or the nodes in it if it is a directory. */
   readonly nodes: readonly string[];
-  /** As in `char/188:0`; absent for a directory. */
+  /** The device number, such as `char/188:0`; absent for a directory. */
   readonly number?: string;
 }
 
-export function paths(patterns: readonly string[], spec: ResourceSpec, roots: Roots, memory: IdentityStore): Source {
+/** The `paths` source: one device for each node, or directory of nodes, that a pattern matches. */
+export function paths(
+  patterns: readonly string[],
+  spec: ResourceSpec,
+  roots: Roots,
+  identities: IdentityStore,
+): Source {
   return {
     async scan(notice) {
       const finder = new NodeFinder(notice);
@@ -47,8 +53,8 @@ export function paths(patterns: readonly string[], spec: ResourceSpec, roots: Ro
           nodes: nodes.map((node) => ({ hostPath: node, containerPath: node, permissions: "rw" })),
         });
       }
-      const devices = identify([...found.values()], spec, memory);
-      return { devices, warnings: [...finder.warnings(), ...memory.save()] };
+      const devices = identify([...found.values()], spec, identities);
+      return { devices, warnings: [...finder.warnings(), ...identities.save()] };
     },
     explain: () => patterns.flatMap(whyNoPath),
   };

@@ -8,21 +8,21 @@ import type { ExternalHandlers } from "./handlers/external/subscription.ts";
 import type { Scannable } from "./scanner.ts";
 
 export interface Scan {
-  /** Everything there is. */
+  /** The complete list. */
   readonly devices: readonly Device[];
   /** What matched but cannot be offered, and why. */
   readonly warnings: readonly string[];
   /** How the devices were found, where there is more than one way. `status` shows it. */
   readonly method?: string;
-  /** Further resources whose names only the hardware can tell. A configured resource of the same name wins. */
+  /** Further resources, such as one for each MIG profile. A configured resource of the same name wins. */
   readonly derived?: readonly ResourceSpec[];
 }
 
 /** Finds one resource's devices, and knows nothing of kubelet. */
 export interface Source extends Scannable<Scan> {
-  /** In place of handing over the devices' nodes. It gets one entry per slot granted, and may throw to refuse. */
+  /** What a container gets, if not just the devices' nodes. Takes one entry per replica, and may throw to refuse. */
   edits?(granted: readonly Device[]): ContainerEdits;
-  /** In place of the usual placement of replicas, unless it answers undefined. */
+  /** Answers GetPreferredAllocation. Undefined leaves it to the resource's `placement`. */
   prefer?(slots: Slots, choice: AllocationRequest): string[] | undefined;
   /** For `discover` and `doctor`, after a scan: why all or part of the selection finds nothing. It may be slow. */
   explain?(found: readonly Device[]): string[] | Promise<string[]>;
@@ -33,8 +33,8 @@ export interface SourceContext {
   readonly clock: Clock;
   readonly log: Log;
   readonly files: FileWatcher;
-  /** Only the agent has them. */
+  /** The registered external handlers. Absent in `discover` and `doctor`. */
   readonly handlers?: () => ExternalHandlers;
-  /** Only looking: nothing is to be written. */
+  /** Set by `discover` and `doctor`. The source must write nothing. */
   readonly dryRun?: boolean;
 }

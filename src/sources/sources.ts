@@ -21,9 +21,9 @@ export class Sources {
   private nvidia?: NvidiaSources;
 
   private readonly openers: Openers = {
-    paths: (patterns, spec) => paths(patterns, spec, this.context.directories, this.memoryOf(spec)),
-    udev: (_, spec, changed) => this.hardware.open(spec, this.memoryOf(spec), changed),
-    usb: (_, spec, changed) => this.hardware.open(spec, this.memoryOf(spec), changed),
+    paths: (patterns, spec) => paths(patterns, spec, this.context.directories, this.identityStoreOf(spec)),
+    udev: (_, spec, changed) => this.hardware.open(spec, this.identityStoreOf(spec), changed),
+    usb: (_, spec, changed) => this.hardware.open(spec, this.identityStoreOf(spec), changed),
     isolatedCpus: () => isolatedCpus(this.context.directories.sys),
     generic: (groups, _, changed) => genericGroups(groups, this.context, changed),
     handler: (_, spec, changed) => this.openHandlerSource(spec, changed),
@@ -40,7 +40,7 @@ export class Sources {
     this.hardware = new HardwareSources(context);
   }
 
-  /** The source calls `changed` when it has news that no noticed file would bring. */
+  /** The source calls `changed` to ask for a scan, for changes that no file shows. */
   open(spec: ResourceSpec, changed: () => void): Source {
     const openAs = <Key extends SourceKey>(key: Key): Source =>
       this.openers[key](spec[key] as Settings[Key], spec, changed);
@@ -63,7 +63,7 @@ export class Sources {
     return { ...scan, devices };
   }
 
-  private memoryOf({ name }: ResourceSpec): IdentityStore {
+  private identityStoreOf({ name }: ResourceSpec): IdentityStore {
     const { directories, dryRun } = this.context;
     return new IdentityStore(join(stateDirectoryOf(directories, name), "hardware.json"), !dryRun);
   }

@@ -7,20 +7,20 @@ import { messageOf } from "../../runtime/errors.ts";
 const MAX_DETAILS_LENGTH = 256 * 1024;
 const MAX_WARNINGS = 10;
 const PREFIX = "discoveryDetails: ";
-/** Every scalar arrives as text, so that `0403` stays as it was typed. YAML's ways to say "nothing" arrive as these. */
+/** YAML's spellings of null. Every scalar is parsed as text, so that `0403` keeps its leading zero. */
 const NULLS: readonly unknown[] = ["", "~", "null", "Null", "NULL"];
 const CURLY_ADVICE = `curly quotes are read as text; use " or '`;
 
 export const CURLY_QUOTE = /[‘’‚“”„]/;
 
 export type Details<Entries extends v.ObjectEntries> = v.InferOutput<v.ObjectSchema<Entries, undefined>> & {
-  /** What was accepted, and is unlikely to do what its author meant. */
+  /** Details that are valid but probably a mistake, such as an ignored key. */
   readonly warnings: readonly string[];
 };
 
 export const TextList = v.array(v.string("must be text"), "must be a list");
 
-/** One of these words, in any case. */
+/** Accepts one of these words, ignoring case. */
 export function oneOf<const Word extends string>(...words: Word[]): v.GenericSchema<string, Word> {
   const rule = `must be ${words.length > 2 ? `one of ${words.join(", ")}` : words.join(" or ")}`;
   const spelt = (text: string): string => words.find((word) => word.toLowerCase() === text.toLowerCase()) ?? text;
@@ -32,19 +32,19 @@ export const Flag = v.pipe(
   v.transform((word) => word === "true"),
 );
 
-/** Reads null as `standIn`. */
+/** Reads null as `fallback`. */
 export function orNull<Schema extends v.GenericSchema>(
-  standIn: unknown,
+  fallback: unknown,
   schema: Schema,
 ): v.GenericSchema<unknown, v.InferOutput<Schema>> {
   return v.pipe(
     v.unknown(),
-    v.transform((value) => (NULLS.includes(value) ? standIn : value)),
+    v.transform((value) => (NULLS.includes(value) ? fallback : value)),
     schema,
   );
 }
 
-/** Keys and values. As in Akri, other keys are ignored. */
+/** A YAML map. Unknown keys are ignored, as in Akri. */
 export function section<Entries extends v.ObjectEntries>(entries: Entries) {
   return orNull(
     {},
@@ -53,8 +53,8 @@ export function section<Entries extends v.ObjectEntries>(entries: Entries) {
 }
 
 /**
- * Reads `discoveryDetails` as Akri does. The config's reader would differ: it takes an empty `action` for the default,
- * and keys that Akri ignores for errors or for others.
+ * Parses `discoveryDetails` as Akri does. The config's reader is not used, because it would treat an empty `action` and
+ * unknown keys differently from Akri.
  */
 export function parseDetails<Entries extends v.ObjectEntries>(text: string, entries: Entries): Details<Entries> {
   try {
@@ -62,11 +62,11 @@ export function parseDetails<Entries extends v.ObjectEntries>(text: string, entr
     try {
       return read(text, entries);
     } catch {
-      // Only now, since cleaning up a text that Akri accepts could change its devices.
+      // Clean up only after a failure. Changing a text that Akri accepts could change which devices it selects.
       return read(stripPasteArtifacts(text), entries);
     }
   } catch (error) {
-    // The lines after the first quote the text.
+    // Keep the first line only. The YAML parser's further lines quote the text.
     throw new Error(PREFIX + messageOf(error).replace(/:?\n.*/s, ""));
   }
 }
@@ -77,8 +77,8 @@ function read<Entries extends v.ObjectEntries>(text: string, entries: Entries): 
   const written = parse(text, { schema: "failsafe", uniqueKeys: false, logLevel: "error" }) ?? "";
   const result = v.safeParse(section(entries), written, { abortEarly: true });
   if (!result.success) throw new Error(describe(result.issues[0]));
-  const warnings = doubtsOver(written, result.output, Object.keys(entries)).take(MAX_WARNINGS);
-  return { ...result.output, warnings: Array.from(warnings, (doubt) => PREFIX + doubt) };
+  const warnings = likelyMistakes(written, result.output, Object.keys(entries)).take(MAX_WARNINGS);
+  return { ...result.output, warnings: Array.from(warnings, (mistake) => PREFIX + mistake) };
 }
 
 export function isAboutDetails(message: string): boolean {
@@ -90,8 +90,8 @@ function describe(issue: v.BaseIssue<unknown>): string {
   return [v.getDotPath(issue), `${issue.message}${advice}`].filter(Boolean).join(" ");
 }
 
-/** A misspelt filter, or an item in curly quotes, would otherwise exclude nothing and say nothing. */
-function* doubtsOver(written: unknown, kept: unknown, known: readonly string[], path = ""): Generator<string> {
+/** Warns of ignored keys and curly quotes. Either would make a filter silently exclude nothing. */
+function* likelyMistakes(written: unknown, kept: unknown, known: readonly string[], path = ""): Generator<string> {
   if (!isCollection(written) || !isCollection(kept)) return;
   for (const [key, value] of Object.entries(written)) {
     const place = `${path}${key.slice(0, 80)}`;
@@ -99,7 +99,7 @@ function* doubtsOver(written: unknown, kept: unknown, known: readonly string[], 
       const guess = nearest(key, [...known, ...Object.keys(kept)]);
       yield `${place} is ignored${guess ? `; did you mean ${guess}?` : ""}`;
     } else if (typeof value === "string" && CURLY_QUOTE.test(value.charAt(0))) yield `${place}: ${CURLY_ADVICE}`;
-    else yield* doubtsOver(value, kept[key], [], `${place}.`);
+    else yield* likelyMistakes(value, kept[key], [], `${place}.`);
   }
 }
 

@@ -7,10 +7,10 @@ type Filter = v.InferOutput<typeof Filter>;
 
 export const OptionalFilter = v.optional(orNull(undefined, v.optional(Filter)));
 
-/** Whether a device with these values passes. One listed value decides. Undefined means that they are unknown. */
+/** Whether a device passes the filter. It matches if any of its values is listed. Undefined values are unknown. */
 export function admits(filter: Filter | undefined, values: readonly string[] | undefined): boolean {
   if (!filter) return true;
-  // A device that withholds its address must not slip past an Exclude.
+  // A device that does not report its address must not pass a filter that might exclude it.
   if (!values) return filter.action === "Exclude" && filter.items.length === 0;
   return values.some((value) => filter.items.includes(value)) === (filter.action === "Include");
 }

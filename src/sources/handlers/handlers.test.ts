@@ -85,6 +85,14 @@ describe("debugEcho", () => {
     expect(discovery.scan(noticeNothing).devices).toEqual([]);
   });
 
+  test("follows a change of its settings at the next scan", () => {
+    const settings = { shared: false, availabilityFile: join(scratchDirectory(), "none") };
+    const discovery = open("descriptions: [foo0]", settings);
+    expect(discovery.scan(noticeNothing).shared).toBe(false);
+    settings.shared = true;
+    expect(discovery.scan(noticeNothing).shared).toBe(true);
+  });
+
   test("passes on a warning about its details", () => {
     const discovery = open("descriptions: []\nshared: true", { availabilityFile: join(scratchDirectory(), "none") });
     expect(discovery.scan(noticeNothing).warnings).toEqual(["discoveryDetails: shared is ignored"]);

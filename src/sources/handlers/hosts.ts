@@ -7,7 +7,7 @@ const LOOKUP_LIMIT_MS = 2000;
 /** A lookup cannot be cancelled, and holds a thread for as long as the name server hangs. */
 const MAX_LOOKUPS = 4;
 
-/** A host's addresses; none where it has none, or the name server does not say in time. */
+/** Resolves a host name. The list is empty if the lookup fails or times out. */
 export type Resolve = (host: string) => Promise<string[]>;
 
 export function systemResolver(clock: Clock): Resolve {
@@ -22,12 +22,12 @@ export function systemResolver(clock: Clock): Resolve {
   };
 }
 
-/** Without the brackets that a URL puts around an IPv6 address. */
+/** The URL's host, without the brackets around an IPv6 address. */
 export function hostOf(url: URL): string {
   return url.hostname.replace(/^\[|\]$/g, "");
 }
 
-/** A URL that a device gave, if it is fit to be an ID and a variable: short, plain, and free of credentials. */
+/** Parses a device's URL. It becomes an ID and a variable, so it must be short, printable and free of credentials. */
 export function plainUrl(text: string, protocol: string): URL | undefined {
   const url = /^[^\p{C}\p{Z}\\]{1,512}$/u.test(text) ? URL.parse(text) : null;
   return url?.protocol === protocol && url.hostname && !url.username && !url.password ? url : undefined;

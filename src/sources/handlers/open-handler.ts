@@ -40,7 +40,7 @@ export function openHandler(context: HandlerContext, request: DiscoveryRequest, 
       return new PeriodicDiscovery({
         ...periodic,
         intervalSeconds: () => settings().onvif?.intervalSeconds,
-        load: async () => (await import("./onvif/onvif.ts")).onvifRound(options),
+        load: async () => (await import("./onvif/onvif.ts")).onvifSearch(options),
       });
     }
     case "opcua": {
@@ -48,7 +48,7 @@ export function openHandler(context: HandlerContext, request: DiscoveryRequest, 
       return new PeriodicDiscovery({
         ...periodic,
         intervalSeconds: () => settings().opcua?.intervalSeconds,
-        load: async () => (await import("./opcua/opcua.ts")).opcuaRound({ clock, details }),
+        load: async () => (await import("./opcua/opcua.ts")).opcuaSearch({ clock, details }),
       });
     }
     default: {

@@ -4,50 +4,50 @@ import { PeriodicDiscovery } from "./periodic-discovery.ts";
 
 /** Each step of the script is one search: the IDs that answer, with "!" before one that a filter refuses. */
 function scripted(script, known = []) {
-  const [clock, calls] = [new FakeClock(), { rounds: 0, changed: 0 }];
-  const round = async () => {
-    const step = script[calls.rounds++];
+  const [clock, calls] = [new FakeClock(), { searches: 0, changed: 0 }];
+  const search = async () => {
+    const step = script[calls.searches++];
     if (step instanceof Error) throw step;
     return { answered: new Map(step.map((id) => (id[0] === "!" ? [id.slice(1)] : [id, {}]))), warnings: [] };
   };
-  const rounds = new PeriodicDiscovery({
+  const discovery = new PeriodicDiscovery({
     clock,
-    load: async () => round,
+    load: async () => search,
     intervalSeconds: () => undefined,
     known: known.map((id) => ({ id, properties: {} })),
     changed: () => calls.changed++,
   });
-  return { rounds, clock, calls };
+  return { discovery, clock, calls };
 }
 
 const failure = new Error("no network");
 
 test.each([
   ["goes with the third miss in a row", [], [["a", "b"], ["b"], ["b"], ["b"]], ["ab", "ab", "ab", "b"]],
-  ["is forgiven when it answers", [], [["a"], [], [], ["a"], [], [], []], ["a", "a", "a", "a", "a", "a", ""]],
+  ["has its misses reset when it answers", [], [["a"], [], [], ["a"], [], [], []], ["a", "a", "a", "a", "a", "a", ""]],
   ["goes at once when a filter refuses it", [], [["a"], ["!a"]], ["a", ""]],
-  ["from before a restart gets the same patience", ["a"], [[], [], []], ["a", "a", ""]],
+  ["from before a restart also goes only with the third miss", ["a"], [[], [], []], ["a", "a", ""]],
   ["is not missed by a search that failed", ["a"], [[], failure, failure, []], ["a", "failed", "failed", "a"]],
 ])("a device %s", async (_, known, script, expected) => {
-  const { rounds, clock } = scripted(script, known);
+  const { discovery, clock } = scripted(script, known);
   const seen = [];
   for (const _ of script) {
     const ids = ({ devices }) => devices.map(({ id }) => id).join("");
-    seen.push(await rounds.scan().then(ids, () => "failed"));
+    seen.push(await discovery.scan().then(ids, () => "failed"));
     clock.advance(10_000);
   }
   expect(seen).toEqual(expected);
 });
 
 test("scanning often does not search often, and closing ends it", async () => {
-  const { rounds, clock, calls } = scripted([[], []]);
-  await Promise.all([rounds.scan(), rounds.scan()]);
+  const { discovery, clock, calls } = scripted([[], []]);
+  await Promise.all([discovery.scan(), discovery.scan()]);
   clock.advance(9999);
-  await rounds.scan();
-  expect(calls).toEqual({ rounds: 1, changed: 0 });
+  await discovery.scan();
+  expect(calls).toEqual({ searches: 1, changed: 0 });
   clock.advance(1);
-  await rounds.scan();
-  expect(calls).toEqual({ rounds: 2, changed: 1 });
-  rounds.close();
+  await discovery.scan();
+  expect(calls).toEqual({ searches: 2, changed: 1 });
+  discovery.close();
   expect(clock.pending).toBe(0);
 });

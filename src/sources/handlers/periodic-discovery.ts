@@ -3,35 +3,35 @@ import type { Cancel, Clock } from "../../runtime/clock.ts";
 import type { Discovery, Findings } from "./handler.ts";
 
 const DEFAULT_INTERVAL_SECONDS = 10;
-/** Datagrams get lost and devices get busy, and removing an Instance ends its brokers. */
+/** One miss may be a lost datagram or a busy device, and removing an Instance deletes its broker pods. */
 const MISSES_TO_REMOVE = 3;
 
 export type Properties = DiscoveredDevice["properties"];
 
-interface RoundResult {
+interface SearchResult {
   /** Each device that answered, by ID. One that a filter refuses has no properties. */
   readonly answered: ReadonlyMap<string, Properties | undefined>;
   readonly warnings: readonly string[];
 }
 
 /** One search of the network. `offered` has the devices that are on offer as it begins, by ID. */
-export type Round = (offered: ReadonlyMap<string, Properties>, signal: AbortSignal) => Promise<RoundResult>;
+export type NetworkSearch = (offered: ReadonlyMap<string, Properties>, signal: AbortSignal) => Promise<SearchResult>;
 
 export interface PeriodicDiscoveryOptions {
   readonly clock: Clock;
-  readonly load: () => Promise<Round>;
+  readonly load: () => Promise<NetworkSearch>;
   readonly intervalSeconds: () => number | undefined;
-  /** What was on offer before a restart or an edit. These get the same patience as any other. */
+  /** The devices offered before a restart or an edit. They too are removed only after several misses. */
   readonly known: readonly DiscoveredDevice[];
   readonly changed: () => void;
 }
 
-/** Searches at a pace of its own, however often it is scanned, and is slow to believe that a device has gone. */
+/** Searches the network at a fixed interval. A scan between two searches returns the last result. */
 export class PeriodicDiscovery implements Discovery {
   private readonly offered: Map<string, Properties>;
   private readonly misses = new Map<string, number>();
   private readonly closing = new AbortController();
-  private round?: Round;
+  private search?: NetworkSearch;
   private latest?: Promise<Findings>;
   private cancelPause?: Cancel;
 
@@ -40,7 +40,7 @@ export class PeriodicDiscovery implements Discovery {
   }
 
   scan(): Promise<Findings> {
-    this.latest ??= this.search().finally(() => this.pause());
+    this.latest ??= this.runSearch().finally(() => this.pause());
     return this.latest;
   }
 
@@ -49,11 +49,11 @@ export class PeriodicDiscovery implements Discovery {
     this.cancelPause?.();
   }
 
-  private async search(): Promise<Findings> {
+  private async runSearch(): Promise<Findings> {
     const { signal } = this.closing;
-    this.round ??= await this.options.load();
+    this.search ??= await this.options.load();
     signal.throwIfAborted();
-    const { answered, warnings } = await this.round(this.offered, signal);
+    const { answered, warnings } = await this.search(this.offered, signal);
     for (const id of this.offered.keys()) {
       const misses = answered.has(id) ? 0 : (this.misses.get(id) ?? 0) + 1;
       if (misses < MISSES_TO_REMOVE) this.misses.set(id, misses);

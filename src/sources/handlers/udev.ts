@@ -21,10 +21,10 @@ const DETAILS = {
   permissions: v.optional(oneOf("r", "w", "m", "rw", "rm", "wm", "rwm"), "rwm"),
 };
 
-interface Style {
+interface DeviceOptions {
   readonly grouped: boolean;
   readonly permissions: string;
-  /** Where this machine has its /dev. */
+  /** The host's /dev directory. */
   readonly dev: string;
   /** The resource's name as KubeVirt spells it in variables. */
   readonly kubeVirt?: string;
@@ -38,9 +38,9 @@ export function udev(
   { details, properties }: DiscoveryRequest,
   changed: () => void,
 ): Discovery {
-  const { udevRules, groupRecursive, permissions, warnings: doubts } = parseDetails(details, DETAILS);
+  const { udevRules, groupRecursive, permissions, warnings: detailWarnings } = parseDetails(details, DETAILS);
   const property = (name: string): string => new TextDecoder().decode(properties.get(name));
-  const style: Style = {
+  const options: DeviceOptions = {
     grouped: groupRecursive,
     permissions,
     dev,
@@ -54,24 +54,24 @@ export function udev(
       const devpaths = new Set(groupRecursive ? matches.map(({ devpath }) => devpath) : []);
       const groups = Map.groupBy(matches, ({ devpath }) => topmost(devpath, devpaths));
       return {
-        devices: Array.from(groups, ([id, members]) => toDevice(id, members, style)),
+        devices: Array.from(groups, ([id, members]) => toDevice(id, members, options)),
         shared: false,
-        warnings: [...doubts, ...warnings],
+        warnings: [...detailWarnings, ...warnings],
       };
     },
     close: () => search.close(),
   };
 }
 
-/** By whole segments: port 1-10 is no part of the device at 1-1. */
+/** The highest of the candidates at or above a devpath. Whole segments are compared, so 1-10 is not below 1-1. */
 function topmost(devpath: string, candidates: ReadonlySet<string>): string {
   let top = devpath;
   for (let above = dirname(devpath); above.length > 1; above = dirname(above)) if (candidates.has(above)) top = above;
   return top;
 }
 
-function toDevice(id: string, members: readonly UdevMatch[], style: Style): DiscoveredDevice {
-  const { grouped, permissions, dev, kubeVirt, vfio } = style;
+function toDevice(id: string, members: readonly UdevMatch[], options: DeviceOptions): DiscoveredDevice {
+  const { grouped, permissions, dev, kubeVirt, vfio } = options;
   const properties: Record<string, string> = { UDEV_DEVPATH: id };
   const nodes: DeviceNode[] = [];
   const hostPathOf = (node: string): string => join(dev, relative("/dev", node));
@@ -80,7 +80,7 @@ function toDevice(id: string, members: readonly UdevMatch[], style: Style): Disc
     if (node === undefined) continue;
     const suffix = grouped ? `_${index}` : "";
     properties[`UDEV_DEVNODE${suffix}`] = node;
-    // A virtual device is named after its node. Real hardware can come back under another.
+    // Real hardware gets a link, since a replug may renumber its node. A virtual device keeps its node.
     const link = devpath.startsWith("/devices/virtual/") ? undefined : String(index);
     nodes.push({ hostPath: hostPathOf(node), containerPath: node, permissions, ...(link && { link }) });
     const [, bus, number] = /^\/dev\/bus\/usb\/(\d+)\/(\d+)$/.exec(node) ?? [];

@@ -4,7 +4,7 @@ import { messageOf } from "../../../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../../../runtime/work-queue.ts";
 import { type DiscoverCall, NotAHandler } from "./discover.ts";
 
-/** Handlers register again when a stream closes, so one whose lists are refused could otherwise make this spin. */
+/** Prevents a busy loop with a handler whose lists are refused, since handlers register again when a stream closes. */
 const MIN_CALL_SPACING_MS = 1000;
 /** A handler with nothing to report sends nothing, so a call that stays open this long counts as a success. */
 const RECOVERY_MS = 30_000;
@@ -12,7 +12,7 @@ const RECOVERY_MS = 30_000;
 export interface DiscoverStreamOptions extends Pick<DiscoverCall, "endpoint" | "request" | "clock"> {
   readonly discover: (call: DiscoverCall) => Promise<void>;
   readonly onList: (devices: readonly DiscoveredDevice[]) => void;
-  /** The call has failed, and nobody vouches for these devices any more. */
+  /** Called when the call fails, with the devices of its last list. */
   readonly onLoss: (devices: readonly DiscoveredDevice[]) => void;
 }
 
@@ -21,8 +21,8 @@ export class DiscoverStream {
   /** The last list of the open call, or of a drained call that it replaces. */
   devices?: readonly DiscoveredDevice[];
   /** Why the last call failed, until one succeeds. */
-  fault?: string;
-  /** Absent while the last attempt reached a handler, whatever that then said. */
+  error?: string;
+  /** Since when no attempt has connected. Absent if the last one did, even if the call then failed. */
   unreachableSince?: number;
   private connectedAt = Number.NEGATIVE_INFINITY;
   private cancelExpiry?: Cancel;
@@ -39,7 +39,7 @@ export class DiscoverStream {
     this.queue.add();
   }
 
-  /** For when the handler has registered again. An open call is left alone. */
+  /** Retries a failed call at once, because the handler has registered again. An open call is left alone. */
   renew(): void {
     if (this.unreachableSince !== undefined) this.unreachableSince = this.options.clock.now();
     if (this.options.clock.now() - this.connectedAt >= MIN_CALL_SPACING_MS) this.queue.retryNow();
@@ -62,11 +62,11 @@ export class DiscoverStream {
         onConnected: () => {
           [this.connectedAt, this.unreachableSince] = [clock.now(), undefined];
           cancelRecovery = clock.after(RECOVERY_MS, () => {
-            this.fault = undefined;
+            this.error = undefined;
           });
         },
         onList: (devices) => {
-          [this.devices, this.fault] = [devices, undefined];
+          [this.devices, this.error] = [devices, undefined];
           this.stopExpiry();
           onList(devices);
         },
@@ -80,7 +80,7 @@ export class DiscoverStream {
   }
 
   private fail(error: unknown): void {
-    this.fault = messageOf(error);
+    this.error = messageOf(error);
     if (error instanceof NotAHandler) this.unreachableSince = Number.NEGATIVE_INFINITY;
     this.loseDevices();
   }

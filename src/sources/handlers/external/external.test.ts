@@ -6,11 +6,11 @@ import { TestHandler } from "../../../testing/external-handler.ts";
 import { write } from "../../../testing/fixtures.ts";
 import { TestNode } from "../../../testing/node.ts";
 
-/** A node with no API server, which once served a Configuration of each of these names by the handler of that name. */
+/** A node with no API server, with a stored Configuration of each name that uses the handler of that name. */
 async function rebootedNode(...names) {
   const node = new TestNode();
   for (const name of names) {
-    const remembered = {
+    const stored = {
       version: 1,
       node: "worker",
       identity: { namespace: "default", name, uid: name, creationTimestamp: "" },
@@ -18,7 +18,7 @@ async function rebootedNode(...names) {
       found: { shared: false, devices: [discovered("old")] },
       claims: [],
     };
-    write(node.path(`state/akri/default/${name}/served.json`), JSON.stringify(remembered));
+    write(node.path(`state/akri/default/${name}/served.json`), JSON.stringify(stored));
   }
   await node.kubelet.start();
   const settings = { akri: {}, nodeName: "worker", kubeconfig: node.path("kubeconfig") };
@@ -31,7 +31,7 @@ async function rebootedNode(...names) {
   return { node, agent, settings, serves };
 }
 
-test("a failing handler costs only its own Configuration its devices, and only after the grace period", async () => {
+test("a failing handler removes only its own Configuration's devices, and only after the grace period", async () => {
   const { node, agent, settings, serves } = await rebootedNode("good", "bad");
   await agent.logs('Configuration default/bad: the handler "bad" is not registered');
   await new TestHandler(node.path("handlers"), { name: "bad" }).start([""]);

@@ -1,27 +1,27 @@
 import type { DiscoveredDevice } from "../../../model/discovered.ts";
 
 /** A shorter value, such as the user name "onvif", turns up inside other text by chance. */
-const TELLING_LENGTH = 8;
+const MIN_SUBSTRING_LENGTH = 8;
 
-/** Gives a test for a device that repeats one of these values, and would carry it into Instances and pods. */
+/** Returns a check for devices that contain one of these secrets, which would then reach Instances and pods. */
 export function leakDetector(secrets: readonly Uint8Array[]): (device: DiscoveredDevice) => boolean {
   const values = secrets.map((bytes) => Buffer.from(bytes));
   const texts = values.flatMap((value) => [value.toString().trim(), ...passwordsIn(value.toString())]).filter(Boolean);
   const whole = new Set(texts);
   const parts = [
-    ...texts.map((text) => (text.length >= TELLING_LENGTH ? text : `:${text}@`)),
-    ...values.flatMap((value) => (value.length >= TELLING_LENGTH ? value.toBase64({ omitPadding: true }) : [])),
+    ...texts.map((text) => (text.length >= MIN_SUBSTRING_LENGTH ? text : `:${text}@`)),
+    ...values.flatMap((value) => (value.length >= MIN_SUBSTRING_LENGTH ? value.toBase64({ omitPadding: true }) : [])),
   ];
   const repeats = (text: string): boolean => whole.has(text.trim()) || parts.some((part) => text.includes(part));
-  // The same list is asked about on every poll.
-  const verdicts = new WeakMap<DiscoveredDevice, boolean>();
+  // Cached, since the same devices are checked at every scan.
+  const results = new WeakMap<DiscoveredDevice, boolean>();
   return (device) => {
-    if (!verdicts.has(device))
-      verdicts.set(
+    if (!results.has(device))
+      results.set(
         device,
         values.length > 0 && textsOf(device).some((text) => repeats(text) || repeats(percentDecoded(text))),
       );
-    return verdicts.get(device) === true;
+    return results.get(device) === true;
   };
 }
 
@@ -35,12 +35,12 @@ function passwordsIn(text: string): string[] {
       return value;
     });
   } catch {
-    // Then it is only one credential.
+    // Not JSON, so the value is a single credential.
   }
   return found;
 }
 
-/** Libraries differ in what they encode, so it is the device's text that is decoded. */
+/** The device's text is decoded rather than the secret encoded, since libraries escape different characters. */
 function percentDecoded(text: string): string {
   return text.replace(/(%[\da-f]{2})+/gi, (run) => Buffer.from(run.replaceAll("%", ""), "hex").toString());
 }

@@ -11,10 +11,10 @@ export const Registration = v.object({
   shared: v.boolean(),
 });
 
-/** One place where a handler of this name can be called. */
+/** One endpoint of a handler. */
 export type Registration = v.InferOutput<typeof Registration>;
 
-/** Gives an absolute path, or `http://HOST:PORT`. An error never quotes the text, which may hold a password. */
+/** Returns an absolute path, or `http://HOST:PORT`. An error never quotes the text, which may hold a password. */
 export function parseEndpoint(text: string, type: "unix" | "network"): string {
   if (type === "unix") {
     const path = text.replace(/^unix:(\/\/)?/, "");

@@ -4,7 +4,7 @@ import { StoredFile } from "../../../runtime/stored-file.ts";
 import { Registration } from "./registration.ts";
 
 const MAX_NAMES = 256;
-/** A handler in a pod has a new address after each restart, so the oldest makes room. */
+/** A handler in a pod has a new address after each restart, so the oldest endpoint is evicted. */
 const MAX_ENDPOINTS_PER_NAME = 16;
 
 const Stored = v.object({ registrations: v.array(Registration) });
@@ -16,10 +16,10 @@ export function registrationsFile(stateDirectory: string): StoredFile<typeof Sto
   return new StoredFile(join(stateDirectory, "handlers.json"), Stored);
 }
 
-/** Which handlers there are, and where. */
+/** The registered external handlers and their endpoints. */
 export class Registry {
   private readonly byName: Map<string, readonly Registration[]>;
-  private readonly followers = new Map<OnRegistration, string>();
+  private readonly listeners = new Map<OnRegistration, string>();
 
   constructor(
     registrations: readonly Registration[],
@@ -32,32 +32,32 @@ export class Registry {
     return [...this.byName.values()].flat();
   }
 
-  /** The oldest first. */
+  /** The registrations of one name, oldest first. */
   named(name: string): readonly Registration[] {
     return this.byName.get(name) ?? [];
   }
 
-  /** Says whether it was news. Throws if there is no room. */
+  /** Returns whether the registration is new or changed. Throws at the limit of names. */
   add(registration: Registration): boolean {
     const { name, endpoint } = registration;
     if (!this.byName.has(name) && this.byName.size >= MAX_NAMES) {
       throw new Error(`${MAX_NAMES} handlers have registered, which is the limit`);
     }
-    const isNews = !this.named(name).some((known) => Bun.deepEquals(known, registration));
-    if (isNews) this.set(name, [...this.without(name, endpoint), registration].slice(-MAX_ENDPOINTS_PER_NAME));
-    this.tell(name, endpoint);
-    return isNews;
+    const isNew = !this.named(name).some((known) => Bun.deepEquals(known, registration));
+    if (isNew) this.set(name, [...this.without(name, endpoint), registration].slice(-MAX_ENDPOINTS_PER_NAME));
+    this.notify(name, endpoint);
+    return isNew;
   }
 
   forget(name: string, endpoint: string): void {
     this.set(name, this.without(name, endpoint));
-    this.tell(name);
+    this.notify(name);
   }
 
-  /** Gives the function that stops following. */
-  follow(name: string, follower: OnRegistration): () => void {
-    this.followers.set(follower, name);
-    return () => this.followers.delete(follower);
+  /** Calls the listener when a name's registrations change or are renewed. Returns the function that unsubscribes. */
+  subscribe(name: string, listener: OnRegistration): () => void {
+    this.listeners.set(listener, name);
+    return () => this.listeners.delete(listener);
   }
 
   private without(name: string, endpoint: string): Registration[] {
@@ -70,7 +70,7 @@ export class Registry {
     this.onChange();
   }
 
-  private tell(name: string, renewed?: string): void {
-    for (const [follower, followed] of this.followers) if (followed === name) follower(renewed);
+  private notify(name: string, renewed?: string): void {
+    for (const [listener, wanted] of this.listeners) if (wanted === name) listener(renewed);
   }
 }

@@ -7,7 +7,7 @@ import { Subscription } from "./subscription.ts";
 
 const GRACE_MS = 300_000;
 
-/** A subscription on invented time. `outlook` is refreshed only when it says that something has changed. */
+/** A subscription on a fake clock. `status` is read again only when the subscription reports a change. */
 class Bench {
   clock = new FakeClock();
   registry = new Registry([]);
@@ -27,7 +27,7 @@ class Bench {
     const found = previous && { shared: true, devices: previous.map((id) => discovered(id)) };
     const request = { name: "h", details: "", properties: new Map(), previous: found };
     this.subscription = new Subscription({ registry, clock, discover, graceMs: () => GRACE_MS }, request, () =>
-      queueMicrotask(() => Object.assign(this, { outlook: this.subscription.look() })),
+      queueMicrotask(() => Object.assign(this, { status: this.subscription.status() })),
     );
   }
 
@@ -63,22 +63,22 @@ class Bench {
   }
 
   get ids() {
-    return this.outlook.found?.devices.map(({ id }) => id).sort();
+    return this.status.found?.devices.map(({ id }) => id).sort();
   }
 }
 
 test("an endpoint's devices outlast it by the grace period, and it is then forgotten", () => {
   const bench = new Bench().start("/a").start("/b").send("/a", "x", "both").send("/b", "y", "both").after(1234);
   expect(bench.crash("/a").after(GRACE_MS - 1).ids).toEqual(["both", "x", "y"]);
-  expect(bench.outlook.warnings).toEqual(['the handler "h" at /a: nobody listens']);
+  expect(bench.status.warnings).toEqual(['the handler "h" at /a: nobody listens']);
   expect(bench.after(2).ids).toEqual(["both", "y"]);
   expect(bench.after(11_000).registry.all()).toMatchObject([{ endpoint: "/b" }]);
-  expect(bench.outlook.warnings).toEqual([]);
+  expect(bench.status.warnings).toEqual([]);
   bench.subscription.close();
   expect(bench.clock.pending).toBe(0);
 });
 
-test("a handler that returns in time loses nothing, and its next list is believed at once", () => {
+test("a handler that returns in time loses nothing, and its next list applies at once", () => {
   const bench = new Bench()
     .start("/a")
     .send("/a", "x", "y")
@@ -88,9 +88,9 @@ test("a handler that returns in time loses nothing, and its next list is believe
   expect(bench.after(2 * GRACE_MS).ids).toEqual(["x"]);
 });
 
-test("a handler that returns with nothing to say keeps its registration, but not its devices", () => {
+test("a handler that returns but sends no list keeps its registration, but not its devices", () => {
   const bench = new Bench().start("/a").send("/a", "x").fail("/a").after(GRACE_MS);
-  expect(bench.outlook).toMatchObject({ found: { devices: [] }, warnings: [] });
+  expect(bench.status).toMatchObject({ found: { devices: [] }, warnings: [] });
   expect(bench.after(GRACE_MS).send("/a", "y").ids).toEqual(["y"]);
 });
 
@@ -98,14 +98,14 @@ test("a handler that drains is called again, once a second at most, and keeps it
   const bench = new Bench().start("/a").send("/a", "x").drain("/a");
   expect(bench.connections).toBe(1);
   expect(bench.after(1000).connections).toBe(2);
-  expect(bench.subscription.look()).toMatchObject({ found: { devices: [{ id: "x" }] }, warnings: [], silent: [] });
+  expect(bench.subscription.status()).toMatchObject({ found: { devices: [{ id: "x" }] }, warnings: [], silent: [] });
   expect(bench.send("/a", "y").after(2 * GRACE_MS).ids).toEqual(["y"]);
 });
 
 test("a handler that lists nothing after draining loses its devices in the end", () => {
   const bench = new Bench().start("/a").send("/a", "x").drain("/a");
   expect(bench.after(GRACE_MS).ids).toEqual(["x"]);
-  expect(bench.after(GRACE_MS).outlook).toMatchObject({ found: { devices: [] }, warnings: [] });
+  expect(bench.after(GRACE_MS).status).toMatchObject({ found: { devices: [] }, warnings: [] });
 });
 
 test("a handler that has moved takes its devices along", () => {
@@ -115,24 +115,24 @@ test("a handler that has moved takes its devices along", () => {
 
 test("what was found before a restart stays until every endpoint has answered", () => {
   const bench = new Bench(["x", "y", "z"]).after(0);
-  expect(bench.outlook).toMatchObject({ found: { shared: true }, warnings: ['the handler "h" is not registered'] });
+  expect(bench.status).toMatchObject({ found: { shared: true }, warnings: ['the handler "h" is not registered'] });
   expect(bench.start("/a").start("/b").send("/a", "x", "new").ids).toEqual(["new", "x", "y", "z"]);
   expect(bench.send("/b", "y").ids).toEqual(["new", "x", "y"]);
 });
 
 test("silence means unknown until the grace period ends, and then none", () => {
   const bench = new Bench().start("/a").after(GRACE_MS - 1);
-  expect(bench.outlook).toEqual({ found: undefined, silent: ["/a"], isEarly: true, warnings: [] });
-  expect(bench.after(1).outlook).toMatchObject({ found: { devices: [] }, isEarly: false });
+  expect(bench.status).toEqual({ found: undefined, silent: ["/a"], inFirstGracePeriod: true, warnings: [] });
+  expect(bench.after(1).status).toMatchObject({ found: { devices: [] }, inFirstGracePeriod: false });
 });
 
 test("a handler that registers again after each failure cannot make the agent spin", () => {
   const bench = new Bench().start("/a");
-  for (let round = 0; round < 1000; round++) bench.fail("/a").start("/a").after(1);
+  for (let attempt = 0; attempt < 1000; attempt++) bench.fail("/a").start("/a").after(1);
   expect(bench.connections).toBeLessThan(10);
 });
 
-test("of lists that come in a rush, only a few are passed on, the last among them", () => {
+test("of lists that come in a burst, only a few are passed on, the last among them", () => {
   const bench = new Bench().start("/a");
   const seen = new Set();
   for (let n = 0; n < 50; n++) {
@@ -143,8 +143,8 @@ test("of lists that come in a rush, only a few are passed on, the last among the
 });
 
 test("endpoints that disagree on sharing are reported", () => {
-  const { outlook } = new Bench().start("/a", true).start("/b", false).send("/a", "x");
-  expect(outlook).toMatchObject({ found: { shared: false }, warnings: [expect.stringContaining("disagree")] });
+  const { status } = new Bench().start("/a", true).start("/b", false).send("/a", "x");
+  expect(status).toMatchObject({ found: { shared: false }, warnings: [expect.stringContaining("disagree")] });
 });
 
 test("one name's endpoints push out only its own, and there is a limit to names", () => {

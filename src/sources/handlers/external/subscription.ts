@@ -7,10 +7,10 @@ import { DiscoverStream, type DiscoverStreamOptions } from "./discover-stream.ts
 import { leakDetector } from "./leaks.ts";
 import type { Registry } from "./registry.ts";
 
-/** Each change costs writes to disk, to kubelet and to the API server, so those that follow closely are taken together. */
-const QUIET_MS = 200;
+/** Lists within this time are coalesced, since each change is written to disk, kubelet and the API server. */
+const COALESCE_MS = 200;
 
-/** The node's external handlers, as their users see them. */
+/** What a subscription needs in order to call the node's external handlers. */
 export interface ExternalHandlers extends Partial<Pick<DiscoverStreamOptions, "discover">> {
   readonly registry: Registry;
   readonly clock: Clock;
@@ -25,61 +25,64 @@ export interface HandlerStatus {
   readonly warnings: readonly string[];
   /** The endpoints that have neither answered nor failed. Akri's handlers say nothing until they find something. */
   readonly silent: readonly string[];
-  /** Whether the first grace period is still running. */
-  readonly isEarly: boolean;
+  /** Whether the subscription is younger than the grace period. */
+  readonly inFirstGracePeriod: boolean;
 }
 
-/** A device that no open call lists, within its grace period. */
-interface Orphan {
+/** A device that no open stream lists any more. It stays offered until its grace period ends. */
+interface RetainedDevice {
   readonly device: DiscoveredDevice;
   readonly since: number;
-  /** Absent for one from before this subscription, which may be any endpoint's. */
+  /** The endpoint that last listed it. Absent for a device found before this subscription. */
   readonly endpoint?: string;
 }
 
-/** One request to every endpoint of one handler name, those that register later included, with their lists merged. */
+/** Keeps a Discover stream open to every endpoint that registers under one handler name, and merges their lists. */
 export class Subscription {
-  private readonly feeds = new Map<string, DiscoverStream>();
-  private readonly orphans = new Map<string, Orphan>();
+  private readonly streams = new Map<string, DiscoverStream>();
+  private readonly retained = new Map<string, RetainedDevice>();
   private readonly leaks: (device: DiscoveredDevice) => boolean;
   private readonly startedAt: number;
-  private readonly unfollow: () => void;
-  private known: boolean;
+  private readonly unsubscribe: () => void;
+  private hasList: boolean;
   private shared: boolean;
   private cancelExpiry?: Cancel;
-  private readonly news: CoalescingTimer;
-  private quietUntil = 0;
+  private readonly changeTimer: CoalescingTimer;
+  private coalesceUntil = 0;
 
   constructor(
     private readonly handlers: ExternalHandlers,
     private readonly request: DiscoveryRequest,
     private readonly changed: () => void,
   ) {
-    this.news = new CoalescingTimer(handlers.clock, () => {
-      this.quietUntil = handlers.clock.now() + QUIET_MS;
+    this.changeTimer = new CoalescingTimer(handlers.clock, () => {
+      this.coalesceUntil = handlers.clock.now() + COALESCE_MS;
       this.changed();
     });
     const { name, previous, secrets = [] } = request;
     this.startedAt = handlers.clock.now();
     this.leaks = leakDetector(secrets);
-    [this.known, this.shared] = [previous !== undefined, previous?.shared ?? false];
-    this.orphan(previous?.devices ?? []);
-    this.unfollow = handlers.registry.follow(name, (renewed) => this.followRegistry(renewed));
-    this.followRegistry();
+    [this.hasList, this.shared] = [previous !== undefined, previous?.shared ?? false];
+    this.retain(previous?.devices ?? []);
+    this.unsubscribe = handlers.registry.subscribe(name, (renewed) => this.syncStreams(renewed));
+    this.syncStreams();
   }
 
-  look(): HandlerStatus {
+  status(): HandlerStatus {
     const { registry, clock, graceMs } = this.handlers;
-    const isEarly = this.expire(clock.now() - graceMs());
+    const inFirstGracePeriod = this.expire(clock.now() - graceMs());
     const registrations = registry.named(this.request.name);
-    const feeds = registrations.flatMap(({ endpoint }) => this.feeds.get(endpoint) ?? []);
-    const listed = [...feeds.flatMap(({ devices = [] }) => devices), ...this.orphans.values().map((one) => one.device)];
-    // Of two with one ID, the first stands.
+    const streams = registrations.flatMap(({ endpoint }) => this.streams.get(endpoint) ?? []);
+    const listed = [
+      ...streams.flatMap(({ devices = [] }) => devices),
+      ...this.retained.values().map((one) => one.device),
+    ];
+    // If two devices have one ID, the first wins.
     const merged = [...new Map(listed.toReversed().map((device) => [device.id, device])).values()];
     const devices = merged.filter((device) => !this.leaks(device));
 
     const handler = `the handler ${JSON.stringify(this.request.name.slice(0, 80))}`;
-    const warnings = [...this.feeds].flatMap(([at, { fault }]) => (fault ? `${handler} at ${at}: ${fault}` : []));
+    const warnings = [...this.streams].flatMap(([at, { error }]) => (error ? `${handler} at ${at}: ${error}` : []));
     if (registrations.length === 0) warnings.push(`${handler} is not registered`);
     if (registrations.some(({ shared }) => shared !== this.shared)) {
       warnings.push(`the endpoints of ${handler} disagree on whether devices are shared; the newest is followed`);
@@ -88,77 +91,78 @@ export class Subscription {
       warnings.push(`${handler} repeats a secret in ${count(merged.length - devices.length, "device")}, now withheld`);
     }
     return {
-      found: this.known || !isEarly ? { devices, shared: this.shared } : undefined,
+      found: this.hasList || !inFirstGracePeriod ? { devices, shared: this.shared } : undefined,
       warnings,
-      silent: [...this.feeds].flatMap(([endpoint, { devices, fault }]) => (devices || fault ? [] : endpoint)),
-      isEarly,
+      silent: [...this.streams].flatMap(([endpoint, { devices, error }]) => (devices || error ? [] : endpoint)),
+      inFirstGracePeriod,
     };
   }
 
   close(): void {
-    this.unfollow();
+    this.unsubscribe();
     this.cancelExpiry?.();
-    this.news.close();
-    for (const feed of this.feeds.values()) feed.close();
+    this.changeTimer.close();
+    for (const stream of this.streams.values()) stream.close();
   }
 
-  private followRegistry(renewed?: string): void {
+  private syncStreams(renewed?: string): void {
     const registrations = this.handlers.registry.named(this.request.name);
-    for (const [endpoint, feed] of this.feeds) {
-      if (endpoint === renewed) feed.renew();
+    for (const [endpoint, stream] of this.streams) {
+      if (endpoint === renewed) stream.renew();
       if (registrations.some((one) => one.endpoint === endpoint)) continue;
-      feed.close();
-      this.feeds.delete(endpoint);
-      this.orphan(feed.devices ?? [], endpoint);
+      stream.close();
+      this.streams.delete(endpoint);
+      this.retain(stream.devices ?? [], endpoint);
     }
-    for (const { endpoint } of registrations) if (!this.feeds.has(endpoint)) this.open(endpoint);
+    for (const { endpoint } of registrations) if (!this.streams.has(endpoint)) this.open(endpoint);
     this.shared = registrations.at(-1)?.shared ?? this.shared;
     this.changed();
   }
 
   private open(endpoint: string): void {
     const { registry, clock, graceMs } = this.handlers;
-    const feed: DiscoverStream = new DiscoverStream({
+    const stream: DiscoverStream = new DiscoverStream({
       endpoint,
       clock,
       request: this.request,
       discover: this.handlers.discover ?? discover,
-      onList: (devices) => this.take(devices, endpoint),
+      onList: (devices) => this.acceptList(devices, endpoint),
       onLoss: (devices) => {
-        this.orphan(devices, endpoint);
-        // The address may pass to a stranger, who must not be sent the properties or be believed.
-        if (clock.now() - (feed.unreachableSince ?? Infinity) > graceMs()) registry.forget(this.request.name, endpoint);
+        this.retain(devices, endpoint);
+        // Forget an endpoint that stays unreachable. Another process may get its address, and with it the properties.
+        if (clock.now() - (stream.unreachableSince ?? Infinity) > graceMs())
+          registry.forget(this.request.name, endpoint);
         this.changed();
       },
     });
-    this.feeds.set(endpoint, feed);
+    this.streams.set(endpoint, stream);
   }
 
-  private take(devices: readonly DiscoveredDevice[], from: string): void {
-    const allHaveAnswered = this.feeds.values().every((feed) => feed.devices);
-    for (const { id } of devices) this.orphans.delete(id);
-    for (const [id, { endpoint }] of this.orphans) {
-      if (endpoint === undefined ? allHaveAnswered : endpoint === from) this.orphans.delete(id);
+  private acceptList(devices: readonly DiscoveredDevice[], from: string): void {
+    const allHaveAnswered = this.streams.values().every((stream) => stream.devices);
+    for (const { id } of devices) this.retained.delete(id);
+    for (const [id, { endpoint }] of this.retained) {
+      if (endpoint === undefined ? allHaveAnswered : endpoint === from) this.retained.delete(id);
     }
-    this.known = true;
-    this.news.set(Math.max(0, this.quietUntil - this.handlers.clock.now()));
+    this.hasList = true;
+    this.changeTimer.set(Math.max(0, this.coalesceUntil - this.handlers.clock.now()));
   }
 
-  private orphan(devices: readonly DiscoveredDevice[], endpoint?: string): void {
+  private retain(devices: readonly DiscoveredDevice[], endpoint?: string): void {
     const since = this.handlers.clock.now();
-    for (const device of devices) this.orphans.set(device.id, { device, since, endpoint });
+    for (const device of devices) this.retained.set(device.id, { device, since, endpoint });
   }
 
-  /** Drops the orphans from before `cutoff`, and says whether this subscription is younger than that. */
+  /** Drops the devices retained since before `cutoff`, and returns whether this subscription began after it. */
   private expire(cutoff: number): boolean {
-    const isEarly = this.startedAt > cutoff;
-    let oldest = isEarly ? this.startedAt : Infinity;
-    for (const [id, { since }] of this.orphans) {
-      if (since <= cutoff) this.orphans.delete(id);
+    const inFirstGracePeriod = this.startedAt > cutoff;
+    let oldest = inFirstGracePeriod ? this.startedAt : Infinity;
+    for (const [id, { since }] of this.retained) {
+      if (since <= cutoff) this.retained.delete(id);
       else oldest = Math.min(oldest, since);
     }
     this.cancelExpiry?.();
     if (oldest < Infinity) this.cancelExpiry = this.handlers.clock.after(Math.ceil(oldest - cutoff), this.changed);
-    return isEarly;
+    return inFirstGracePeriod;
   }
 }

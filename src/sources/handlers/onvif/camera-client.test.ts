@@ -3,19 +3,19 @@ import { systemClock } from "../../../runtime/clock.ts";
 import { bytesOf, DEFAULT_LOGIN, LOGIN, startCameras } from "../../../testing/camera-fixtures.ts";
 import { FakeClock } from "../../../testing/fake-clock.ts";
 import { afterTest } from "../../../testing/fixtures.ts";
-import { Interviewer } from "./camera-client.ts";
+import { CameraClient } from "./camera-client.ts";
 import { readCredentials } from "./credentials.ts";
 import { endpointOf } from "./endpoint.ts";
 
 const NEVER = new AbortController().signal;
 
-const inquiries = (camera) => camera.requests.filter(({ operation }) => operation === "GetNetworkInterfaces");
+const addressQueries = (camera) => camera.requests.filter(({ operation }) => operation === "GetNetworkInterfaces");
 
-describe("the interviewer", () => {
-  // No address but loopback may be called in a test, and no loopback address but the sender's is called by the
-  // product. So these tests put the endpoints together themselves.
-  const interviewer = (clock) =>
-    new Interviewer(clock, readCredentials(bytesOf(DEFAULT_LOGIN)), async (xaddr, sender) => {
+describe("the camera client", () => {
+  // `endpointOf` refuses every loopback address but the sender's, and tests call only loopback. So they build the
+  // endpoints themselves.
+  const clientOn = (clock) =>
+    new CameraClient(clock, readCredentials(bytesOf(DEFAULT_LOGIN)), async (xaddr, sender) => {
       const url = new URL(xaddr);
       const address = url.hostname.replace(/[[\]]/g, "");
       return { url, address, isSender: address === sender };
@@ -25,35 +25,35 @@ describe("the interviewer", () => {
   test("reaches every XAddr, and logs in only at the host that answered", async () => {
     const [camera] = await startCameras({ login: LOGIN, alsoAt: ["::1", "127.8.0.1"] });
     const answer = { ...answerOf(camera), xaddrs: camera.xaddrs.toReversed() };
-    const { reached, addresses } = await interviewer(systemClock).interview(answer, NEVER);
+    const { reached, addresses } = await clientOn(systemClock).query(answer, NEVER);
     expect(reached.map(({ xaddr }) => xaddr)).toEqual(answer.xaddrs);
     expect(addresses).toEqual({ ip: camera.identity.ip, mac: camera.identity.mac });
 
-    const { fault } = await interviewer(systemClock).interview({ ...answer, sender: "127.9.9.9" }, NEVER);
-    expect(fault).toContain("when asked without credentials, at 127.8.0.1");
+    const { error } = await clientOn(systemClock).query({ ...answer, sender: "127.9.9.9" }, NEVER);
+    expect(error).toContain("when asked without credentials, at 127.8.0.1");
     const logins = camera.requests.filter(({ body }) => body.includes("UsernameToken"));
     expect(logins.map(({ host }) => host)).toEqual([camera.identity.ip]);
   });
 
-  test("tries a refused login again only after ten minutes, lest the camera lock the account", async () => {
+  test("tries a refused login again only after ten minutes, so that the camera does not lock the account", async () => {
     const [camera] = await startCameras({ login: { ...LOGIN, password: "changed" } });
     const clock = new FakeClock();
-    const asking = interviewer(clock);
+    const client = clientOn(clock);
     const after = (ms) => {
       clock.advance(ms);
-      asking.forgetOld();
-      return asking.interview(answerOf(camera), NEVER);
+      client.pruneCache();
+      return client.query(answerOf(camera), NEVER);
     };
     await after(0);
     camera.options = { ...camera.options, login: LOGIN };
-    expect([(await after(599_000)).addresses, inquiries(camera).length]).toEqual([undefined, 1]);
-    expect([(await after(1000)).addresses.mac, inquiries(camera).length]).toEqual([camera.identity.mac, 2]);
+    expect([(await after(599_000)).addresses, addressQueries(camera).length]).toEqual([undefined, 1]);
+    expect([(await after(1000)).addresses.mac, addressQueries(camera).length]).toEqual([camera.identity.mac, 2]);
   });
 });
 
 test.each([
   ["goes unanswered is not repeated at once", () => new Response("<", { status: 200 }), 1],
-  ["meets a camera that is still starting is", () => new Response("", { status: 503 }), 2],
+  ["meets a camera that is still starting is repeated", () => new Response("", { status: 503 }), 2],
 ])("a login that %s", async (_, reply, logins) => {
   let seen = 0;
   const server = Bun.serve({
@@ -69,9 +69,9 @@ test.each([
   });
   afterTest(() => server.stop(true));
   const endpoint = async (xaddr) => ({ url: new URL(xaddr), address: "127.0.0.1", isSender: true });
-  const asking = new Interviewer(systemClock, readCredentials(bytesOf(DEFAULT_LOGIN)), endpoint);
+  const client = new CameraClient(systemClock, readCredentials(bytesOf(DEFAULT_LOGIN)), endpoint);
   const answer = { uuid: "u", sender: "127.0.0.1", scopes: [], xaddrs: [server.url.href] };
-  for (let round = 0; round < 2; round++) await asking.interview(answer, NEVER);
+  for (let search = 0; search < 2; search++) await client.query(answer, NEVER);
   expect(seen).toBe(logins);
 });
 

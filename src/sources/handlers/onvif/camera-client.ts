@@ -8,30 +8,30 @@ import type { Endpoint } from "./endpoint.ts";
 import type { Answer } from "./probe.ts";
 
 const MAX_CALLS_AT_ONCE = 64;
-/** Cameras lock an account after a few failed logins, so a refusal is remembered like any other reply. */
-const REMEMBER_MS = 10 * 60_000;
-const UNANSWERED_MS = 2 * 60_000;
+/** Cameras lock an account after a few failed logins, so a refusal is cached like any other reply. */
+const CACHE_MS = 10 * 60_000;
+const UNANSWERED_CACHE_MS = 2 * 60_000;
 
-interface Contact extends Endpoint {
+interface ReachedEndpoint extends Endpoint {
   readonly xaddr: string;
-  /** The camera's clock, less this node's monotonic one. */
+  /** The camera's clock minus this node's monotonic clock. */
   readonly clockOffsetMs: number;
 }
 
-interface Inquiry {
+interface AddressResult {
   readonly addresses?: Addresses;
-  readonly fault?: string;
+  readonly error?: string;
 }
 
-export interface Interview extends Inquiry {
+export interface CameraInfo extends AddressResult {
   /** The XAddrs at which a device service answers. */
-  readonly reached: readonly Pick<Contact, "xaddr" | "isSender">[];
+  readonly reached: readonly Pick<ReachedEndpoint, "xaddr" | "isSender">[];
 }
 
-/** Asks the cameras that answered a probe whether they are really there, and for their addresses. */
-export class Interviewer {
+/** Calls the device service of each camera that answered a probe, to check that it works and to read its addresses. */
+export class CameraClient {
   private readonly calls = new Semaphore(MAX_CALLS_AT_ONCE);
-  private readonly remembered = new Map<string, Inquiry & { readonly until: number }>();
+  private readonly cache = new Map<string, AddressResult & { readonly until: number }>();
 
   constructor(
     private readonly clock: Clock,
@@ -39,60 +39,64 @@ export class Interviewer {
     private readonly endpointOf: (xaddr: string, sender: string) => Promise<Endpoint>,
   ) {}
 
-  forgetOld(): void {
-    for (const [key, { until }] of this.remembered) if (this.clock.now() >= until) this.remembered.delete(key);
+  pruneCache(): void {
+    for (const [key, { until }] of this.cache) if (this.clock.now() >= until) this.cache.delete(key);
   }
 
-  async interview(answer: Answer, signal: AbortSignal): Promise<Interview> {
+  async query(answer: Answer, signal: AbortSignal): Promise<CameraInfo> {
     const attempts = await Promise.allSettled(
-      answer.xaddrs.map((xaddr) => this.calls.run(() => this.contact(xaddr, answer.sender, signal), signal)),
+      answer.xaddrs.map((xaddr) => this.calls.run(() => this.reach(xaddr, answer.sender, signal), signal)),
     );
     signal.throwIfAborted();
     const reached = attempts.flatMap((attempt) => (attempt.status === "fulfilled" ? attempt.value : []));
-    const contact = reached.find(({ isSender }) => isSender) ?? reached[0];
-    if (contact) return { reached, ...(await this.inquire(answer, contact, signal)) };
+    const endpoint = reached.find(({ isSender }) => isSender) ?? reached[0];
+    if (endpoint) return { reached, ...(await this.queryAddresses(answer, endpoint, signal)) };
     const reasons = attempts.flatMap((attempt) => (attempt.status === "rejected" ? messageOf(attempt.reason) : []));
     return {
       reached,
-      fault: `cannot be reached: ${[...new Set(reasons)].slice(0, 3).join("; ") || "it has no XAddr"}`,
+      error: `cannot be reached: ${[...new Set(reasons)].slice(0, 3).join("; ") || "it has no XAddr"}`,
     };
   }
 
-  private async contact(xaddr: string, sender: string, signal: AbortSignal): Promise<Contact> {
+  private async reach(xaddr: string, sender: string, signal: AbortSignal): Promise<ReachedEndpoint> {
     const endpoint = await this.endpointOf(xaddr, sender);
     const time = readTime(await call(endpoint, "GetSystemDateAndTime", { clock: this.clock, signal }));
     return { ...endpoint, xaddr, clockOffsetMs: (time ?? Date.now()) - this.clock.now() };
   }
 
-  private async inquire({ uuid, sender }: Answer, contact: Contact, signal: AbortSignal): Promise<Inquiry> {
+  private async queryAddresses(
+    { uuid, sender }: Answer,
+    endpoint: ReachedEndpoint,
+    signal: AbortSignal,
+  ): Promise<AddressResult> {
     const { clock } = this;
-    const key = `${uuid} ${sender} ${contact.address}`;
-    const remembered = this.remembered.get(key);
-    if (remembered) return remembered;
+    const key = `${uuid} ${sender} ${endpoint.address}`;
+    const cached = this.cache.get(key);
+    if (cached) return cached;
 
     const credential = this.credentials.of(uuid);
     const ask = async (): Promise<Addresses> => {
-      const created = new Date(clock.now() + contact.clockOffsetMs);
-      const login = credential && contact.isSender ? { ...credential, created } : undefined;
-      return readAddresses(await call(contact, "GetNetworkInterfaces", { clock, signal, login }));
+      const created = new Date(clock.now() + endpoint.clockOffsetMs);
+      const login = credential && endpoint.isSender ? { ...credential, created } : undefined;
+      return readAddresses(await call(endpoint, "GetNetworkInterfaces", { clock, signal, login }));
     };
     try {
       const addresses = await this.calls.run(ask, signal);
-      this.remembered.set(key, { addresses, until: clock.now() + REMEMBER_MS });
+      this.cache.set(key, { addresses, until: clock.now() + CACHE_MS });
       return { addresses };
-    } catch (error) {
-      if (!(error instanceof Refusal)) {
-        const fault = `does not tell its addresses: ${messageOf(error)}`;
+    } catch (cause) {
+      if (!(cause instanceof Refusal)) {
+        const error = `does not tell its addresses: ${messageOf(cause)}`;
         // Some cameras delay a refusal, and count the login as failed all the same.
-        const mayHaveCounted = credential && contact.isSender && !(error instanceof Unavailable);
-        if (mayHaveCounted) this.remembered.set(key, { fault, until: clock.now() + UNANSWERED_MS });
-        return { fault };
+        const mayHaveCounted = credential && endpoint.isSender && !(cause instanceof Unavailable);
+        if (mayHaveCounted) this.cache.set(key, { error, until: clock.now() + UNANSWERED_CACHE_MS });
+        return { error };
       }
-      let asked = contact.isSender ? "with its credentials" : `without credentials, at ${contact.address}`;
+      let asked = endpoint.isSender ? "with its credentials" : `without credentials, at ${endpoint.address}`;
       if (!credential) asked = "without credentials, since there are none for it";
-      const fault = `refuses to tell its addresses when asked ${asked}: ${error.message}`;
-      this.remembered.set(key, { fault, until: clock.now() + REMEMBER_MS });
-      return { fault };
+      const error = `refuses to tell its addresses when asked ${asked}: ${cause.message}`;
+      this.cache.set(key, { error, until: clock.now() + CACHE_MS });
+      return { error };
     }
   }
 }

@@ -6,9 +6,9 @@ export interface Credential {
 }
 
 export interface Credentials {
-  /** The camera's own, or else the default. */
+  /** The camera's own login, or else the default one. */
   readonly of: (uuid: string) => Credential | undefined;
-  /** They name properties, and never quote one. */
+  /** These name the invalid properties, and never include a value. */
   readonly warnings: readonly string[];
 }
 
@@ -21,12 +21,12 @@ const Inline = v.object({
 });
 const ByReference = v.object({ username_ref: v.string(), password_ref: v.nullish(v.string()) });
 
-/** Reads Akri's three forms; a later form overrides an earlier one. A faulty entry costs only itself. */
+/** Reads Akri's three forms of credentials. A later form overrides an earlier one, and an invalid entry is skipped. */
 export function readCredentials(properties: ReadonlyMap<string, Uint8Array>): Credentials {
   const texts = new Map(Array.from(properties, ([name, bytes]) => [name, new TextDecoder().decode(bytes)]));
   const credentials = new Map<string, Credential>();
   const warnings: string[] = [];
-  const warn = (name: string, fault: string): void => void warnings.push(`discovery property ${name} ${fault}`);
+  const warn = (name: string, error: string): void => void warnings.push(`discovery property ${name} ${error}`);
 
   function json<T>(name: string, schema: v.GenericSchema<unknown, T>, expected: string): T | undefined {
     try {

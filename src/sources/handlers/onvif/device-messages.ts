@@ -10,7 +10,7 @@ const SECURITY = { wsse: `${WSS}-wssecurity-secext-1.0.xsd`, wsu: `${WSS}-wssecu
 export type Operation = "GetSystemDateAndTime" | "GetNetworkInterfaces";
 
 export interface Login extends Credential {
-  /** The present, as the camera's own clock has it. A camera refuses a token that is seconds off. */
+  /** The current time on the camera's clock. A camera refuses a token that is seconds off. */
   readonly created: Date;
 }
 
@@ -48,7 +48,7 @@ export function readTime(response: XmlElement): number | undefined {
   return Number.isNaN(time) ? undefined : time;
 }
 
-/** The first of each in a GetNetworkInterfacesResponse, spelt as the camera spells it. */
+/** The first IPv4 and MAC address in a GetNetworkInterfacesResponse, unchanged. */
 export function readAddresses(response: XmlElement): Addresses {
   return {
     ip: textsAt(response, "NetworkInterfaces/IPv4/Config/*/Address").find((text) => isIPv4(text)),

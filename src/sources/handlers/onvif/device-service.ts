@@ -11,13 +11,13 @@ import { readBody, select, type XmlElement } from "./soap.ts";
 const CALL_LIMIT_MS = 1000;
 const MAX_REPLY_BYTES = 64 * 1024;
 
-/** One reply in each turn of the event loop, so that kubelet's calls never wait behind many. */
+/** Parses one reply in each turn of the event loop, so that kubelet's calls never wait behind many. */
 const parsing = new Semaphore(1);
 
-/** The camera did answer, and said no. */
+/** The camera answered with an error. */
 export class Refusal extends Error {}
 
-/** It turned the call away without looking at it. */
+/** The camera answered HTTP 503, so it has not checked the login. */
 export class Unavailable extends Error {}
 
 export interface CallOptions {
@@ -27,8 +27,8 @@ export interface CallOptions {
 }
 
 /**
- * Gives the operation's response element. Errors hold nothing that the camera wrote.
- * Not `fetch`, whose pool of requests is shared with the API server's client: hanging cameras would fill it.
+ * Calls an operation of the device service and returns its response element. Errors never quote the camera.
+ * It avoids `fetch`, whose request pool the API client shares and hanging cameras would fill.
  */
 export async function call(
   { url, address }: Endpoint,
@@ -36,7 +36,7 @@ export async function call(
   { clock, signal, login }: CallOptions,
 ): Promise<XmlElement> {
   const body = requestMessage(operation, login);
-  // This client knows no redirects, proxies or compression, and connects to the address that was checked.
+  // This client uses no redirects, proxies or compression, and connects to the address that was checked.
   const outgoing = request({
     method: "POST",
     host: address,
@@ -50,7 +50,7 @@ export async function call(
     agent: false,
     signal,
   });
-  // Destroying it raises an error after the last await has stopped listening.
+  // `destroy` below emits an error when nothing listens any more.
   outgoing.on("error", () => {});
   try {
     const reply = once(outgoing.end(body), "response").then(([incoming]) => readReply(incoming));

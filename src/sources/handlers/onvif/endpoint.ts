@@ -1,7 +1,7 @@
 import { BlockList, isIPv6 } from "node:net";
 import { hostOf, plainUrl, type Resolve } from "../hosts.ts";
 
-/** The node itself, link-local services such as a cloud's metadata server, and groups. Covers IPv4 in IPv6 form. */
+/** Loopback, link-local (such as a cloud's metadata server) and multicast addresses, also as IPv4-mapped IPv6. */
 const OFF_LIMITS = new BlockList();
 for (const [network, bits] of [
   ["0.0.0.0", 8],
@@ -17,13 +17,13 @@ for (const [network, bits] of [
 
 export interface Endpoint {
   readonly url: URL;
-  /** Looked up once, so that a name cannot come to mean another host between the check and the call. */
+  /** Resolved once, so that DNS rebinding cannot change the host between the check and the call. */
   readonly address: string;
-  /** Whether this is the host that answered the probe. No other is sent credentials. */
+  /** Whether this is the host that answered the probe. Only that host is sent credentials. */
   readonly isSender: boolean;
 }
 
-/** Where to call an XAddr that `sender` announced. Throws if it is not to be called. */
+/** Resolves an XAddr (a device service URL) that `sender` announced. Throws if it is unsafe to call. */
 export async function endpointOf(xaddr: string, sender: string, resolve: Resolve): Promise<Endpoint> {
   const url = plainUrl(xaddr, "http:");
   if (!url) throw new Error("its XAddr is not a plain http URL");

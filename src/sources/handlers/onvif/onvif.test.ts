@@ -8,7 +8,7 @@ import { FakeClock } from "../../../testing/fake-clock.ts";
 import { afterTest } from "../../../testing/fixtures.ts";
 import { openHandler } from "../open-handler.ts";
 import { parseOnvifDetails } from "./details.ts";
-import { onvifRound } from "./onvif.ts";
+import { onvifSearch } from "./onvif.ts";
 import { probe } from "./probe.ts";
 import { probeTargets } from "./targets.ts";
 
@@ -55,12 +55,12 @@ test("cameras that differ as real ones do are all found, with Akri's IDs and pro
   }
 });
 
-test("a camera that is broken, hostile or hanging costs only itself, and is named with the cause", async () => {
+test("a camera that is broken, hostile or hanging affects no other, and is named with the cause", async () => {
   const [bystander, gone] = await startCameras({ number: 99 }, { number: 98 });
   const laughs = `<!DOCTYPE e [<!ENTITY a "aaaaaaaa"><!ENTITY b "&a;&a;&a;&a;">]>`;
   const endless = () => new ReadableStream({ pull: (stream) => stream.enqueue(new Uint8Array(65_536).fill(32)) });
   const trickle = () => new ReadableStream({ start: (stream) => stream.enqueue("<") });
-  const faults = [
+  const failures = [
     [{ spoil: (xml) => xml.slice(0, 400) }, "not well-formed XML"],
     [{ spoil: (xml) => xml.replace("Streaming", "&b;") }, "not well-formed XML"],
     [{ spoil: (xml) => xml.replace("?>", `?>${laughs}`).replace("Streaming", "&b;") }, "has a DOCTYPE"],
@@ -77,24 +77,24 @@ test("a camera that is broken, hostile or hanging costs only itself, and is name
     [{ announce: ([url]) => Array.from({ length: 129 }, (_, n) => url + n) }, "more than 128 XAddrs"],
     [{ announce: () => [] }, "it has no XAddr"],
   ];
-  const cameras = await startCameras(...faults.map(([options]) => options), {}, { hangsOn: "GetNetworkInterfaces" });
+  const cameras = await startCameras(...failures.map(([options]) => options), {}, { hangsOn: "GetNetworkInterfaces" });
   const absent = { probeAddress: gone.probeAddress };
   gone.stop();
 
   const { ids, warnings } = await search([absent, ...cameras]);
-  expect(ids).toEqual(cameras.slice(faults.length).flatMap(idsOf).sort());
+  expect(ids).toEqual(cameras.slice(failures.length).flatMap(idsOf).sort());
   const warningsOf = ({ identity }) => warnings.filter((warning) => warning.includes(`${identity.ip} `));
   expect(cameras.map(warningsOf)).toEqual([
-    ...faults.map(([, cause]) => [expect.stringContaining(cause)]),
+    ...failures.map(([, cause]) => [expect.stringContaining(cause)]),
     [],
     [expect.stringContaining("does not tell its addresses: no reply within 1 s")],
   ]);
-  expect(warnings).toHaveLength(faults.length + 1);
+  expect(warnings).toHaveLength(failures.length + 1);
   expect(warnings.join()).not.toContain("hunter2");
   expect(bystander.requests).toEqual([]);
 });
 
-test("the four filters", async () => {
+test("each of the four filters selects cameras", async () => {
   const yard = "onvif://www.onvif.org/location/Yard";
   const cameras = await startCameras({ scopes: [yard] }, {}, { login: LOGIN });
   const [one, two, locked] = cameras;
@@ -112,7 +112,7 @@ test("the four filters", async () => {
   expect(results.map(({ ids }) => ids)).toEqual(cases.map(([, expected]) => expected.flatMap(idsOf)));
 });
 
-test("a wrong password is reported without a trace of it, and costs a known camera nothing", async () => {
+test("a wrong password is reported without being quoted, and removes no known camera", async () => {
   const [known, fresh] = await startCameras({ login: LOGIN }, { login: LOGIN });
   const properties = { ONVIF_DEVICE_UUID: known.identity.uuid, ONVIF_DEVICE_MAC_ADDRESS: known.identity.mac };
   const previous = { devices: [{ id: idsOf(known)[0], properties }] };
@@ -149,8 +149,8 @@ describe("the probe", () => {
 
   test("that cannot be sent anywhere fails the search, so that it removes nothing", async () => {
     const options = { clock: systemClock, details: parseOnvifDetails(""), properties: new Map() };
-    const round = onvifRound({ ...options, settings: () => ({ interfaces: ["absent0"] }) });
-    await expect(round(new Map(), NEVER)).rejects.toThrow("cannot probe on absent0");
+    const searchOnce = onvifSearch({ ...options, settings: () => ({ interfaces: ["absent0"] }) });
+    await expect(searchOnce(new Map(), NEVER)).rejects.toThrow("cannot probe on absent0");
     const unbound = { address: "127.0.0.1", port: 9, from: "203.0.113.99", label: "on gone0" };
     expect(await probe([unbound], 1000, systemClock, NEVER)).toEqual({
       answers: [],
@@ -159,7 +159,7 @@ describe("the probe", () => {
     });
   });
 
-  test("is not drowned by a flood from one sender", async () => {
+  test("still finds cameras during a flood from one sender", async () => {
     const [camera] = await startCameras({ delayMs: 200 });
     const flooder = createSocket("udp4");
     afterTest(() => flooder.close());

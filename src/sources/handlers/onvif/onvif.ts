@@ -2,8 +2,8 @@ import type { NetworkSettings } from "../../../config/network-schema.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { admits, admitsAnyCase } from "../filter.ts";
 import { hostOf, systemResolver } from "../hosts.ts";
-import type { Properties, Round } from "../periodic-discovery.ts";
-import { Interviewer } from "./camera-client.ts";
+import type { NetworkSearch, Properties } from "../periodic-discovery.ts";
+import { CameraClient } from "./camera-client.ts";
 import { readCredentials } from "./credentials.ts";
 import type { OnvifDetails } from "./details.ts";
 import type { Addresses } from "./device-messages.ts";
@@ -11,7 +11,7 @@ import { endpointOf } from "./endpoint.ts";
 import { type Answer, probe } from "./probe.ts";
 import { probeTargets } from "./targets.ts";
 
-/** Each XAddr can cost a second of one of the interviewer's calls. A recorder announces one for each channel. */
+/** Each XAddr can take up to a second to call. A video recorder announces one for each channel. */
 const MAX_XADDRS_PER_SENDER = 128;
 const MAX_XADDRS = 4096;
 
@@ -22,11 +22,11 @@ export interface OnvifOptions {
   readonly settings: () => NetworkSettings["onvif"];
 }
 
-/** Probes, drops the cameras that their own answers rule out, and interviews the rest. */
-export function onvifRound({ clock, details, properties, settings }: OnvifOptions): Round {
+/** Sends a WS-Discovery probe and filters by UUID and scope, then queries those cameras and filters by address. */
+export function onvifSearch({ clock, details, properties, settings }: OnvifOptions): NetworkSearch {
   const credentials = readCredentials(properties);
   const resolve = systemResolver(clock);
-  const interviewer = new Interviewer(clock, credentials, (xaddr, sender) => endpointOf(xaddr, sender, resolve));
+  const client = new CameraClient(clock, credentials, (xaddr, sender) => endpointOf(xaddr, sender, resolve));
   const isWanted = ({ uuid, scopes }: Answer): boolean =>
     admitsAnyCase(details.uuids, uuid) && admits(details.scopes, scopes);
 
@@ -38,21 +38,21 @@ export function onvifRound({ clock, details, properties, settings }: OnvifOption
 
     const answered = new Map<string, Properties | undefined>();
     for (const { uuid, xaddrs, sender } of probed.answers.filter((answer) => !isWanted(answer))) {
-      // Any host can name another's URL. For those, this is only a miss.
+      // Remove at once only the URLs on the sender's own address, since any host can announce another's.
       const own = xaddrs.filter((xaddr) => URL.canParse(xaddr) && hostOf(new URL(xaddr)) === sender);
       for (const xaddr of own) answered.set(idOf(xaddr, uuid), undefined);
     }
 
-    interviewer.forgetOld();
+    client.pruneCache();
     const wanted = withinLimits(probed.answers.filter(isWanted), (warning) => warnings.push(warning));
-    const interviews = await Promise.all(
-      wanted.map(async (answer) => ({ ...answer, ...(await interviewer.interview(answer, signal)) })),
+    const cameras = await Promise.all(
+      wanted.map(async (answer) => ({ ...answer, ...(await client.query(answer, signal)) })),
     );
-    for (const { uuid, sender, reached, addresses, fault } of interviews) {
-      if (fault) warnings.push(`camera ${uuid} at ${sender} ${fault}`);
+    for (const { uuid, sender, reached, addresses, error } of cameras) {
+      if (error) warnings.push(`camera ${uuid} at ${sender} ${error}`);
       for (const { xaddr, isSender } of reached) {
         const id = idOf(xaddr, uuid);
-        // What a host says of itself counts for more than what another says of it.
+        // An answer from the URL's own host wins over one from another host.
         if (answered.has(id) && !isSender) continue;
         const earlier = addressesIn(offered.get(id));
         const [ip, mac] = [addresses?.ip ?? earlier.ip, addresses?.mac ?? earlier.mac];
@@ -97,7 +97,7 @@ function propertiesOf(xaddr: string, uuid: string, { ip, mac }: Addresses): Prop
   };
 }
 
-/** What a camera last told stands until it tells otherwise, so a wrong password does not remove it. */
+/** The addresses that a camera last reported. They are kept so that a wrong password does not remove it. */
 function addressesIn(properties: Properties | undefined): Addresses {
   return { ip: properties?.ONVIF_DEVICE_IP_ADDRESS, mac: properties?.ONVIF_DEVICE_MAC_ADDRESS };
 }

@@ -84,7 +84,7 @@ describe("a UsernameToken", () => {
 });
 
 describe("credentials", () => {
-  test("a faulty entry costs only itself", () => {
+  test("an invalid entry is skipped, and the others apply", () => {
     const { of } = readCredentials(
       bytesOf({ device_credential_list: '["m"]', m: '{"a": {"username": "me"}, "b": {}}' }),
     );
@@ -135,7 +135,7 @@ describe("credentials", () => {
       "a has a password that is marked base64encoded, and is not",
     ],
     [{ device_credential_ref_list: '["a"]', a: '{"x": {"username_ref": "hunter2"}}' }, "a refers to a property that"],
-  ])("that are faulty are named, not quoted, and spoil no others (%#)", (properties, message) => {
+  ])("that are invalid are named, not quoted, and do not affect others (%#)", (properties, message) => {
     const { of, warnings } = readCredentials(bytesOf({ ...properties, username_default: "all" }));
     expect([of("x").username, warnings]).toEqual(["all", [expect.stringContaining(message)]]);
     expect(warnings[0]).not.toContain("hunter2");

@@ -7,7 +7,7 @@ const NETWORK = "http://www.onvif.org/ver10/network/wsdl";
 export interface ProbeMatch {
   readonly uuid: string;
   readonly scopes: readonly string[];
-  /** Where it says that its device service is. */
+  /** The URLs of its device service, as announced. */
   readonly xaddrs: readonly string[];
 }
 
@@ -22,7 +22,7 @@ export function probeMessage(): string {
   return envelope({ a: ADDRESSING, d: DISCOVERY, dn: NETWORK }, header.join(""), body);
 }
 
-/** RelatesTo is not checked. Each search has a fresh port, and Akri, whose cameras must stay found, ignores it too. */
+/** RelatesTo is not checked. Each search uses a new port, and Akri accepts cameras that get it wrong. */
 export function parseProbeMatches(datagram: Uint8Array): ProbeMatch[] {
   return select(readBody(datagram), "ProbeMatches/ProbeMatch").map((match) => {
     const [address = ""] = textsAt(match, "EndpointReference/Address");

@@ -7,11 +7,11 @@ import { cannot, messageOf } from "../../../runtime/errors.ts";
 import { type ProbeMatch, parseProbeMatches, probeMessage } from "./probe-messages.ts";
 import type { Target } from "./targets.ts";
 
-/** Every camera answers at once. The kernel grants up to net.core.rmem_max of this. */
+/** Large, since all cameras answer at the same time. The kernel grants up to net.core.rmem_max of this. */
 const RECEIVE_BUFFER_BYTES = 4 * 1024 * 1024;
 const MAX_BYTES = 8 * 1024 * 1024;
 const MAX_BYTES_PER_SENDER = 256 * 1024;
-/** What a datagram counts for at least, so that the limits bound their number too. */
+/** Each datagram counts as at least this size, so that the byte limits also bound their number. */
 const MIN_DATAGRAM_BYTES = 1024;
 
 export interface Answer extends ProbeMatch {
@@ -22,7 +22,7 @@ export interface Answer extends ProbeMatch {
 export interface ProbeResult {
   readonly answers: readonly Answer[];
   readonly warnings: readonly string[];
-  /** False where no probe could be sent, so that silence means nothing. */
+  /** False if no probe could be sent. The lack of answers then proves nothing. */
   readonly sent: boolean;
 }
 
@@ -33,17 +33,17 @@ export async function probe(
   clock: Clock,
   signal: AbortSignal,
 ): Promise<ProbeResult> {
-  const inbox = new Inbox();
+  const buffer = new AnswerBuffer();
   const failures: string[] = [];
   const listen = async (target: Target): Promise<void> => {
     const socket = createSocket(isIPv6(target.address) ? "udp6" : "udp4");
-    // A host that is not listening is reported as an error of the socket. To a search, that is just silence.
+    // A closed port causes a socket error, which only means that no camera is there.
     socket.on("error", () => {});
-    socket.on("message", (datagram, { address }) => inbox.add(address, datagram));
+    socket.on("message", (datagram, { address }) => buffer.add(address, datagram));
     try {
       await bind(socket, target);
       await send(socket, target);
-      // UDP promises nothing, so once more, and soon enough for the half second that a camera may wait to answer.
+      // Send again in case of loss, early enough for a camera that waits the allowed 500 ms to answer.
       await sleep(clock, timeoutMs / 4, signal);
       if (signal.aborted) return;
       await send(socket, target).catch(() => {});
@@ -56,8 +56,8 @@ export async function probe(
   };
   await Promise.all(targets.map(listen));
   signal.throwIfAborted();
-  const answers = await inbox.read();
-  return { answers, warnings: [...failures, ...inbox.warnings], sent: failures.length < targets.length };
+  const answers = await buffer.read();
+  return { answers, warnings: [...failures, ...buffer.warnings], sent: failures.length < targets.length };
 }
 
 async function bind(socket: Socket, { from }: Target): Promise<void> {
@@ -75,8 +75,8 @@ function send(socket: Socket, { address, port }: Target): Promise<void> {
   );
 }
 
-/** Datagrams are only stored while they arrive. Parsing them then would let the kernel's buffer overflow. */
-class Inbox {
+/** Stores datagrams and parses them afterwards. Parsing on arrival would let the kernel's buffer overflow. */
+class AnswerBuffer {
   readonly warnings = new Set<string>();
   private readonly datagrams: { sender: string; datagram: Uint8Array }[] = [];
   private readonly bytesBySender = new Map<string, number>();

@@ -3,7 +3,7 @@ import { parseXml, XmlElement } from "@rgrove/parse-xml";
 export type { XmlElement };
 
 const SOAP = "http://www.w3.org/2003/05/soap-envelope";
-/** Parsing cannot be interrupted. A recorder's answer for 128 channels has about half as many. */
+/** Bounds the time that parsing blocks the event loop. A recorder with 128 channels sends about half as many. */
 const MAX_TAGS = 4000;
 
 /** `namespaces` maps each prefix that the header and the body use. */
@@ -29,7 +29,7 @@ export function readBody(message: Uint8Array): XmlElement {
   if (text.split("<").length > MAX_TAGS) throw new Error(`the reply has more than ${MAX_TAGS} tags`);
   let root: XmlElement | null;
   try {
-    // The parser would mend line ends itself, in quadratic time.
+    // The parser would normalise line ends itself, in quadratic time.
     root = parseXml(text.replace(/\r\n?/g, "\n")).root;
   } catch {
     throw new Error("the reply is not well-formed XML");
@@ -59,7 +59,7 @@ export function textsAt(from: XmlElement, path: string): string[] {
   );
 }
 
-/** By local name alone: cameras leave prefixes undeclared, and mix versions of a namespace. */
+/** Compares only the local name, since cameras leave prefixes undeclared, and mix versions of a namespace. */
 function isNamed({ name }: XmlElement, localName: string): boolean {
   return localName === "*" || name.slice(name.indexOf(":") + 1) === localName;
 }

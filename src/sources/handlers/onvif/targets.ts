@@ -8,7 +8,7 @@ import { cannot } from "../../../runtime/errors.ts";
 const GROUP: ProbeAddress = { address: "239.255.255.250", port: WS_DISCOVERY_PORT };
 
 export interface Target extends ProbeAddress {
-  /** Completes "cannot probe". */
+  /** Follows "cannot probe" in an error message. */
   readonly label: string;
   /** The local address to send from, and so the interface. Absent where the routing table decides. */
   readonly from?: string;
@@ -35,7 +35,7 @@ export function probeTargets(
   return { targets, warnings };
 }
 
-/** A camera may have no route out of its own subnet. Further addresses there, such as virtual IPs, add only noise. */
+/** One source address for each IPv4 subnet, since a camera may have no route out of its own. */
 function onePerSubnet(entries: readonly NetworkInterfaceInfo[]): string[] {
   const covered = new BlockList();
   return entries.flatMap(({ family, address, cidr }) => {

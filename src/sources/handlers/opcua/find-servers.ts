@@ -11,17 +11,17 @@ import {
   readOpenChannelResponse,
 } from "./services.ts";
 
-/** From the name lookup to the last byte. */
+/** The deadline for the whole exchange, including the DNS lookup. */
 const LIMIT_MS = 5000;
 
-/** Every server must answer this without a session, and on a channel without security. */
+/** Calls FindServers, which every server must answer without a session and without security. */
 export async function findServers(discoveryUrl: string, clock: Clock, signal: AbortSignal): Promise<Application[]> {
   const url = new URL(discoveryUrl);
   const socket = connect({ host: hostOf(url), port: Number(url.port) });
   const abort = (): void => void socket.destroy();
   signal.addEventListener("abort", abort);
   try {
-    return await within(clock, LIMIT_MS, converse(socket, discoveryUrl), () => {
+    return await within(clock, LIMIT_MS, requestServers(socket, discoveryUrl), () => {
       throw new Error(`no reply within ${LIMIT_MS / 1000} s`);
     });
   } finally {
@@ -30,7 +30,7 @@ export async function findServers(discoveryUrl: string, clock: Clock, signal: Ab
   }
 }
 
-async function converse(socket: Socket, url: string): Promise<Application[]> {
+async function requestServers(socket: Socket, url: string): Promise<Application[]> {
   const messages = readMessages(socket);
   const exchange = async (request: Buffer, expected: string): Promise<Buffer> => {
     socket.write(request);

@@ -7,7 +7,7 @@ import { type Channel, statusText } from "./services.ts";
 const POLICY_NONE = "http://opcfoundation.org/UA/SecurityPolicy#None";
 const HEADER_BYTES = 8;
 const MAX_CHUNK_BYTES = 65_535;
-/** For all that one connection receives. */
+/** The most that one connection may receive. */
 const MAX_BYTES = 1024 * 1024;
 const MAX_CHUNKS = 256;
 

@@ -14,7 +14,7 @@ import { NULL, nodeId, string, uint32 } from "./binary.ts";
 import { parseOpcuaDetails } from "./details.ts";
 import { findServers } from "./find-servers.ts";
 import { readMessages } from "./framing.ts";
-import { opcuaRound } from "./opcua.ts";
+import { opcuaSearch } from "./opcua.ts";
 import { readFindServersResponse } from "./services.ts";
 
 const NEVER = new AbortController().signal;
@@ -63,8 +63,8 @@ async function scriptedServer(...replies) {
 
 async function search(urls, more, offered = []) {
   const resolve = async (host) => (host.endsWith(".invalid") ? [] : ["192.0.2.7"]);
-  const round = opcuaRound({ clock: systemClock, details: parseOpcuaDetails(detailsOf(urls, more)), resolve });
-  const { answered, warnings } = await round(new Map(offered.map((id) => [id, {}])), NEVER);
+  const searchOnce = opcuaSearch({ clock: systemClock, details: parseOpcuaDetails(detailsOf(urls, more)), resolve });
+  const { answered, warnings } = await searchOnce(new Map(offered.map((id) => [id, {}])), NEVER);
   return { ids: [...answered].flatMap(([id, properties]) => (properties ? id : [])).sort(), warnings };
 }
 
@@ -113,10 +113,10 @@ describe("of the applications that a discovery server lists", () => {
   });
 });
 
-test("a faulty server costs only itself, and is named with the cause", async () => {
+test("a faulty server does not affect the others, and is named with the cause", async () => {
   const refusal = encode(new ServiceFault({ responseHeader: { serviceResult: StatusCodes.BadTooManyOperations } }));
   const crowd = Array.from({ length: 257 }, () => application("x", []));
-  const faults = [
+  const failures = [
     [[Buffer.from("HTTP/1.1 400 Bad Request\r\n\r\n")], "the reply is not OPC UA"],
     [[null], "it closed the connection"],
     [[chunk("ERRF", uint32(0x80830000), string("no\nsuch"))], "it refuses with status 0x80830000: no\\u000asuch"],
@@ -128,13 +128,13 @@ test("a faulty server costs only itself, and is named with the cause", async () 
     [[...HANDSHAKE, Buffer.concat(Array(20).fill(message(Buffer.alloc(60_000), "C")))], "the reply exceeds 1 MiB"],
     [[...HANDSHAKE, message(listing(...crowd))], "it lists 257 servers, and the limit is 256"],
   ];
-  const faulty = await Promise.all(faults.map(([replies]) => scriptedServer(...replies)));
+  const faulty = await Promise.all(failures.map(([replies]) => scriptedServer(...replies)));
   const sound = await scriptedServer(...HANDSHAKE, message(listing(application("A", ["opc.tcp://a:1"]))));
   const gone = await scriptedServer();
   await once(gone.server.close(), "close");
   const { ids, warnings } = await search([...faulty.map(({ url }) => url), sound.url, gone.url]);
   expect(ids).toEqual(["opc.tcp://a:1"]);
-  const expected = faults.map(([, cause], index) => `cannot ask ${faulty[index].url}: ${cause}`);
+  const expected = failures.map(([, cause], index) => `cannot ask ${faulty[index].url}: ${cause}`);
   expect(warnings.sort()).toEqual([...expected, `cannot ask ${gone.url}: connection refused`].sort());
   await eventually(() => expect(faulty.filter(({ sockets }) => sockets.size > 0)).toEqual([]));
 });
@@ -199,7 +199,7 @@ describe("the reader", () => {
     return fc.assert(reads, SEEDED);
   });
 
-  test("meets damage with an error of its own", () => {
+  test("throws its own error for a damaged message", () => {
     const sound = message(listing(application("A", ["opc.tcp://a:1"]), application("B", [])));
     const survives = fc.asyncProperty(damaged(sound), async (wire) => {
       const outcome = await read([wire]).then(

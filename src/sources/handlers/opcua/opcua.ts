@@ -3,7 +3,7 @@ import { cannot } from "../../../runtime/errors.ts";
 import { Semaphore } from "../../../runtime/semaphore.ts";
 import { admits } from "../filter.ts";
 import { hostOf, plainUrl, type Resolve, systemResolver } from "../hosts.ts";
-import type { Properties, Round } from "../periodic-discovery.ts";
+import type { NetworkSearch, Properties } from "../periodic-discovery.ts";
 import type { OpcuaDetails } from "./details.ts";
 import { findServers } from "./find-servers.ts";
 
@@ -16,8 +16,8 @@ export interface OpcuaOptions {
   readonly resolve?: Resolve;
 }
 
-/** Asks each discovery URL which servers it knows. One that fails costs only its own. */
-export function opcuaRound({ clock, details, resolve = systemResolver(clock) }: OpcuaOptions): Round {
+/** Asks each discovery URL which servers it knows. A URL that fails does not affect the others. */
+export function opcuaSearch({ clock, details, resolve = systemResolver(clock) }: OpcuaOptions): NetworkSearch {
   const connections = new Semaphore(MAX_CONNECTIONS);
   const discoveryUrls = [...new Set(details.opcuaDiscoveryMethod.standard.discoveryUrls)];
 
@@ -31,7 +31,7 @@ export function opcuaRound({ clock, details, resolve = systemResolver(clock) }: 
       if (servers.length > MAX_SERVERS_PER_URL) {
         throw new Error(`it lists ${servers.length} servers, and the limit is ${MAX_SERVERS_PER_URL}`);
       }
-      const judged = servers.map(async ({ name, discoveryUrls }) => {
+      const checked = servers.map(async ({ name, discoveryUrls }) => {
         const wanted = admits(details.applicationNames, [name]);
         const advertised = discoveryUrls.find((text) => text.startsWith("opc.tcp:")) ?? "";
         const url = plainUrl(advertised, "opc.tcp:");
@@ -39,13 +39,13 @@ export function opcuaRound({ clock, details, resolve = systemResolver(clock) }: 
           if (wanted) warnings.push(`${asked} lists ${JSON.stringify(name.slice(0, 80))} without a usable opc.tcp URL`);
           return;
         }
-        // A server keeps the ID that it has: a name server's bad moment must not rename its Instance.
+        // A server that is already offered keeps its ID, so that a DNS failure does not rename it.
         const usable = offered.has(advertised) || (await resolve(hostOf(url))).length > 0;
-        const id = usable ? advertised : throughAsked(asked, url);
+        const id = usable ? advertised : fallbackUrl(asked, url);
         if (wanted) answered.set(id, { OPCUA_DISCOVERY_URL: id });
         else if (!answered.has(id)) answered.set(id, undefined);
       });
-      await Promise.all(judged);
+      await Promise.all(checked);
     };
 
     await Promise.all(
@@ -56,8 +56,8 @@ export function opcuaRound({ clock, details, resolve = systemResolver(clock) }: 
   };
 }
 
-/** Servers often advertise a host name that only they know. Akri then names them by the URL that did work. */
-function throughAsked(asked: string, advertised: URL): string {
+/** The ID of a server whose advertised host does not resolve: as in Akri, the URL that was asked. */
+function fallbackUrl(asked: string, advertised: URL): string {
   const { pathname, href } = new URL(asked);
   if (pathname.length > 1) return asked;
   return href + (href.endsWith("/") ? advertised.pathname.slice(1) : advertised.pathname);

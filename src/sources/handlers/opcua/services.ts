@@ -1,4 +1,4 @@
-// The requests and responses of OPC UA Part 4, sections 5.5 and 5.6, that finding servers takes.
+// The requests and responses of OPC UA Part 4, sections 5.5 and 5.6, that FindServers needs.
 
 import { dateTime, NULL, nodeId, Reader, string, uint32 } from "./binary.ts";
 
@@ -69,7 +69,7 @@ function request(type: number, ...fields: readonly Buffer[]): Buffer {
   return Buffer.concat([nodeId(type), ...header, ...fields]);
 }
 
-/** Gives a reader that stands after the header of a good response. */
+/** Checks that a response reports success, and returns a reader positioned after its header. */
 function response(expected: number, body: Buffer): Reader {
   const reader = new Reader(body);
   const type = reader.nodeId();
