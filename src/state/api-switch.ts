@@ -80,11 +80,13 @@ export class ApiSwitch {
     const againInMs = (this.notBefore.get(name) ?? 0) - clock.now();
     if (againInMs > 0) return { againInMs };
     this.notBefore.delete(name);
-    await tracker.refresh();
+    // Known holders are served without waiting for kubelet, which at a boot is about to admit their pods.
+    const asked = state.get(name)?.offered;
+    if (asked && !this.blocker(name, otherApi(asked))) await tracker.refresh();
     const { offered: resource, wanted } = state.get(name) ?? {};
     if (!resource || !wanted || this.activeApi.has(name)) return undefined;
 
-    const from = apiOf(resource) === "dra" ? "device-plugin" : "dra";
+    const from = otherApi(resource);
     const blocker = this.blocker(name, from);
     this.setWaiting(name, blocker);
     if (blocker) {
@@ -142,4 +144,8 @@ export class ApiSwitch {
   private backend(api: Api): Backend {
     return api === "dra" ? this.options.dra.get() : this.options.plugins;
   }
+}
+
+function otherApi(resource: Resource): Api {
+  return apiOf(resource) === "dra" ? "device-plugin" : "dra";
 }

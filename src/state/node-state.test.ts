@@ -102,6 +102,14 @@ describe("a switch of API", () => {
     expect([plugins.ids("x/r"), dra.ids("x/r"), messages(), clock.pending]).toEqual([[], ["a", "b"], [], 0]);
   });
 
+  test("serves the known holders at a start, while kubelet does not answer", () => {
+    const { plugins, podResources, set, hold } = setUp();
+    podResources.list = () => new Promise(() => {});
+    hold("device-plugin", "x/r", "a");
+    set("x/r", "dra");
+    expect(plugins.ids("x/r")).toEqual(["a"]);
+  });
+
   test("from DRA waits while the record of claims is damaged", () => {
     const { clock, tracker, plugins, set, claimsPath, messages } = setUp();
     set("x/r", "dra");
