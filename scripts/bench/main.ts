@@ -4,6 +4,7 @@ import { cpus } from "node:os";
 import { Cluster } from "../../e2e/rig/cluster.ts";
 import { akriHotPlug, akriInstances } from "./akri-agent.ts";
 import { akriController } from "./akri-controller.ts";
+import { burst } from "./burst.ts";
 import { cameras } from "./cameras.ts";
 import { gpuPlacement, scan } from "./computing.ts";
 import { allocate, idle, leaks, scale } from "./cost.ts";
@@ -19,6 +20,7 @@ const BENCHES: Record<string, Bench> = {
   allocate,
   idle,
   scale,
+  burst,
   scan,
   gpuPlacement,
   powerCut,

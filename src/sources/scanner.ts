@@ -1,10 +1,13 @@
 import type { Clock } from "../runtime/clock.ts";
+import { CoalescingTimer } from "../runtime/coalescing-timer.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { FileWatcher, Notice, Watch } from "../runtime/file-watcher.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 
 /** A scan that takes longer is reported as hung. */
 const DEADLINE_MS = 60_000;
+/** The longest that a file event waits after a scan. */
+const MAX_REST_MS = 500;
 
 /** Anything that finds devices: a native source or a discovery handler. */
 export interface Scannable<T> {
@@ -32,6 +35,9 @@ export class Scanner<T> {
   private readonly queue: WorkQueue<void>;
   private readonly watch: Watch;
   private readonly target: Scannable<T>;
+  private readonly restTimer: CoalescingTimer;
+  /** File events before this time wait for `restTimer`. */
+  private restsUntil = 0;
   private scanning = false;
   private closed = false;
 
@@ -51,7 +57,11 @@ export class Scanner<T> {
       void this.queue.stop();
       throw error;
     }
-    this.watch = options.files.watch(() => this.rescan());
+    this.restTimer = new CoalescingTimer(options.clock, () => {
+      this.restsUntil = 0;
+      this.rescan();
+    });
+    this.watch = options.files.watch(() => this.onFileEvent());
     this.rescan();
   }
 
@@ -65,8 +75,21 @@ export class Scanner<T> {
   close(): void {
     this.closed = true;
     void this.queue.stop();
+    this.restTimer.close();
     this.watch.close();
     this.target.close?.();
+  }
+
+  /**
+   * A lone event is scanned at once. After a scan, events wait for as long as it took, and then share one scan. Bun
+   * delivers queued events before it runs a timer, so a burst costs a few scans, and not one for each event.
+   */
+  private onFileEvent(): void {
+    const restMs = this.restsUntil - this.options.clock.now();
+    if (restMs > 0) {
+      this.restsUntil = Infinity;
+      this.restTimer.set(restMs);
+    } else this.rescan();
   }
 
   private async scan(): Promise<Outcome> {
@@ -80,6 +103,8 @@ export class Scanner<T> {
       const result = await this.watch.track((notice) => this.target.scan(notice));
       if (result !== undefined && !this.closed) onResult(result, (clock.now() - start) / 1000);
     } finally {
+      const end = clock.now();
+      this.restsUntil = Math.max(this.restsUntil, end + Math.min(end - start, MAX_REST_MS));
       this.scanning = false;
       cancelDeadline();
     }
