@@ -6,7 +6,7 @@ import type { Cancel } from "../runtime/clock.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
 import { listDirectory, lstat, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
-import { expandGlob, isGlob } from "./expand-glob.ts";
+import { Globs, isGlob } from "./globs.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
 import type { Source, SourceContext } from "./source.ts";
 
@@ -27,6 +27,7 @@ interface UsbDevice {
 export function genericGroups(groups: readonly GenericGroup[], context: SourceContext, changed: () => void): Source {
   const { directories, clock } = context;
   const usesUsb = groups.some(({ usb }) => usb.length > 0);
+  const globs = new Globs({ compile: compileGoGlob });
   let lastNodeless = "";
   let cancelRescan: Cancel | undefined;
 
@@ -42,8 +43,8 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
 
   return {
     async scan(notice) {
-      const fromPaths = groups.map(({ paths }) => pair(paths, notice));
-      if (usesUsb) expandGlob(`${directories.dev}/bus/usb/*/*`, notice);
+      const fromPaths = groups.map(({ paths }) => pair(paths, globs, notice));
+      if (usesUsb) new Globs().expand(`${directories.dev}/bus/usb/*/*`, notice);
       const bus = usesUsb ? await readUsbBus(directories) : [];
       rescanIfUnplugging(bus);
 
@@ -54,7 +55,7 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
           devices.set(device.id, { ...device, replicas });
         }
       }
-      return { devices: [...devices.values()], warnings: danglingIn([...devices.values()]) };
+      return { devices: [...devices.values()], warnings: [...globs.warnings(), ...danglingIn([...devices.values()])] };
     },
     edits: (granted) => ({
       ...NO_EDITS,
@@ -66,9 +67,9 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
 }
 
 /** Device i gets match i of each path. A path with fewer matches reuses them, each up to its `limit`. */
-function pair(entries: readonly PathEntry[], notice: Notice): Device[] {
+function pair(entries: readonly PathEntry[], globs: Globs, notice: Notice): Device[] {
   const lists = entries
-    .map((entry) => ({ entry, matches: find(entry.path, notice) }))
+    .map((entry) => ({ entry, matches: find(entry.path, globs, notice) }))
     .filter(({ entry, matches }) => matches.length > 0 || !entry.optional);
   const longest = Math.max(0, ...lists.map(({ matches }) => matches.length));
   const length = Math.min(longest, ...lists.map(({ entry, matches }) => matches.length * entry.limit));
@@ -92,13 +93,17 @@ function pair(entries: readonly PathEntry[], notice: Notice): Device[] {
   });
 }
 
-function find(pattern: string, notice: Notice): string[] {
-  return expandGlob(join(pattern), notice, compileGoGlob)
+function find(pattern: string, globs: Globs, notice: Notice): string[] {
+  return globs
+    .expand(join(pattern), notice)
+    .map(({ path }) => path)
     .filter((path) => {
       if (!isGlob(basename(pattern)) || lstat(path)?.isSymbolicLink()) notice.path(path);
       return lstat(path);
     })
-    .sort((one, other) => Buffer.compare(Buffer.from(one), Buffer.from(other)));
+    .map((path) => Buffer.from(path))
+    .sort(Buffer.compare)
+    .map(String);
 }
 
 async function readUsbBus(roots: Roots): Promise<UsbDevice[]> {

@@ -1,12 +1,12 @@
 import type { Stats } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { dirname } from "node:path";
 import type { ResourceSpec } from "../config/config.ts";
 import { nearest } from "../model/nearest.ts";
 import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
 import { listDirectory, lstat, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
 import { isNode, numberOf } from "./device-node.ts";
-import { expandGlob, isGlob } from "./expand-glob.ts";
+import { Globs } from "./globs.ts";
 import { type Description, describe } from "./hardware/describe.ts";
 import { identify, type MatchedNode } from "./hardware/identify.ts";
 import type { IdentityStore } from "./hardware/identity-store.ts";
@@ -30,9 +30,10 @@ export function paths(
   roots: Roots,
   identities: IdentityStore,
 ): Source {
+  const globs = new Globs({ listsDirectories: true });
   return {
     async scan(notice) {
-      const finder = new NodeFinder(notice);
+      const finder = new NodeFinder(globs, notice);
       const byPattern = patterns.map((pattern) => finder.find(pattern));
       const incomplete = spec.group === "all" && byPattern.some(({ length }) => length === 0);
       const matches = incomplete ? [] : byPattern.flat();
@@ -54,7 +55,7 @@ export function paths(
         });
       }
       const devices = identify([...found.values()], spec, identities);
-      return { devices, warnings: [...finder.warnings(), ...identities.save()] };
+      return { devices, warnings: [...globs.warnings(), ...finder.warnings(), ...identities.save()] };
     },
     explain: () => patterns.flatMap(whyNoPath),
   };
@@ -71,17 +72,18 @@ class NodeFinder {
   private readonly dangling: string[] = [];
   private readonly plainFiles: string[] = [];
 
-  constructor(private readonly notice: Notice) {}
+  constructor(
+    private readonly globs: Globs,
+    private readonly notice: Notice,
+  ) {}
 
   find(pattern: string): Match[] {
-    const listed = isGlob(basename(pattern));
-    return expandGlob(pattern, this.notice).flatMap((path) => {
-      if (!listed) this.notice.path(path);
+    return this.globs.expand(pattern, this.notice).flatMap(({ path, children = [] }) => {
       const stats = this.follow(path);
       if (stats && isNode(stats)) return [{ path, nodes: [path], number: numberOf(stats) }];
       if (stats && !stats.isDirectory()) this.plainFiles.push(path);
       // `/dev/snd` means the whole directory, but `/dev/input/*` does not mean `by-id` too.
-      const nodes = stats?.isDirectory() && !listed ? this.nodesIn(path) : [];
+      const nodes = children.filter((child) => isNode(this.follow(child)));
       return nodes.length > 0 ? [{ path, nodes }] : [];
     });
   }
@@ -91,14 +93,6 @@ class NodeFinder {
       ...(this.dangling.length > 0 ? [`skipped, since the link leads nowhere: ${some(this.dangling)}`] : []),
       ...(this.plainFiles.length > 0 ? [`skipped, since it is not a device node: ${some(this.plainFiles)}`] : []),
     ];
-  }
-
-  private nodesIn(directory: string): string[] {
-    this.notice.entries(directory);
-    return listDirectory(directory)
-      .sort()
-      .map((name) => join(directory, name))
-      .filter((path) => isNode(this.follow(path)));
   }
 
   private follow(path: string): Stats | undefined {
@@ -112,7 +106,7 @@ class NodeFinder {
 }
 
 function whyNoPath(pattern: string): string[] {
-  if (expandGlob(pattern, noticeNothing).some((path) => lstat(path))) return [];
+  if (new Globs().expand(pattern, noticeNothing).some(({ path }) => lstat(path))) return [];
   let [directory, name] = [dirname(pattern), pattern];
   while (!stat(directory)) [directory, name] = [dirname(directory), directory];
   const missing = name.slice(directory.length).replace(/^\//, "");

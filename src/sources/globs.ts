@@ -1,0 +1,131 @@
+import { type Dirent, readdirSync } from "node:fs";
+import { join } from "node:path";
+import type { Notice } from "../runtime/file-watcher.ts";
+import { lstat, stat, unlessMissing } from "../runtime/files.ts";
+import { some } from "../runtime/text.ts";
+
+/** What one pattern may cost. Each directory takes an inotify watch, and each match a few system calls at every scan. */
+const LIMITS = { directories: 1000, entries: 100_000, matches: 20_000 };
+
+type Accepts = (name: string) => boolean;
+
+export interface GlobOptions {
+  /** Compiles one segment of a pattern. The default is a shell's syntax. */
+  readonly compile?: (segment: string) => Accepts;
+  /** Whether to list a matched directory whose name is not a glob. */
+  readonly listsDirectories?: boolean;
+}
+
+export interface GlobMatch {
+  readonly path: string;
+  /** The paths in it, with `listsDirectories`. */
+  readonly children?: readonly string[];
+}
+
+class GlobLimitError extends Error {}
+
+export function isGlob(pattern: string): boolean {
+  return /[*?[{\\]/.test(pattern);
+}
+
+/** Expands one source's patterns, within limits. */
+export class Globs {
+  private readonly lastMatches = new Map<string, readonly GlobMatch[]>();
+  private readonly warningsByPattern = new Map<string, readonly string[]>();
+
+  constructor(private readonly options: GlobOptions = {}) {}
+
+  /**
+   * Expands a pattern without resolving symlinks. Every directory that it reads is given to `notice`, so a new match at
+   * any level causes a scan. A literal segment is kept whether or not it exists. A pattern that has grown past a limit
+   * keeps its earlier matches, so that those devices are still followed. One that has none throws.
+   */
+  expand(pattern: string, notice: Notice): readonly GlobMatch[] {
+    try {
+      const walk = new Walk(pattern, notice, this.options);
+      const matches = walk.run();
+      this.lastMatches.set(pattern, matches);
+      this.warningsByPattern.set(pattern, walk.warnings());
+      return matches;
+    } catch (error) {
+      const earlier = this.lastMatches.get(pattern);
+      if (!(error instanceof GlobLimitError) || !earlier) throw error;
+      this.warningsByPattern.set(pattern, [`${error.message}; only its earlier matches are followed`]);
+      for (const path of earlier.flatMap(({ path, children }) => children ?? path)) notice.path(path);
+      return earlier;
+    }
+  }
+
+  /** What the last expansion of each pattern left out. */
+  warnings(): string[] {
+    return [...new Set([...this.warningsByPattern.values()].flat())];
+  }
+}
+
+/** One expansion of one pattern. It counts directories before it enters them, so a refusal is quick. */
+class Walk {
+  private readonly used = { directories: 0, entries: 0, matches: 0 };
+  private readonly misencoded: string[] = [];
+
+  constructor(
+    private readonly pattern: string,
+    private readonly notice: Notice,
+    private readonly options: GlobOptions,
+  ) {}
+
+  run(): GlobMatch[] {
+    const { compile = compileSegment, listsDirectories } = this.options;
+    const segments = this.pattern.split("/").filter(Boolean);
+    let paths = ["/"];
+    for (const [index, segment] of segments.entries()) {
+      if (isGlob(segment)) {
+        const [accepts, kind] = [compile(segment), index < segments.length - 1 ? "directories" : "matches"] as const;
+        paths = paths.flatMap((directory) => this.list(directory, kind, accepts));
+      } else paths = paths.map((directory) => join(directory, segment));
+    }
+    if (!listsDirectories || isGlob(segments.at(-1) ?? "")) return paths.map((path) => ({ path }));
+    return paths.map((path) => {
+      this.notice.path(path);
+      return stat(path)?.isDirectory() ? { path, children: this.list(path, "matches", () => true) } : { path };
+    });
+  }
+
+  warnings(): string[] {
+    return this.misencoded.length > 0 ? [`skipped, since its name is not UTF-8: ${some(this.misencoded)}`] : [];
+  }
+
+  private list(directory: string, kind: "directories" | "matches", accepts: Accepts): string[] {
+    this.notice.entries(directory, accepts);
+    const entries = unlessMissing(() => readdirSync(directory, { withFileTypes: true })) ?? [];
+    this.count("entries", entries.length);
+    const accepted = entries.filter((entry) => accepts(entry.name) && (kind === "matches" || mayBeDirectory(entry)));
+    this.count(kind, accepted.length);
+    return accepted
+      .map(({ name }) => name)
+      .sort()
+      .flatMap((name) => {
+        const path = join(directory, name);
+        // Bytes that are not UTF-8 are read as U+FFFD, which names another file. Kubelet's API could not carry them.
+        if (!name.includes("\uFFFD") || lstat(path)) return path;
+        this.misencoded.push(path);
+        return [];
+      });
+  }
+
+  private count(kind: keyof typeof LIMITS, amount: number): void {
+    this.used[kind] += amount;
+    if (this.used[kind] <= LIMITS[kind]) return;
+    throw new GlobLimitError(`the pattern ${this.pattern} is too wide: it passes the limit of ${LIMITS[kind]} ${kind}`);
+  }
+}
+
+/** True also for a link, and where the file system does not give the type. */
+function mayBeDirectory(entry: Dirent): boolean {
+  return !(entry.isFile() || entry.isCharacterDevice() || entry.isBlockDevice());
+}
+
+/** Matches as a shell does: a wildcard does not match a leading dot. */
+function compileSegment(segment: string): Accepts {
+  const glob = new Bun.Glob(segment.replace(/^!/, "\\!"));
+  return (name) => (!name.startsWith(".") || segment.startsWith(".")) && glob.match(name);
+}
