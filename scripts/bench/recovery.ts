@@ -20,6 +20,8 @@ import { forgetResources, type Subject } from "./subjects.ts";
 
 const POWER_CUTS = 50;
 
+let plugCount = 0;
+
 export async function timeKubeletRestart(
   cluster: Cluster,
   subject: Subject,
@@ -36,7 +38,8 @@ export async function timeKubeletRestart(
 
 /** Times adding one device to the `present` ones, then removes it. */
 export async function timeHotPlug(cluster: Cluster, subject: Subject, present: number): Promise<number> {
-  const plugged = cluster.path(`${subject.directory}/plugged`);
+  // A new name each time, since the agent would damp one device that is replugged this often.
+  const plugged = cluster.path(`${subject.directory}/plugged${++plugCount}`);
   await cluster.makeNode("/run/bench/spare");
   const log = await cluster.follow("kubelet");
   const start = wallClockMs();

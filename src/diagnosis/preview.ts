@@ -1,5 +1,6 @@
 import type { Config, ResourceSpec } from "../config/config.ts";
 import { createResource } from "../inventory/create-resource.ts";
+import { withinLimits } from "../inventory/limits.ts";
 import { scanWithExtras } from "../inventory/scan-with-extras.ts";
 import { Links } from "../kubelet/links.ts";
 import type { Resource } from "../model/resource.ts";
@@ -43,8 +44,9 @@ export async function preview({ resources: specs, directories }: Config): Promis
     try {
       const source = sources.open(spec, () => changes.set(changes.get() + 1));
       opened.push(source);
-      const { devices, warnings, derived } = await firstScan(spec, source, changes);
-      const notes = [...warnings, ...((await source.explain?.(devices)) ?? [])];
+      const { devices: found, warnings, derived } = await firstScan(spec, source, changes);
+      const { devices, excess } = withinLimits(spec, found);
+      const notes = [...warnings, ...(excess ? [excess] : []), ...((await source.explain?.(found)) ?? [])];
       return { name, resource: createResource(spec, devices, new Links(directories.state)), notes, derived };
     } catch (error) {
       return { name, notes: [messageOf(error)] };

@@ -2,14 +2,12 @@ import { basename } from "node:path";
 import { ClaimStore } from "../allocations/claim-store.ts";
 import type { Backend, RegistrationStatus } from "../model/backend.ts";
 import type { Resource } from "../model/resource.ts";
+import { draSizeError } from "../model/slots.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Watch } from "../runtime/file-watcher.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { DraDriver, type DriverContext, type Offer } from "./driver.ts";
 import { cdiProblem, RUNTIME_SOCKETS } from "./runtime-check.ts";
-
-/** Each replica is an entry in a slice, which every scheduler keeps in memory. */
-const MAX_DRA_DEVICES = 10_000;
 
 /** How often a driver without the resource's lock checks whether another agent has taken it. */
 const LOCK_CHECK_MS = 1000;
@@ -152,12 +150,8 @@ export class DraDrivers implements Backend {
 
   private offerFor(name: string): Offer {
     const offer = this.desired.get(name) ?? { refusal: `${name} is no longer offered` };
-    const amount = offer.resource?.slots.size ?? 0;
-    const excess =
-      amount > MAX_DRA_DEVICES
-        ? `it has ${amount} replicas in all, and DRA serves at most ${MAX_DRA_DEVICES}`
-        : undefined;
-    const error = this.runtimeError ?? excess;
+    // The inventory leaves out excess devices, so this refuses only a resource of which not one device fits.
+    const error = this.runtimeError ?? draSizeError(offer.resource?.slots.size ?? 0);
     this.options.problems.set("dra", name, error ? [error] : []);
     return { ...offer, refusal: offer.refusal ?? error };
   }

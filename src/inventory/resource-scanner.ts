@@ -10,14 +10,19 @@ import type { Clock } from "../runtime/clock.ts";
 import type { FileWatcher } from "../runtime/file-watcher.ts";
 import type { Log } from "../runtime/log.ts";
 import type { Problems } from "../runtime/problems.ts";
+import { FLAPPING, FlapDamper } from "../sources/flap-damper.ts";
 import { Scanner } from "../sources/scanner.ts";
 import type { Scan, Source } from "../sources/source.ts";
 import type { Sources } from "../sources/sources.ts";
 import type { NodeState } from "../state/node-state.ts";
 import { logChanges } from "./changes.ts";
 import { createResource } from "./create-resource.ts";
+import { sizeError, withinLimits } from "./limits.ts";
 import { scanWithExtras } from "./scan-with-extras.ts";
-import { heldBeforeStart, vanishedAmong } from "./vanished.ts";
+import { absentFrom, heldBeforeStart, vanishedAmong } from "./vanished.ts";
+
+/** How many warnings of earlier scans are kept while a device flaps. */
+const KEPT_WARNINGS = 10;
 
 export interface ResourceScannerContext {
   readonly directories: Directories;
@@ -46,13 +51,15 @@ export class ResourceScanner {
   /** Further resources that the last scan named, such as one for each MIG profile. */
   derived: readonly ResourceSpec[] = [];
   private snapshot?: Snapshot;
-  /** What NodeState has. It lags the snapshot while that is too large for kubelet. */
+  /** What NodeState has. It lacks the devices of the snapshot that there is no room for. */
   private wanted?: Resource;
   private method?: string;
   /** Why the last edit was refused. The previous spec then stays in use. */
   private refusal?: string;
   private scanner: Scanner<Scan & { source: Source }>;
+  private warnings: readonly string[] = [];
   private isOwner = false;
+  private readonly damper: FlapDamper<Device>;
   private readonly links: Links;
 
   constructor(
@@ -61,6 +68,7 @@ export class ResourceScanner {
     private readonly onDerivedChange: () => void,
   ) {
     this.links = new Links(join(stateDirectoryOf(context.directories, spec.name), "links"));
+    this.damper = new FlapDamper(context.clock, () => this.scanner.rescan());
     this.scanner = this.startScanner(spec);
     this.updateNodeState(spec);
   }
@@ -76,6 +84,7 @@ export class ResourceScanner {
   /** The links stay, because containers may restart while the agent is stopped. */
   close(): void {
     this.scanner.close();
+    this.damper.close();
     this.context.tracker.pollWhile(this, false);
   }
 
@@ -128,11 +137,11 @@ export class ResourceScanner {
     const { problems, tracker } = this.context;
     const previous = this.snapshot;
     const isEdit = previous !== undefined && previous.spec !== spec;
-    const listed = previous ? [...previous.found, ...previous.vanished] : heldBeforeStart(tracker.of(spec.name));
+    const listed = this.wanted?.devices ?? heldBeforeStart(tracker.of(spec.name));
     let vanished = spec.vanished === "remove" ? [] : vanishedAmong(listed, devices);
     if (isEdit && spec.vanished === "unhealthy-while-held") vanished = this.stillHeld(vanished);
 
-    const refusal = isEdit && this.wanted && listSizeError([...devices, ...vanished], spec.replicas, spec.replicaIds);
+    const refusal = isEdit && this.wanted && sizeError(spec, [...devices, ...vanished]);
     if (refusal) {
       // Go back to the old source, before any link has changed.
       this.refusal = refusal;
@@ -142,14 +151,30 @@ export class ResourceScanner {
       return;
     }
 
-    problems.set("scan", spec.name, warnings);
-    const found = this.links.update(devices);
+    const found = this.damp(this.links.update(devices), warnings);
     const isSame = previous?.source === source && method === this.method && Bun.deepEquals(previous.found, found);
     this.method = method;
-    if (!isSame) this.setSnapshot({ spec, source, found, vanished });
+    if (!isSame) this.setSnapshot({ spec, source, found, vanished: absentFrom(found, vanished) });
     if (Bun.deepEquals(derived, this.derived)) return;
     this.derived = derived;
     this.onDerivedChange();
+  }
+
+  /**
+   * Reports the warnings, and lists each flapping device as unhealthy, whether or not it is there just now. Like a
+   * vanished device, it has no hardware keys. Its link still follows every scan.
+   */
+  private damp(devices: readonly Device[], warnings: readonly string[]): readonly Device[] {
+    const flapping = this.damper.observe(devices.filter(({ unhealthyReason }) => unhealthyReason === undefined));
+    // A warning may come and go with the device, such as that of a link to it, and would be logged each time.
+    const kept = flapping.size > 0 ? this.warnings.filter((text) => !warnings.includes(text)) : [];
+    this.warnings = [...warnings, ...kept.slice(0, KEPT_WARNINGS)];
+    this.context.problems.set("scan", this.spec.name, this.warnings);
+    if (flapping.size === 0) return devices;
+    return [
+      ...devices.filter(({ id }) => !flapping.has(id)),
+      ...flapping.values().map((device) => ({ ...device, unhealthyReason: FLAPPING, hardware: [] })),
+    ];
   }
 
   private setSnapshot(snapshot: Snapshot): void {
@@ -159,9 +184,11 @@ export class ResourceScanner {
     const waitsForPods = vanished.length > 0 && spec.vanished === "unhealthy-while-held";
     tracker.pollWhile(this, waitsForPods, () => this.dropReleased());
 
-    const devices = [...found, ...vanished];
+    const held = tracker.of(spec.name).map(({ deviceId }) => deviceId);
+    const listed = this.wanted?.devices.map(({ id }) => id) ?? [];
+    const { devices, excess } = withinLimits(spec, [...found, ...vanished], [held, listed]);
     const tooLarge = listSizeError(devices, spec.replicas, spec.replicaIds);
-    problems.set("size", spec.name, [this.refusal ?? tooLarge ?? []].flat());
+    problems.set("size", spec.name, [this.refusal ?? [], tooLarge ?? excess ?? []].flat());
     if (tooLarge) return;
     if (!this.wanted && devices.length === 0) log("info", "no device found yet", { resource: spec.name });
     logChanges(log, spec.name, this.wanted?.devices ?? [], devices);

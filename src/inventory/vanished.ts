@@ -3,16 +3,19 @@ import type { Device } from "../model/device.ts";
 
 /** The listed devices that are no longer found, as unhealthy. They have no hardware keys, as their port may be reused. */
 export function vanishedAmong(listed: readonly Device[], found: readonly Device[]): Device[] {
+  return absentFrom(found, listed).map((device) => {
+    const [node] = device.nodes;
+    const unhealthyReason = node
+      ? `${node.hostPath} is no longer found`
+      : (device.unhealthyReason ?? "it is no longer found");
+    return { ...device, unhealthyReason, hardware: [] };
+  });
+}
+
+/** Those of `devices` whose ID is not among `found`. */
+export function absentFrom(found: readonly Device[], devices: readonly Device[]): Device[] {
   const present = new Set(found.map(({ id }) => id));
-  return listed
-    .filter(({ id }) => !present.has(id))
-    .map((device) => {
-      const [node] = device.nodes;
-      const unhealthyReason = node
-        ? `${node.hostPath} is no longer found`
-        : (device.unhealthyReason ?? "it is no longer found");
-      return { ...device, unhealthyReason, hardware: [] };
-    });
+  return devices.filter(({ id }) => !present.has(id));
 }
 
 /** Placeholders for the devices that pods held before the agent started, in case the first scan does not find them. */

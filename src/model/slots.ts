@@ -5,6 +5,14 @@ import type { Slots } from "./resource.ts";
 /** Kubelet drops the stream on a larger message. */
 export const MAX_LIST_BYTES = 4 * 1024 * 1024;
 
+/** With DRA each replica is an entry in a slice, which every scheduler keeps in memory. */
+export const MAX_DRA_DEVICES = 10_000;
+
+export function draSizeError(replicas: number): string | undefined {
+  if (replicas <= MAX_DRA_DEVICES) return undefined;
+  return `it has ${replicas} replicas in all, and DRA serves at most ${MAX_DRA_DEVICES}`;
+}
+
 /** Throws, before building anything, where kubelet could not receive the list. */
 export function createSlots(devices: readonly Device[], replicas: number, scheme?: ReplicaIdScheme): Slots {
   const error = listSizeError(devices, replicas, scheme);

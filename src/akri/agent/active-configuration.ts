@@ -2,9 +2,10 @@ import { join } from "node:path";
 import type { Allocation } from "../../allocations/allocation.ts";
 import { controllerOf, keyOf } from "../../kube/objects.ts";
 import { Links } from "../../kubelet/links.ts";
-import type { HandlerDevices } from "../../model/discovered.ts";
+import type { DiscoveredDevice, HandlerDevices } from "../../model/discovered.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { some } from "../../runtime/text.ts";
+import { FlapDamper } from "../../sources/flap-damper.ts";
 import type { Findings } from "../../sources/handlers/handler.ts";
 import { hardwareOfDiscovered } from "../../sources/hardware-keys.ts";
 import { resourceName, slotIndex } from "../names.ts";
@@ -34,6 +35,8 @@ export class ActiveConfiguration implements NameRequester {
   /** False while a link or the cache file could not be written. The next scan then retries, even if nothing changed. */
   private stateSaved = false;
   private search?: Search;
+  private readonly damper: FlapDamper<DiscoveredDevice>;
+  private flapping: ReadonlyMap<string, DiscoveredDevice> = new Map();
   /** The handler's last result, possibly from the cache. A restarted discovery begins with these devices. */
   private lastAnswer?: { readonly handler: string; readonly found?: HandlerDevices };
   /** By name, the UID of each Instance whose reservations have been imported. */
@@ -51,6 +54,7 @@ export class ActiveConfiguration implements NameRequester {
     this.lastAnswer = { handler: spec.handler.name, found: cached };
     [this.key, this.since] = [keyOf(identity), identity.creationTimestamp];
     this.cache = new ConfigurationCache(context.stateDirectory, identity);
+    this.damper = new FlapDamper(context.clock, () => this.search?.scanner.rescan());
     this.reservations = new Reservations(context.clock);
     this.allocator = new Allocator({
       ...context,
@@ -108,9 +112,23 @@ export class ActiveConfiguration implements NameRequester {
   reconcile(): void {
     if (!this.found || this.closed) return;
     const { node, names, configurationProblems, settings, changes, sysDirectory } = this.context;
-    const { key, spec, desired: previous } = this;
+    const { key, spec, desired: previous, flapping } = this;
     const [configuration, { allowDevices = [] }] = [this.identity.name, settings()];
-    const result = desiredInstances({ ...this.found, configuration, node, sysDirectory, spec, allowDevices, previous });
+    const reserved = new Set(this.reservations.all().map(({ instance }) => instance));
+    // After a restart nothing is on offer yet, but the API server's Instances show what was.
+    const rank = (name: string): number =>
+      reserved.has(name) ? 0 : previous.has(name) ? 1 : this.observe(name)?.spec?.nodes?.includes(node) ? 2 : 3;
+    const result = desiredInstances({
+      ...this.found,
+      configuration,
+      node,
+      sysDirectory,
+      spec,
+      allowDevices,
+      previous,
+      flapping,
+      rank,
+    });
     configurationProblems.set(key, "DeviceWithheld", result.warnings);
 
     const owners = result.desired.length > 0 ? [configuration, ...result.desired.map(({ name }) => name)] : [];
@@ -175,6 +193,7 @@ export class ActiveConfiguration implements NameRequester {
   close(): void {
     this.closed = true;
     this.search?.close();
+    this.damper.close();
   }
 
   /** Stops discovery, withdraws the resources, and deletes the cache and the links. */
@@ -208,8 +227,9 @@ export class ActiveConfiguration implements NameRequester {
     const first = !this.scanned;
     const sorted = devices.toSorted((one, other) => (one.id < other.id ? -1 : Number(one.id > other.id)));
     const found = { shared, devices: sorted };
-    if (!this.stateSaved || !Bun.deepEquals(found, this.found) || this.hardwareChanged()) {
-      [this.found, this.stateSaved] = [found, false];
+    const flapping = this.damper.observe(sorted);
+    if (!this.stateSaved || !Bun.deepEquals([found, flapping], [this.found, this.flapping]) || this.hardwareChanged()) {
+      [this.found, this.flapping, this.stateSaved] = [found, flapping, false];
       this.reconcile();
     }
     this.scanned = true;
@@ -225,7 +245,10 @@ export class ActiveConfiguration implements NameRequester {
     const { sysDirectory } = this.context;
     return this.desired
       .values()
-      .some(({ device, hardware }) => !Bun.deepEquals(hardwareOfDiscovered(sysDirectory, device), hardware));
+      .some(
+        ({ device, hardware, flapping }) =>
+          !flapping && !Bun.deepEquals(hardwareOfDiscovered(sysDirectory, device), hardware),
+      );
   }
 
   private scanFailed(message: string): void {

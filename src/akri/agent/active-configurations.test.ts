@@ -85,6 +85,45 @@ test("devices past the limit on slots are withheld, and those already served sta
   expect(akri.problemMessages()).toEqual([expect.stringContaining("only 2 of 3 devices are served")]);
 });
 
+test("devices past the limit on devices are withheld, and those already served stay", () => {
+  const others = Array.from({ length: 1001 }, (_, index) => discovered(`d${index}`));
+  const akri = serving().find([...others, discovered("foo0")]);
+  expect(akri.healthy("cam")).toHaveLength(1000);
+  expect(akri.healthy(FOO)).toHaveLength(1);
+  expect(akri.problemMessages()).toEqual([expect.stringContaining("only 1000 of 1002 devices are served")]);
+});
+
+test("a held device is not among those past a limit after a restart", async () => {
+  const akri = serving(undefined, { capacity: 10_000 });
+  await akri.allocate(FOO, `${FOO}-0`);
+  const { stateDirectory } = akri.find(["a", "b", "foo0"].map((id) => discovered(id)));
+  expect(names(new AkriNode({ stateDirectory, offline: true }))).toContain(`akri.sh/${FOO}`);
+});
+
+test("a flapping device keeps its Instance and is unhealthy until it settles, while its link follows it", async () => {
+  const at = (path) => [discovered("foo0", { properties: { NODE: path }, nodes: [node(path, { link: "0" })] })];
+  const akri = serving(at("/dev/null"));
+  const link = (await akri.allocate(FOO, `${FOO}-0`)).nodes[0].hostPath;
+  const flap = (times) => {
+    for (let turn = 0; turn < times; turn++) {
+      const path = turn % 2 ? "/dev/null" : "/dev/zero";
+      akri.find([]).clock.advance(50);
+      expect(existsSync(link)).toBe(false);
+      akri.find(at(path)).clock.advance(50);
+      expect(readlinkSync(link)).toBe(path);
+    }
+  };
+  flap(10);
+  const [changes, history] = [[...akri.changes], [...akri.server.history]];
+  flap(20);
+  expect(akri).toMatchObject({ changes, server: { history } });
+  expect([akri.healthy(FOO), akri.healthy("cam")]).toEqual([[], []]);
+  expect(akri.events).toEqual([expect.stringContaining("keeps coming and going")]);
+  await expect(akri.allocate(FOO, `${FOO}-0`)).rejects.toThrow("keeps coming and going");
+  akri.clock.advance(5000);
+  expect([akri.healthy(FOO), akri.problemMessages()]).toEqual([[`${FOO}-0`], []]);
+});
+
 test("a name too long for a resource is refused", () => {
   const akri = new AkriNode();
   expect(akri.update(configuration("x".repeat(56)))).toBeDefined();
@@ -92,13 +131,10 @@ test("a name too long for a resource is refused", () => {
   expect(akri.problemMessages().join()).toContain("limited to 56 characters");
 });
 
-test.each([
-  [new Error("no route"), "no route"],
-  [Array.from({ length: 1001 }, (_, index) => discovered(`d${index}`)), "the limit is 1000"],
-])("a scan that fails removes nothing (%#)", (findings, cause) => {
-  const akri = serving().find(findings);
+test("a scan that fails removes nothing", () => {
+  const akri = serving().find(new Error("no route"));
   expect(names(akri)).toEqual(["akri.sh/cam", `akri.sh/${FOO}`]);
-  expect(akri.events.join()).toContain(cause);
+  expect(akri.events.join()).toContain("no route");
   expect(names(akri.find([]))).toEqual([]);
   expect(akri.problemMessages()).toEqual([]);
 });

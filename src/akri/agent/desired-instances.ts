@@ -2,6 +2,7 @@ import { WITHHELD_DEVICES } from "../../config/akri-schema.ts";
 import type { DeviceNode } from "../../model/device.ts";
 import type { DiscoveredDevice } from "../../model/discovered.ts";
 import { stat } from "../../runtime/files.ts";
+import { FLAPPING } from "../../sources/flap-damper.ts";
 import { hardwareOfDiscovered } from "../../sources/hardware-keys.ts";
 import { instanceHash, instanceName } from "../names.ts";
 import { type ParsedSpec, variablesError } from "./parsed-spec.ts";
@@ -9,6 +10,8 @@ import { type ParsedSpec, variablesError } from "./parsed-spec.ts";
 /** The kernel's fixed device numbers, which identify these devices under any file name. */
 const DEVICE_NUMBERS = { "/dev/mem": 0x101, "/dev/kmem": 0x102, "/dev/port": 0x104 };
 
+/** The limit per Configuration. Each Instance costs a socket and a connection with kubelet. */
+const MAX_DEVICES = 1000;
 /** The limit per Configuration. Each slot is a device that both the agent and kubelet keep in memory. */
 const MAX_SLOTS = 20_000;
 
@@ -22,6 +25,8 @@ export interface DesiredInstance {
   readonly properties: Readonly<Record<string, string>>;
   readonly device: DiscoveredDevice;
   readonly hardware: readonly string[];
+  /** Set while the device keeps coming and going. Its Instance stays as it is, and its slots are unhealthy. */
+  readonly flapping?: boolean;
 }
 
 export interface DesiredInstancesInput {
@@ -33,13 +38,23 @@ export interface DesiredInstancesInput {
   readonly shared: boolean;
   readonly allowDevices: readonly string[];
   readonly previous: ReadonlyMap<string, DesiredInstance>;
+  /** By ID, the flapping devices as they were when they began to flap. */
+  readonly flapping: ReadonlyMap<string, DiscoveredDevice>;
+  /** Past a limit, the Instances with the lowest rank are served. */
+  readonly rank: (name: string) => number;
 }
 
 /** Makes an Instance of each device that may be offered. The result does not depend on the order of the devices. */
 export function desiredInstances(input: DesiredInstancesInput): { desired: DesiredInstance[]; warnings: string[] } {
-  const { configuration, node, spec, shared, allowDevices, previous } = input;
+  const { configuration, node, spec, shared, allowDevices, previous, flapping } = input;
   const warnings: string[] = [];
-  const usable = [...new Map(input.devices.map((device) => [device.id, device])).values()]
+  const byId = new Map(input.devices.map((device) => [device.id, device]));
+  for (const [id, device] of flapping) {
+    // Only its nodes follow each scan, so that its links never lead to other hardware.
+    byId.set(id, { ...device, nodes: byId.get(id)?.nodes ?? [] });
+    warnings.push(`${quote(device)} is withheld: ${FLAPPING}`);
+  }
+  const usable = [...byId.values()]
     .sort((one, other) => (one.id < other.id ? -1 : 1))
     .filter((device) => {
       const error = withheldReason(device, allowDevices) ?? variablesError(device.properties);
@@ -58,16 +73,15 @@ export function desiredInstances(input: DesiredInstancesInput): { desired: Desir
     }
     const properties = { ...device.properties, ...spec.brokerProperties };
     const nodes = device.nodes.map((one) => linkedUnder(hash, one));
-    const hardware = hardwareOfDiscovered(input.sysDirectory, device);
-    return [{ name, hash, shared, capacity: spec.capacity, properties, device: { ...device, nodes }, hardware }];
+    const instance = { name, hash, shared, capacity: spec.capacity, properties, device: { ...device, nodes } };
+    if (flapping.has(device.id)) return [{ ...instance, hardware: [], flapping: true }];
+    return [{ ...instance, hardware: hardwareOfDiscovered(input.sysDirectory, device) }];
   });
-  const most = Math.floor(MAX_SLOTS / Math.max(1, spec.capacity));
+  const most = Math.min(MAX_DEVICES, Math.floor(MAX_SLOTS / Math.max(1, spec.capacity)));
   if (desired.length <= most) return { desired, warnings };
-  const existingFirst = desired.toSorted(
-    (one, other) => Number(previous.has(other.name)) - Number(previous.has(one.name)),
-  );
-  const excess = `only ${most} of ${desired.length} devices are served, since a node has at most ${MAX_SLOTS} slots for a Configuration`;
-  return { desired: existingFirst.slice(0, most), warnings: [...warnings, excess] };
+  const ranked = desired.toSorted((one, other) => input.rank(one.name) - input.rank(other.name));
+  const excess = `only ${most} of ${desired.length} devices are served, since a node has at most ${MAX_DEVICES} devices and ${MAX_SLOTS} slots for a Configuration`;
+  return { desired: ranked.slice(0, most), warnings: [...warnings, excess] };
 }
 
 function linkedUnder(hash: string, node: DeviceNode): DeviceNode {

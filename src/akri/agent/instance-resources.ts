@@ -4,6 +4,7 @@ import { type ContainerEdits, type Device, NO_EDITS } from "../../model/device.t
 import { defaultSocketName } from "../../model/names.ts";
 import type { AllocationRequest, Resource, Route } from "../../model/resource.ts";
 import { type Clock, within } from "../../runtime/clock.ts";
+import { FLAPPING } from "../../sources/flap-damper.ts";
 import { resourceName, slotName } from "../names.ts";
 import { type Allocator, refusalOf } from "./allocator.ts";
 import type { DesiredInstance } from "./desired-instances.ts";
@@ -44,7 +45,7 @@ export class InstanceResources {
 
   /** Replaces the Instances. `pooled` is false if the pool's resource name has another owner. */
   set(desired: ReadonlyMap<string, DesiredInstance>, pooled: boolean): void {
-    const devices = Array.from(desired.values(), (one) => toDevice(one.name, one));
+    const devices = Array.from(desired.values(), (one) => ({ ...toDevice(one.name, one), nodes: one.device.nodes }));
     this.linkErrors = new Map(
       this.options.links.update(devices).map(({ id, unhealthyReason }) => [id, unhealthyReason]),
     );
@@ -78,13 +79,18 @@ export class InstanceResources {
     this.desired = new Map();
   }
 
+  /** Why no slot of this Instance may be given out. */
+  private errorOf({ name, flapping }: DesiredInstance): string | undefined {
+    return flapping ? FLAPPING : this.linkErrors.get(name);
+  }
+
   private slotsOf(desired: DesiredInstance): Device[] {
     return Array.from(this.options.allocator.statesOf(desired), ([slot, state]) => {
-      const [linkError, refusal] = [this.linkErrors.get(desired.name), refusalOf(state)];
+      const [error, refusal] = [this.errorOf(desired), refusalOf(state)];
       // A slot in normal use is only busy. It is a problem if both another node and this one have reserved it.
       const inUse = state.kind === "ours" || (state.kind === "taken" && !this.options.reservations.on(slot));
-      const busy = !linkError && refusal !== undefined && inUse;
-      return { ...toDevice(slot, desired), unhealthyReason: linkError ?? refusal, ...(busy && { busy }) };
+      const busy = !error && refusal !== undefined && inUse;
+      return { ...toDevice(slot, desired), unhealthyReason: error ?? refusal, ...(busy && { busy }) };
     });
   }
 
@@ -92,7 +98,7 @@ export class InstanceResources {
   private pool(): Device[] {
     const { allocator, reservations, configuration } = this.options;
     const reservedIds = new Set(reservations.all().map(({ deviceId }) => deviceId));
-    const usable = [...this.desired.values()].filter(({ name }) => this.linkErrors.get(name) === undefined);
+    const usable = [...this.desired.values()].filter((desired) => this.errorOf(desired) === undefined);
     const devices: Device[] = [];
     const withFreeSlot = usable.filter((desired) => {
       const states = allocator.statesOf(desired);
@@ -159,7 +165,7 @@ export class InstanceResources {
         // Tries that Instance first, and the others if another node has just taken its last slot.
         const rank = ({ name }: DesiredInstance): number => (name === intended ? 0 : granted.includes(name) ? 2 : 1);
         const candidates = [...this.desired.values()].filter(
-          ({ name }) => this.linkErrors.get(name) === undefined && (name === intended || !conflicting.has(name)),
+          (one) => this.errorOf(one) === undefined && (one.name === intended || !conflicting.has(one.name)),
         );
         candidates.sort((one, other) => rank(one) - rank(other));
         granted.push((await allocator.grantAny(candidates, id)).name);
@@ -192,6 +198,7 @@ export class InstanceResources {
   private present(name: string): DesiredInstance {
     const desired = this.desired.get(name);
     if (!desired) throw new Error(`the device of ${name} has gone`);
+    if (desired.flapping) throw new Error(`the device of ${name} is unhealthy: ${FLAPPING}`);
     return desired;
   }
 
@@ -229,7 +236,7 @@ export class InstanceResources {
   }
 }
 
-function toDevice(id: string, { name, device, hardware }: DesiredInstance): Device {
+function toDevice(id: string, { name, device, hardware, flapping }: DesiredInstance): Device {
   const attributes = { instance: name, discoveredAs: device.id };
-  return { id, numaNodes: [], attributes, nodes: device.nodes, hardware };
+  return { id, numaNodes: [], attributes, nodes: flapping ? [] : device.nodes, hardware };
 }

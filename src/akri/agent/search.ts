@@ -5,9 +5,6 @@ import { Scanner, type ScannerOptions } from "../../sources/scanner.ts";
 import type { ParsedSpec } from "./parsed-spec.ts";
 import { Properties, type PropertiesOptions, type Resolved } from "./properties.ts";
 
-/** Each Instance costs a socket and a connection with kubelet. */
-const MAX_DEVICES = 1000;
-
 export interface SearchOptions extends PropertiesOptions, ScannerOptions<Findings> {
   /** What this handler has found so far. */
   readonly previous: () => HandlerDevices | undefined;
@@ -41,9 +38,6 @@ export class Search {
     const current = this.current(rescan);
     const findings = await current?.discovery.scan(notice);
     if (!current || !findings) return undefined;
-    if (findings.devices.length > MAX_DEVICES) {
-      throw new Error(`it finds ${findings.devices.length} devices, and the limit is ${MAX_DEVICES}`);
-    }
     return { ...findings, warnings: [...current.warnings, ...findings.warnings] };
   }
 
