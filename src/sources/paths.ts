@@ -10,6 +10,7 @@ import { Globs } from "./globs.ts";
 import { type Description, describe } from "./hardware/describe.ts";
 import { identify, type MatchedNode } from "./hardware/identify.ts";
 import type { IdentityStore } from "./hardware/identity-store.ts";
+import { inBatches } from "./hardware/in-batches.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
 import type { Source } from "./source.ts";
 
@@ -38,10 +39,10 @@ export function paths(
       const incomplete = spec.group === "all" && byPattern.some(({ length }) => length === 0);
       const matches = incomplete ? [] : byPattern.flat();
 
-      const descriptions = new Map<string | undefined, Description>();
-      for (const number of new Set(matches.map((match) => match.number))) {
-        descriptions.set(number, number ? await describeNumber(roots, number) : UNKNOWN);
-      }
+      const numbers = [...new Set(matches.flatMap(({ number }) => number ?? []))];
+      const descriptions = new Map<string | undefined, Description>(
+        await inBatches(numbers, async (number) => [number, await describeNumber(roots, number)] as const),
+      );
       // Two links to one piece of hardware, such as by-id and by-path, are one device.
       const found = new Map<string | undefined, MatchedNode>();
       for (const { path, nodes, number } of matches) {

@@ -4,6 +4,7 @@ import { type SourceKey, sourceOf } from "../config/resource-schema.ts";
 import { genericGroups } from "./generic-groups.ts";
 import { HardwareSources } from "./hardware/hardware.ts";
 import { IdentityStore } from "./hardware/identity-store.ts";
+import { inBatches } from "./hardware/in-batches.ts";
 import { hardwareOf } from "./hardware-keys.ts";
 import { isolatedCpus } from "./isolated-cpus.ts";
 import type { NvidiaSources } from "./nvidia/nvidia.ts";
@@ -56,10 +57,12 @@ export class Sources {
   }
 
   /** Gives each device hardware keys made from its nodes, unless its source has set them. */
-  private withHardware(scan: Scan | undefined): Scan | undefined {
+  private async withHardware(scan: Scan | undefined): Promise<Scan | undefined> {
     if (!scan) return undefined;
     const { sys } = this.context.directories;
-    const devices = scan.devices.map((one) => (one.hardware ? one : { ...one, hardware: hardwareOf(sys, one.nodes) }));
+    const devices = await inBatches(scan.devices, (one) =>
+      one.hardware ? one : { ...one, hardware: hardwareOf(sys, one.nodes) },
+    );
     return { ...scan, devices };
   }
 
