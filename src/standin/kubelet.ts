@@ -54,6 +54,7 @@ export class StandInKubelet {
 
   private readonly changes = new EventEmitter();
   private readonly connections = new Set<ConnectedPlugin>();
+  private checkpointed: readonly object[] = [];
   private servers: Server[] = [];
   private registry?: FSWatcher;
 
@@ -144,6 +145,7 @@ export class StandInKubelet {
     return reply;
   }
 
+  /** Writes only after a change of the grants, so that a checkpoint which a test has put there stays. */
   private writeCheckpoint(): void {
     const PodDeviceEntries = this.grants
       .filter(({ claim }) => !claim)
@@ -153,6 +155,8 @@ export class StandInKubelet {
         ResourceName: resource,
         DeviceIDs: { "-1": ids },
       }));
+    if (Bun.deepEquals(PodDeviceEntries, this.checkpointed)) return;
+    this.checkpointed = PodDeviceEntries;
     const path = join(this.settings.devicePluginsDir, "kubelet_internal_checkpoint");
     writeAtomically(path, JSON.stringify({ Data: { PodDeviceEntries } }));
   }

@@ -12,8 +12,13 @@ import { afterReboot, commandLine, firstStart, vendorModes } from "./runs.ts";
 /** Below the tests' own limit, so that a failure lists the differences. */
 const LIMIT_MS = 15_000;
 
-/** Wrong results that have been corrected since their release: the start of each difference, as a failure prints it. */
-const CORRECTED = [];
+/** Wrong results that have been corrected since their release. Each matches a golden's name and one of its differences. */
+const CORRECTED = [
+  // `status` left out the holders that kubelet's pod list lacks, such as init containers.
+  /^after-reboot\/online: outputs > status --json > .* > holders: was \[\], is \[\{"id"/,
+  // Any user could read a claim's CDI spec, and with it the resource's `env`.
+  /: cdi > k8s\.\S+ > mode: was "644", is "600"$/,
+];
 
 // Compiled, as the releases were. The tests start it some forty times, so that is also quicker than the source.
 let directory: string;
@@ -28,7 +33,7 @@ describe.each(releases().map(({ version, folder }) => [version, folder]))("as in
     const recorded = await Bun.file(join(release, `golden/${name}.json`)).json();
     await eventually(async () => {
       const found = differences(recorded, await look()).filter(
-        (one) => !CORRECTED.some((start) => one.startsWith(start)),
+        (one) => !CORRECTED.some((pattern) => pattern.test(`${name}: ${one}`)),
       );
       if (found.length > 0) throw new Error(`golden/${name}.json no longer holds:\n${found.join("\n")}`);
     }, LIMIT_MS);
