@@ -71,7 +71,7 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   };
   process.on("SIGHUP", () => reloader.reload("asked"));
   systemd.feedWatchdog();
-  const stopCollecting = collectAfterGrowth(systemClock);
+  const stopCollecting = collectAfterGrowth(systemClock, problems);
   void waitForDevices(agent, services, options.waitForDevices ?? 0).then(() => systemd.ready());
 
   log("info", "stopping", { cause: await stopSignal });

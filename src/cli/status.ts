@@ -53,7 +53,7 @@ function describeAgent({ pid, version, kubelet, problems, resources }: AgentRepo
   const warnings = [
     ...problems.map(({ message }) => message),
     ...(kubelet.connected && kubelet.podResourcesError
-      ? [`the holders are unknown: ${kubelet.podResourcesError}`]
+      ? [`the holders may be out of date: ${kubelet.podResourcesError}`]
       : []),
     ...resources.flatMap(({ name, problems }) => problems.map(({ message }) => `${name}: ${message}`)),
   ];

@@ -15,7 +15,7 @@ const FIXES: Record<TopicName, string | undefined> = {
   overlap: "narrow one of the resources, unless the hardware is meant to be shared",
   registration: "the agent keeps trying; remove the cause, or read kubelet's log for its side",
   allocate: "look for another plugin on this name, or a pod that asks for more than it may",
-  inotify: "raise the limit with sysctl",
+  inotify: "raise the limit that it names",
   slices: "see that the cluster has DRA, that the kubeconfig is right, and that devplugd manifests dra is applied",
   dra: "correct that, or leave api out of the resource to use the device plugin API",
   claims: "put that right; the agent then writes the CDI files again by itself",
@@ -26,6 +26,7 @@ const FIXES: Record<TopicName, string | undefined> = {
   handlers: "stop the other agent, be it Akri's or a devplugd, or give this one its own directories.handlers",
   "handlers-file": "put that right; a handler that is missing registers again when it is restarted",
   holders: "see that the file named can be read and written; kubelet rewrites its checkpoint when it is restarted",
+  descriptors: SEE_JOURNAL,
   http: "free the port, or change `listen`",
   akri: SEE_JOURNAL,
   finalizer: SEE_JOURNAL,
@@ -45,15 +46,28 @@ const SCAN_FIXES: Record<string, string> = {
   opcua: "see that the server runs, and that this node reaches its URL",
 };
 
+/** These causes can come up under any topic, and have the same fix under all. */
+const CAUSE_FIXES: readonly (readonly [cause: RegExp, fix: string])[] = [
+  [/no space left on device|disk quota exceeded/, "free some space on that file system"],
+  [/read-only file system/, "see dmesg for why that file system is read-only; repair it, and mount it read-write"],
+  [/too many open files/, "raise LimitNOFILE= in a drop-in for the unit, and restart it"],
+];
+
 /** Turns the problems that the agent reports into findings, each with its fix. */
 export function agentFindings(problems: readonly ProblemReport[], resource?: ResourceReport): Finding[] {
   const fixes = { ...FIXES, scan: SCAN_FIXES[resource?.source ?? ""] ?? FIXES.scan };
   return problems.flatMap(({ topic, message }) => {
     const [kind = ""] = topic.split(" ");
     // The running agent may be a newer version, with topics that this one lacks.
-    const fix = Object.hasOwn(fixes, kind) ? fixes[kind as TopicName] : SEE_JOURNAL;
-    if (!fix) return [];
+    const topicFix = Object.hasOwn(fixes, kind) ? fixes[kind as TopicName] : SEE_JOURNAL;
+    if (!topicFix) return [];
+    // Inotify reports its own limits with the same two errors.
+    const fix = kind === "inotify" ? topicFix : (fixForCause(message) ?? topicFix);
     // A translation warning is only a note: the vendor's plugin served the same devices with these settings.
     return (topic === "translation" ? note : problem)(topic, message, fix, resource?.name);
   });
+}
+
+export function fixForCause(message: string): string | undefined {
+  return CAUSE_FIXES.find(([cause]) => cause.test(message))?.[1];
 }

@@ -9,7 +9,7 @@ import { PodResources } from "../kubelet/pod-resources.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { askAgents } from "../status/control.ts";
 import type { AgentReport, ResourceReport } from "../status/report.ts";
-import { agentFindings } from "./agent-problems.ts";
+import { agentFindings, fixForCause } from "./agent-problems.ts";
 import { type Finding, note, problem } from "./finding.ts";
 import { checkKubeletSocket, compareWithKubelet, podResourcesUnreadable } from "./kubelet-checks.ts";
 import { checkOldDomain, resourcesInNodeCapacity } from "./old-domain.ts";
@@ -101,8 +101,8 @@ function checkDevices(
     const fix = "plug the device in, or correct the selection; devplugd discover --all lists what is here";
     return [problem("no-devices", ["it has no devices", ...notes].join("; "), fix, name)];
   }
-  const fix = "put that right; the device then returns by itself";
+  const fixFor = (reason = ""): string => fixForCause(reason) ?? "put that right; the device then returns by itself";
   return devices
     .filter(({ reason, busy }) => reason !== undefined && !busy)
-    .map(({ id, reason }) => problem("unhealthy", `${id} is unhealthy: ${reason}`, fix, name));
+    .map(({ id, reason }) => problem("unhealthy", `${id} is unhealthy: ${reason}`, fixFor(reason), name));
 }

@@ -1,6 +1,7 @@
 import { type FSWatcher, watch } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Cancel, Clock } from "./clock.ts";
+import { isOutOfDescriptors } from "./descriptors.ts";
 import { cannot, isDenied, isMissing } from "./errors.ts";
 import type { Problems } from "./problems.ts";
 import { createResolver, tryLstat } from "./resolver.ts";
@@ -188,7 +189,10 @@ export class FileWatcher {
 
   private fallBackToPolling(error: Error): void {
     this.isPolling = true;
-    const advice = isDenied(error) ? "" : " (raise fs.inotify.max_user_instances or max_user_watches)";
+    const limit = isOutOfDescriptors()
+      ? "LimitNOFILE= in the unit"
+      : "fs.inotify.max_user_instances or max_user_watches";
+    const advice = isDenied(error) ? "" : ` (raise ${limit})`;
     this.problems.set("inotify", undefined, [
       `${error.message}; polling every ${POLL_WITHOUT_EVENTS_MS} ms instead${advice}`,
     ]);

@@ -8,6 +8,7 @@ export type TopicName =
   | "claims"
   | "config"
   | "configuration"
+  | "descriptors"
   | "dra"
   | "finalizer"
   | "handlers"

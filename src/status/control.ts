@@ -1,6 +1,7 @@
 import type { Socket } from "node:net";
 import { agentSockets, processIdOf } from "../runtime/agent-socket.ts";
 import { systemClock, within } from "../runtime/clock.ts";
+import { hasNoFreeDescriptor, OUT_OF_DESCRIPTORS } from "../runtime/descriptors.ts";
 import { cannot, errorCode, InputError, isMissing, messageOf } from "../runtime/errors.ts";
 import { dial } from "../runtime/unix-socket.ts";
 import type { AgentReport } from "./report.ts";
@@ -80,7 +81,9 @@ async function ask<T>(path: string, command: string): Promise<Reply<T> | undefin
     );
     socket.write(`${command}\n`);
     await within(systemClock, LIMIT_MS, closed, () => {
-      throw new Error(`the agent with pid ${processIdOf(path)} does not answer; it may be hung`);
+      const pid = processIdOf(path);
+      const cause = hasNoFreeDescriptor(pid) ? OUT_OF_DESCRIPTORS : "may be hung";
+      throw new Error(`the agent with pid ${pid} does not answer; it ${cause}`);
     });
     return chunks.length > 0 ? JSON.parse(Buffer.concat(chunks).toString()) : undefined;
   } finally {

@@ -1,4 +1,5 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import { residentBytes } from "../runtime/memory.ts";
 import { printable } from "../runtime/text.ts";
 import { AkriMetrics } from "./akri-metrics.ts";
 import { type AgentReport, type DeviceReport, STATES } from "./report.ts";
@@ -101,7 +102,7 @@ function gaugesOf({ version, kubelet, problems, resources }: AgentReport): Regis
 
   gauge("devplugd_build_info", "The agent's version.", "version").set({ version }, 1);
   gauge("devplugd_kubelet_connected", "1 while kubelet's socket is connected.").set(Number(kubelet.connected));
-  gauge("process_resident_memory_bytes", "The agent's resident memory.").set(process.memoryUsage.rss());
+  gauge("process_resident_memory_bytes", "The agent's resident memory.").set(residentBytes() ?? Number.NaN);
   gauge("process_start_time_seconds", "When the agent started.").set(performance.timeOrigin / 1000);
   const { user, system } = process.cpuUsage();
   new Counter({ name: "process_cpu_seconds_total", help: "The agent's CPU time.", registers: [registry] }).inc(
