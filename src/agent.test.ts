@@ -1,5 +1,5 @@
 import { describe, expect, test } from "bun:test";
-import { existsSync, readdirSync, readFileSync, truncateSync, writeFileSync } from "node:fs";
+import { chmodSync, existsSync, readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { APIS } from "./model/backend.ts";
 import { eventually } from "./testing/eventually.ts";
 import { TestHandler } from "./testing/external-handler.ts";
@@ -159,6 +159,31 @@ test("devices that share an ID but no hardware do not conflict", async () => {
       { devices: [{ healthy: true, holders: [] }], problems: [] },
     ],
   });
+});
+
+test("the holders stay known while kubelet refuses to list its pods", async () => {
+  const { node, kubelet, agent } = await serve({ name: OLD, paths: "/dev/null" });
+  await hold(node, { name: OLD }, "null");
+  const { devices } = await reportOf(agent, OLD);
+  kubelet.stop();
+  expect(devices).toMatchObject([{ holders: [{ namespace: "default", pod: "holder" }] }]);
+  expect(await agent.report()).toMatchObject({
+    kubelet: { podResourcesError: expect.any(String) },
+    resources: [{ devices }],
+  });
+});
+
+test("only root can read a claim's CDI spec", async () => {
+  const resource = { name: OLD, api: "dra", paths: "/dev/null", env: { TOKEN: "secret" } };
+  const { node, agent } = await serve(resource);
+  await hold(node, resource, "null");
+  const spec = node.path("cdi", readdirSync(node.path("cdi"))[0]);
+  expect(statSync(spec).mode & 0o777).toBe(0o600);
+  // As release 0.2.0 left it.
+  await agent.stop();
+  chmodSync(spec, 0o644);
+  await node.startAgent([resource]);
+  await eventually(() => expect(statSync(spec).mode & 0o777).toBe(0o600));
 });
 
 test("a refused allocation is no problem once its resource has been removed and put back", async () => {

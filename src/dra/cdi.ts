@@ -4,7 +4,7 @@ import * as v from "valibot";
 import { AbsolutePath } from "../config/values.ts";
 import type { ContainerEdits } from "../model/device.ts";
 import { cannot } from "../runtime/errors.ts";
-import { readText, removeFile, writeAtomically } from "../runtime/files.ts";
+import { readText, removeFile, stat, writeAtomically } from "../runtime/files.ts";
 
 const KIND_PART = "[A-Za-z][\\w.-]*[A-Za-z0-9]";
 
@@ -82,7 +82,8 @@ export class CdiFiles {
     if (!spec.success) throw new Error(`its CDI spec would be invalid at ${v.getDotPath(spec.issues[0])}`);
     const text = `${JSON.stringify(spec.output, undefined, 2)}\n`;
     try {
-      if (readText(path) !== text) writeAtomically(path, text);
+      // Only root may read it, since `env` can hold a secret.
+      if (readText(path) !== text || (stat(path)?.mode ?? 0) & 0o077) writeAtomically(path, text, 0o600);
     } catch (error) {
       throw cannot(`write ${path}`, error);
     }
