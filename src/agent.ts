@@ -257,6 +257,7 @@ export class Agent {
       node: nodeNameOf(this.startConfig),
       client: this.newKubeClient(),
       stateDirectory: directories.state,
+      runtimeDirectory: directories.runtime,
       devDirectory: directories.dev,
       sysDirectory: directories.sys,
       tracker: this.tracker,

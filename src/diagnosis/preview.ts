@@ -47,7 +47,12 @@ export async function preview({ resources: specs, directories }: Config): Promis
       const { devices: found, warnings, derived } = await firstScan(spec, source, changes);
       const { devices, excess } = withinLimits(spec, found);
       const notes = [...warnings, ...(excess ? [excess] : []), ...((await source.explain?.(found)) ?? [])];
-      return { name, resource: createResource(spec, devices, new Links(directories.state)), notes, derived };
+      return {
+        name,
+        resource: createResource(spec, devices, new Links(directories.state, directories.runtime)),
+        notes,
+        derived,
+      };
     } catch (error) {
       return { name, notes: [messageOf(error)] };
     }

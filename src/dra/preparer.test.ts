@@ -19,7 +19,7 @@ const stick = (id, hostPath) =>
 class Node {
   root = scratchDirectory();
   storePath = join(this.root, "claims.json");
-  links = new Links(join(this.root, "links"));
+  links = new Links(join(this.root, "links"), join(this.root, "run"));
   claims = new Map();
 
   constructor(settings = {}) {

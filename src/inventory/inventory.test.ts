@@ -1,9 +1,10 @@
 import { describe, expect, test } from "bun:test";
-import { readlinkSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { DevicePlugin } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { call } from "../standin/grpc.ts";
 import { eventually } from "../testing/eventually.ts";
 import { write } from "../testing/fixtures.ts";
+import { linkTarget } from "../testing/link-target.ts";
 import { TestNode } from "../testing/node.ts";
 
 const NAME = "example.com/thing";
@@ -146,11 +147,11 @@ test("an edit that is too large changes nothing: the old source, devices and lin
   agent.configure(node.parse([{ name: NAME, paths: "/dev/null", replicas: 1_000_000, permissions: "r" }]));
   await agent.logs("would exceed kubelet's 4 MiB limit");
   expect([node.kubelet.healthy(NAME), await node.kubelet.allocate(NAME, ids)]).toEqual([ids, reply]);
-  expect(readlinkSync(link)).toEndWith("ttyUSB0");
+  expect(linkTarget(link)).toEndWith("ttyUSB0");
 
   node.sysfs.remove(stick);
   node.sysfs.stick("1-1", "ttyUSB1", "A");
-  await eventually(() => expect(readlinkSync(link)).toEndWith("ttyUSB1"));
+  await eventually(() => expect(linkTarget(link)).toEndWith("ttyUSB1"));
   expect(agent.problems.list()).toMatchObject([{ topic: "size" }]);
   agent.configure(node.parse([before]));
   await eventually(() => expect(agent.problems.list()).toEqual([]));

@@ -1,9 +1,10 @@
 import { expect, test } from "bun:test";
-import { readlinkSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { SLICE } from "../dra/objects.ts";
 import { toDnsLabel } from "../model/names.ts";
 import { eventually } from "../testing/eventually.ts";
 import { device } from "../testing/fixtures.ts";
+import { linkTarget } from "../testing/link-target.ts";
 import { TestNode } from "../testing/node.ts";
 import { withinLimits } from "./limits.ts";
 
@@ -64,9 +65,9 @@ test("a flapping device is held unhealthy and reported once, while its link foll
   const flap = async (times) => {
     for (let turn = 1; turn <= times; turn++) {
       node.sysfs.remove(stick);
-      await eventually(() => expect(() => readlinkSync(link)).toThrow());
+      await eventually(() => expect(() => linkTarget(link)).toThrow());
       stick = node.sysfs.stick("1-1", `ttyUSB${turn}`, "A");
-      await eventually(() => expect(readlinkSync(link)).toEndWith(`ttyUSB${turn}`));
+      await eventually(() => expect(linkTarget(link)).toEndWith(`ttyUSB${turn}`));
     }
   };
   await flap(9);

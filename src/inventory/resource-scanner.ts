@@ -67,7 +67,10 @@ export class ResourceScanner {
     private readonly context: ResourceScannerContext,
     private readonly onDerivedChange: () => void,
   ) {
-    this.links = new Links(join(stateDirectoryOf(context.directories, spec.name), "links"));
+    this.links = new Links(
+      join(stateDirectoryOf(context.directories, spec.name), "links"),
+      context.directories.runtime,
+    );
     this.damper = new FlapDamper(context.clock, () => this.scanner.rescan());
     this.scanner = this.startScanner(spec);
     this.updateNodeState(spec);

@@ -44,7 +44,7 @@ export function tryLstat(path: string): Stats | undefined {
   }
 }
 
-function tryReadlink(path: string): string | undefined {
+export function tryReadlink(path: string): string | undefined {
   try {
     return readlinkSync(path);
   } catch {

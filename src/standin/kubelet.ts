@@ -25,7 +25,7 @@ export interface ConnectedPlugin {
   disconnect(): void;
 }
 
-export interface Grant {
+export interface PodAllocation {
   readonly pod: string;
   readonly resource: string;
   readonly ids: readonly string[];
@@ -48,7 +48,7 @@ export class StandInKubelet {
   readonly registrations: { readonly resource: string; readonly socket: string }[] = [];
   /** The socket of each DRA driver that has registered. */
   readonly drivers = new Map<string, string>();
-  grants: Grant[] = [];
+  grants: PodAllocation[] = [];
   /** Lets a test refuse a registration by throwing, or stall it. `connect` is what kubelet would do. */
   intercept?: (resource: string, socket: string, connect: () => Promise<void>) => Promise<void>;
 
@@ -110,7 +110,7 @@ export class StandInKubelet {
     resource: string,
     amount = 1,
     isInit = false,
-  ): Promise<Grant & { reply: ContainerAllocateResponse }> {
+  ): Promise<PodAllocation & { reply: ContainerAllocateResponse }> {
     const plugin = this.plugins.get(resource);
     const taken = new Set(this.grants.flatMap((grant) => (grant.resource === resource ? grant.ids : [])));
     const free = this.healthy(resource).filter((id) => !taken.has(id));
@@ -255,7 +255,7 @@ export class StandInKubelet {
   }
 }
 
-function listed({ resource, ids, claim, isInit }: Grant): MessageInitShape<typeof ContainerResourcesSchema> {
+function listed({ resource, ids, claim, isInit }: PodAllocation): MessageInitShape<typeof ContainerResourcesSchema> {
   if (isInit) return { name: "app" };
   if (!claim) return { name: "main", devices: [{ resourceName: resource, deviceIds: [...ids] }] };
   const claimResources = ids.map((deviceName) => ({ driverName: resource, deviceName }));

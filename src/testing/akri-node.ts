@@ -118,6 +118,7 @@ export class AkriNode {
       {
         ...{ node, client, log, stateDirectory },
         sysDirectory: stateDirectory,
+        runtimeDirectory: `${stateDirectory}/run`,
         handler: () => handler,
         ...common,
         tracker: this.tracker,

@@ -66,7 +66,7 @@ export class ActiveConfiguration implements NameRequester {
       configuration: identity.name,
       allocator: this.allocator,
       reservations: this.reservations,
-      links: new Links(join(this.cache.directory, "links")),
+      links: new Links(join(this.cache.directory, "links"), context.runtimeDirectory),
       route: () => context.settings().route,
       onReservations: (instances) => this.reservationsChanged(instances),
     });
@@ -231,7 +231,7 @@ export class ActiveConfiguration implements NameRequester {
     if (!this.stateSaved || !Bun.deepEquals([found, flapping], [this.found, this.flapping]) || this.hardwareChanged()) {
       [this.found, this.flapping, this.stateSaved] = [found, flapping, false];
       this.reconcile();
-    }
+    } else this.resources.updateLinks();
     this.scanned = true;
     this.lastAnswer = { handler: this.spec.handler.name, found };
     configurationProblems.set(this.key, "DiscoveryFailed", []);

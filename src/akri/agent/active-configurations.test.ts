@@ -1,9 +1,10 @@
 import { describe, expect, test } from "bun:test";
-import { existsSync, readFileSync, readlinkSync, rmSync, statSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
 import { scratchDirectory, write } from "../../testing/fixtures.ts";
+import { linkTarget } from "../../testing/link-target.ts";
 
 const FOO = "cam-fbcb99";
 const node = (path, more = {}) => ({ hostPath: path, containerPath: path, permissions: "rwm", ...more });
@@ -110,7 +111,7 @@ test("a flapping device keeps its Instance and is unhealthy until it settles, wh
       akri.find([]).clock.advance(50);
       expect(existsSync(link)).toBe(false);
       akri.find(at(path)).clock.advance(50);
-      expect(readlinkSync(link)).toBe(path);
+      expect(linkTarget(link)).toBe(path);
     }
   };
   flap(10);
@@ -189,9 +190,9 @@ test("the host path that kubelet replays follows a replugged device", async () =
   const akri = serving(plugged("/dev/bus/usb/001/007"));
   const [before] = (await akri.allocate(FOO, `${FOO}-0`)).nodes;
   akri.find([]);
-  expect(() => readlinkSync(before.hostPath)).toThrow();
+  expect(() => linkTarget(before.hostPath)).toThrow();
   akri.find(plugged("/dev/bus/usb/001/009"));
-  expect(readlinkSync(before.hostPath)).toBe("/dev/bus/usb/001/009");
+  expect(linkTarget(before.hostPath)).toBe("/dev/bus/usb/001/009");
   expect((await akri.allocate(FOO, `${FOO}-0`)).nodes[0].containerPath).toBe("/dev/bus/usb/001/009");
 });
 

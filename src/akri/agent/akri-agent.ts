@@ -17,7 +17,15 @@ import { ValueSources } from "./value-sources.ts";
 export interface AkriAgentOptions
   extends Pick<
       ConfigurationContext,
-      "node" | "stateDirectory" | "sysDirectory" | "clock" | "files" | "log" | "onChange" | "onDiscovery"
+      | "node"
+      | "stateDirectory"
+      | "runtimeDirectory"
+      | "sysDirectory"
+      | "clock"
+      | "files"
+      | "log"
+      | "onChange"
+      | "onDiscovery"
     >,
     Pick<ReclaimerOptions, "tracker" | "promptCheckpointWrite"> {
   readonly client: KubeClient;

@@ -30,6 +30,7 @@ interface DiscoveryResult {
 export interface ConfigurationContext {
   readonly node: string;
   readonly stateDirectory: string;
+  readonly runtimeDirectory: string;
   readonly sysDirectory: string;
   readonly clock: Clock;
   readonly files: FileWatcher;

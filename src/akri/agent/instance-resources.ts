@@ -45,10 +45,7 @@ export class InstanceResources {
 
   /** Replaces the Instances. `pooled` is false if the pool's resource name has another owner. */
   set(desired: ReadonlyMap<string, DesiredInstance>, pooled: boolean): void {
-    const devices = Array.from(desired.values(), (one) => ({ ...toDevice(one.name, one), nodes: one.device.nodes }));
-    this.linkErrors = new Map(
-      this.options.links.update(devices).map(({ id, unhealthyReason }) => [id, unhealthyReason]),
-    );
+    this.linkErrors = new Map(this.updateLinks(desired).map(({ id, unhealthyReason }) => [id, unhealthyReason]));
     const names = new Set([...this.desired.keys(), ...desired.keys()]);
     [this.desired, this.pooled] = [desired, pooled];
     this.refresh([...names]);
@@ -64,6 +61,13 @@ export class InstanceResources {
     this.publish(this.options.configuration, pool, (ids, withheld) => this.allocateFromPool(ids, withheld));
   }
 
+  /** Makes the links match the Instances. Each scan calls it, in case the runtime directory was emptied. */
+  updateLinks(desired = this.desired): Device[] {
+    return this.options.links.update(
+      Array.from(desired.values(), (one) => ({ ...toDevice(one.name, one), nodes: one.device.nodes })),
+    );
+  }
+
   hasLinkErrors(): boolean {
     return this.linkErrors.values().some((error) => error !== undefined);
   }
@@ -76,6 +80,7 @@ export class InstanceResources {
   withdraw(): void {
     for (const name of this.offered.keys()) this.options.onChange(name, undefined);
     this.offered.clear();
+    this.options.links.remove();
     this.desired = new Map();
   }
 

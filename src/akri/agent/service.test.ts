@@ -1,7 +1,7 @@
 import { expect, test } from "bun:test";
-import { readlinkSync } from "node:fs";
 import { eventually } from "../../testing/eventually.ts";
 import { write } from "../../testing/fixtures.ts";
+import { linkTarget } from "../../testing/link-target.ts";
 import { TestNode } from "../../testing/node.ts";
 import { instanceHash } from "../names.ts";
 
@@ -32,7 +32,7 @@ test("with no API server, a cached Configuration follows hot-plug and kubelet's 
   await node.holds("akri.sh/stick", ["stick-0"]);
   await agent.logs(`cannot read ${settings.kubeconfig}`);
   const { reply } = await node.kubelet.admit("pod", "akri.sh/stick");
-  expect(readlinkSync(reply.devices[0].hostPath)).toBe(node.path(reply.envs.UDEV_DEVNODE));
+  expect(linkTarget(reply.devices[0].hostPath)).toBe(node.path(reply.envs.UDEV_DEVNODE));
   await node.holds(`akri.sh/${name}`, []);
 
   node.sysfs.remove(usb);
@@ -43,7 +43,7 @@ test("with no API server, a cached Configuration follows hot-plug and kubelet's 
   await node.holds("akri.sh/stick", ["stick-0"]);
   const { envs } = await node.kubelet.allocate("akri.sh/stick", ["stick-0"]);
   expect(envs.UDEV_DEVNODE).not.toBe(reply.envs.UDEV_DEVNODE);
-  expect(readlinkSync(reply.devices[0].hostPath)).toBe(node.path(envs.UDEV_DEVNODE));
+  expect(linkTarget(reply.devices[0].hostPath)).toBe(node.path(envs.UDEV_DEVNODE));
 });
 
 test("the node's own config takes a resource name from a Configuration, and gives it back", async () => {

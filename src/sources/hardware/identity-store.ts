@@ -37,7 +37,8 @@ export class IdentityStore {
     if (readError?.kind === "unreadable") throw new Error(readError.message);
     if (readError?.kind === "newer") this.warning = readError.message;
     if (readError?.kind === "damaged" && writable) {
-      this.file.setAside();
+      // The next save sets it aside. Doing so here would fail every scan while the disk is read-only.
+      this.changed = true;
       this.warning = `${path} was damaged and is kept as ${damagedPath}; devices that share a serial may have new IDs`;
     }
   }

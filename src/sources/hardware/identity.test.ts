@@ -1,8 +1,9 @@
 import { describe, expect, test } from "bun:test";
-import { existsSync, readFileSync, readlinkSync, rmSync } from "node:fs";
+import { existsSync, readFileSync, rmSync } from "node:fs";
 import { basename } from "node:path";
 import { eventually } from "../../testing/eventually.ts";
 import { write } from "../../testing/fixtures.ts";
+import { linkTarget } from "../../testing/link-target.ts";
 import { TestNode } from "../../testing/node.ts";
 
 const NAME = "example.com/stick";
@@ -19,7 +20,7 @@ async function serve(plugIn, resource = STICKS) {
   const { node, kubelet } = served;
   /** The nodes that a container started now would get for an ID. */
   const nodesOf = async (id) =>
-    (await kubelet.allocate(NAME, [id])).devices.map(({ hostPath }) => basename(readlinkSync(hostPath)));
+    (await kubelet.allocate(NAME, [id])).devices.map(({ hostPath }) => basename(linkTarget(hostPath)));
   return { ...served, sysfs: node.sysfs, nodesOf, holds: (...ids) => node.holds(NAME, ids) };
 }
 
@@ -39,7 +40,7 @@ test("after a replug that renames the node, the ID and the whole Allocate reply 
   sysfs.stick("1-3", "ttyUSB1", "A7K2");
   await holds(BY_SERIAL, "usb-OTHER-if00-ttyUSB");
   expect(await kubelet.allocate(NAME, ids)).toEqual(reply);
-  expect(readlinkSync(hostPath)).toEndWith("/ttyUSB1");
+  expect(linkTarget(hostPath)).toEndWith("/ttyUSB1");
   expect(kubelet.registrations).toHaveLength(1);
 });
 
@@ -53,7 +54,7 @@ test("a stick with no serial is identified by its port, whatever number its bus 
   await node.startAgent([STICKS]);
   await holds(atPort("2.4"));
   expect(await kubelet.allocate(NAME, [atPort("2.4")])).toEqual(reply);
-  expect(readlinkSync(reply.devices[0].hostPath)).toEndWith("/ttyUSB5");
+  expect(linkTarget(reply.devices[0].hostPath)).toEndWith("/ttyUSB5");
 });
 
 describe("two sticks with one serial never swap", () => {

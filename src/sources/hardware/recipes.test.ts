@@ -1,6 +1,7 @@
 import { expect, test } from "bun:test";
-import { readlinkSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { eventually } from "../../testing/eventually.ts";
+import { linkTarget } from "../../testing/link-target.ts";
 import { TestNode } from "../../testing/node.ts";
 import { RECIPES } from "../../testing/recipes.ts";
 
@@ -48,10 +49,10 @@ test("a Coral is one device before and after its firmware loads", async () => {
   });
   expect(await offers("example.com/coral-pcie")).toEqual({ "pci-0000:05:00.0-apex_": ["/dev/apex_0"] });
   const { ids, reply } = await kubelet.admit("holder", "example.com/coral");
-  const before = readlinkSync(reply.devices[0].hostPath);
+  const before = linkTarget(reply.devices[0].hostPath);
   node.sysfs.remove(plugged[0]);
   node.sysfs.usb("2-1", { idVendor: "18d1", idProduct: "9302" });
-  await eventually(() => expect(readlinkSync(reply.devices[0].hostPath)).not.toBe(before));
+  await eventually(() => expect(linkTarget(reply.devices[0].hostPath)).not.toBe(before));
   await node.holds("example.com/coral", ids);
   expect(await kubelet.allocate("example.com/coral", ids)).toEqual(reply);
 });
@@ -117,7 +118,7 @@ test("VFIO, also when the groups are renumbered", async () => {
   rmSync(node.path("dev/vfio/12"));
   bind(node.sysfs, 15);
   node.plug("vfio/15");
-  await eventually(() => expect(readlinkSync(reply.devices[0].hostPath)).toEndWith("/vfio/15"));
+  await eventually(() => expect(linkTarget(reply.devices[0].hostPath)).toEndWith("/vfio/15"));
 });
 
 test("PCI devices without a node are offered, with their NUMA node, to a rule that asks for PCI", async () => {

@@ -5,11 +5,11 @@ import {
   mkdirSync,
   readdirSync,
   readFileSync,
-  readlinkSync,
   symlinkSync,
   writeFileSync,
 } from "node:fs";
 import { dirname, join } from "node:path";
+import { linkTarget } from "../link-target.ts";
 
 /** A directory as JSON, by relative path. Git could keep neither its modes, its empty directories nor its links. */
 export type Tree = Record<string, { text: string; mode: string } | { link: string } | { directory: true }>;
@@ -20,7 +20,7 @@ export function readTree(directory: string, below = ""): Tree {
   const entries = names.map((name): Tree => {
     const [key, path] = [join(below, name), join(directory, below, name)];
     const stats = lstatSync(path);
-    if (stats.isSymbolicLink()) return { [key]: { link: readlinkSync(path) } };
+    if (stats.isSymbolicLink()) return { [key]: { link: linkTarget(path) } };
     if (stats.isFile()) return { [key]: { text: readFileSync(path, "utf8"), mode: (stats.mode & 0o777).toString(8) } };
     if (!stats.isDirectory()) return {};
     return readdirSync(path).length === 0 ? { [key]: { directory: true } } : readTree(directory, key);
