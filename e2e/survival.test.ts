@@ -169,8 +169,8 @@ describe("the plugin-watcher route", () => {
     await Pod.deleteAll(cluster);
     await cluster.override("kubelet", `[Service]\nEnvironment=KUBELET_EXTRA_ARGS=--root-dir=${root}\n`);
     await cluster.systemctl("restart", "kubelet");
-    const books = cluster.podResourcesUnder(root);
-    await eventually(async () => expect((await books.allocatable()).get(NAME)).toEqual(new Set(ids)), 40_000);
+    const podResources = cluster.podResourcesUnder(root);
+    await eventually(async () => expect((await podResources.allocatable()).get(NAME)).toEqual(new Set(ids)), 40_000);
     expect(cluster.sockets(REGISTRY)).toEqual([]);
     await cluster.override("kubelet");
     await cluster.systemctl("restart", "kubelet");

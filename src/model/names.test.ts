@@ -14,8 +14,8 @@ test.each([
   ["requests.a/b", "reserves"],
   ["a.com/-b", "at each end"],
   [`a.com/${"b".repeat(64)}`, "1 to 63"],
-])("%s is not", (name, fault) => {
-  expect(resourceNameError(name)).toContain(fault);
+])("%s is not", (name, error) => {
+  expect(resourceNameError(name)).toContain(error);
 });
 
 test("IDs are released, so these never change", () => {

@@ -21,7 +21,7 @@ export interface Gpu {
   /** Absent unless the GPU is in MIG mode. */
   readonly migDevices?: readonly MigDevice[];
   /** Why the GPU is unusable, other than an XID. */
-  readonly fault?: string;
+  readonly fault?: string; // Keeps its name, since an older agent may start a newer worker.
   /** The driver says that only a reset or a repair will clear an error. */
   readonly needsReset?: boolean;
 }
