@@ -9,7 +9,6 @@ const TURNS = 3;
 /** Makes many nodes for one resource as fast as it can, then one for another. Both are timed until kubelet holds them. */
 async function timeBurst(cluster: Cluster, subject: Subject, nodes: number): Promise<{ all: number; other: number }> {
   const { directory } = subject;
-  await subject.stop();
   await cluster.run("rm", "-rf", directory);
   await cluster.run("mkdir", "-p", directory);
   for (const name of ["tty", "other", "model", "spare"]) await cluster.makeNode(`${directory}/${name}`);
@@ -30,13 +29,15 @@ async function timeBurst(cluster: Cluster, subject: Subject, nodes: number): Pro
   const end = wallClockMs();
   renameSync(at("spare"), at("other1"));
   await Bun.sleep(1000);
-  return eventually(async () => {
+  const times = await eventually(async () => {
     const text = await log();
     const [all] = timesOf(text, LIST_HELD, subject.resource(0), `healthyCount=${nodes + 1}`);
     const [other] = timesOf(text, LIST_HELD, subject.resource(1), "healthyCount=2");
     if (!all || !other) throw new Error("kubelet does not hold every node");
     return { all: all - start, other: other - end };
   }, 60_000);
+  await subject.stop();
+  return times;
 }
 
 export const burst: Bench = async (cluster, subjects) => {
@@ -46,6 +47,5 @@ export const burst: Bench = async (cluster, subjects) => {
       report(`Burst of ${nodes} nodes: first made to all held`, medianMs(turns.map(({ all }) => all)));
       report(`Burst of ${nodes} nodes: another resource's next node`, medianMs(turns.map(({ other }) => other)));
     }
-    await subject.stop();
   }
 };
