@@ -141,11 +141,46 @@ describe("a running agent", () => {
     await cluster.untilHeld("example.com/fuse", []);
   });
 
-  test("stays down on a bad config, with the place and the cause in the journal", async () => {
+  test("starts from the last good config on a bad one, with the place and the cause in the journal", async () => {
     cluster.write("/etc/devplugd/config.yaml", "resources:\n  - name: example.com/fuse\n    path: /dev/fuse\n");
     const log = await cluster.follow("devplugd");
-    await cluster.attempt("systemctl", "start", "devplugd");
-    expect(await cluster.unitProperty("devplugd", "ActiveState")).toBe("failed");
+    await cluster.systemctl("start", "devplugd");
+    await cluster.untilHeld("example.com/fuse", ["fuse", "fuse::1"]);
     expect(await log()).toContain('config.yaml:3:5: resources[0]: unknown key "path"; did you mean "paths"?');
+    expect((await cluster.attempt("devplugd", "install")).status).toBe(2);
+  });
+
+  test("with no good config at all, waits for the fix", async () => {
+    await cluster.systemctl("stop", "devplugd");
+    rmSync(cluster.path("/var/lib/devplugd/configs"), { recursive: true });
+    await cluster.systemctl("start", "devplugd");
+    expect(await cluster.run("devplugd", "status")).toContain("this file's resources are not offered");
+    cluster.configure({ resources: [fuse] });
+    await cluster.untilHeld("example.com/fuse", ["fuse", "fuse::1"]);
+  });
+
+  test("keeps a pod through a power cut, with its drop-in broken and the main file a dangling link", async () => {
+    const [main, dropIn] = ["/etc/devplugd/config.yaml", "/etc/devplugd/conf.d/extra.yaml"];
+    const stick = { name: "example.com/stick", paths: "/run/fake/stick2" };
+    const config = { resources: [fuse], directories: { state: "/var/lib/moved", runtime: "/run/devplugd/moved" } };
+    cluster.write(dropIn, JSON.stringify({ resources: stick }));
+    await cluster.install(config);
+    await cluster.untilHeld(stick.name, [stick.paths]);
+    const pod = await Pod.start(cluster, "holder", { [stick.name]: 1 });
+    cluster.write(dropIn, "resourcs: []\n");
+    await cluster.run("ln", "-sf", "/run/late/config.yaml", main);
+
+    await pod.outlivePowerCut("devplugd");
+    await cluster.untilHeld("example.com/fuse", ["fuse", "fuse::1"]);
+    for (const command of ["status", "doctor"]) {
+      const { stdout } = await cluster.attempt("devplugd", command);
+      expect(stdout).toContain('extra.yaml:1:1: unknown key "resourcs"');
+      expect(stdout).toContain(`cannot read ${main}`);
+    }
+
+    cluster.write(dropIn, JSON.stringify({ resources: { ...stick, replicas: 2 } }));
+    cluster.write("/run/late/config.yaml", JSON.stringify({ ...config, resources: { ...fuse, replicas: 1 } }));
+    await cluster.untilHeld(stick.name, [stick.paths, `${stick.paths}::1`]);
+    await cluster.untilHeld("example.com/fuse", ["fuse"]);
   });
 });

@@ -29,7 +29,7 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
     );
   }
   const vendorUnit = options.as && findVendorUnit(layout.root, options.as, options.unit);
-  // Restarting on a broken config would stop an agent that is still serving the last good one.
+  // A broken config is refused: the running agent may have no stored copy of the last good one to restart from.
   if (!options.root && !vendorUnit) loadConfig(undefined);
 
   const upgrade = layout.packaged ? [] : putExecutable(layout, process.execPath);

@@ -39,7 +39,7 @@ async function restartUnits(layout: Layout, fresh: boolean): Promise<void> {
   await warnOnError(
     `${UNIT} was not started anew; once this is put right, run: systemctl restart ${UNIT}`,
     async () => {
-      // Restarting on a broken config would stop an agent that is still serving the last good one.
+      // On a broken config the old agent stays, since it may have no stored copy of the last good one to restart from.
       loadConfig(/(?:^| )DEVPLUGD_CONFIG=(\S+)/.exec(await unitProperty(UNIT, "Environment"))?.[1]);
       if (fresh && isEnabled(layout, UNIT)) await startUnit("restart", UNIT);
       else await restartIfRunning(UNIT);

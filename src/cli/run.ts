@@ -1,10 +1,12 @@
 import { Agent, type Services } from "../agent.ts";
-import { type Config, parseConfig } from "../config/config.ts";
-import { DEFAULT_CONFIG_PATH, readConfigTexts } from "../config/load.ts";
-import { type ConfigOrigin, Reloader } from "../config/reloader.ts";
+import type { Config } from "../config/config.ts";
+import { configFilesOrigin } from "../config/load.ts";
+import { type ConfigOrigin, loadAtStart } from "../config/origin.ts";
+import { Reloader } from "../config/reloader.ts";
+import { errorOf } from "../config/selection.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { isDenied, messageOf } from "../runtime/errors.ts";
-import { FileWatcher, noticeNothing } from "../runtime/file-watcher.ts";
+import { FileWatcher } from "../runtime/file-watcher.ts";
 import { createLog, type Log, type LogFormat, type LogLevel } from "../runtime/log.ts";
 import { collectAfterGrowth } from "../runtime/memory.ts";
 import { Problems } from "../runtime/problems.ts";
@@ -23,8 +25,7 @@ export interface RunOptions {
 }
 
 export function run(options: RunOptions): Promise<ExitStatus> {
-  const mainFile = options.config ?? DEFAULT_CONFIG_PATH;
-  return serve({ mainFile, read: (notice) => readConfigTexts(options.config, notice) }, options);
+  return serve(configFilesOrigin(options.config), options);
 }
 
 /** Runs the agent until SIGTERM, SIGINT or SIGQUIT. */
@@ -34,8 +35,12 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   });
   // Ignores SIGHUP until the reloader exists; by default it would end the process.
   process.on("SIGHUP", () => {});
-  const texts = origin.read(noticeNothing);
-  const config = parseConfig(texts);
+  const selection = loadAtStart(origin);
+  const { config } = selection;
+  const configError = errorOf(selection);
+  // With nothing to serve, only a systemd unit waits for the fix. A vendor mode never does, as a flag may be at fault.
+  const waitsForFix = !origin.isVendorMode && process.env.NOTIFY_SOCKET !== undefined;
+  if (configError && config.resources.length === 0 && !config.akri && !waitsForFix) throw configError;
   const logFor = ({ log }: Config): Log =>
     createLog({ level: options.logLevel ?? log.level, format: options.logFormat ?? log.format });
   let currentLog = logFor(config);
@@ -46,7 +51,7 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
     log,
     problems,
     files: new FileWatcher(systemClock, problems),
-    isVendorMode: !origin.mainFile,
+    isVendorMode: origin.isVendorMode,
   };
   const systemd = new ServiceManager(systemClock, problems);
 
@@ -56,7 +61,7 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
       ? new Error(`${messageOf(error)}\nThe agent needs root: run it with sudo, or try devplugd demo.`)
       : error;
   });
-  const reloader = new Reloader(texts, {
+  const reloader = new Reloader(selection, {
     ...services,
     origin,
     onConfig(next) {

@@ -1,6 +1,9 @@
 import { stringify } from "yaml";
-import { type ConfigText, parseConfig } from "../config/config.ts";
+import { parseConfig } from "../config/config.ts";
+import { orInputError } from "../config/errors.ts";
+import { LastGoodStore } from "../config/last-good-store.ts";
 import { loadSettings } from "../config/load.ts";
+import type { FileRead } from "../config/selection.ts";
 import { InputError } from "../runtime/errors.ts";
 import type { VendorName } from "../vendors/names.ts";
 import type { NativeConfig, Translate } from "../vendors/vendor.ts";
@@ -16,29 +19,45 @@ const TRANSLATORS: Record<VendorName, () => Promise<{ translate: Translate }>> =
 /** `import` prints the same translated config that `as` runs, so the two cannot differ. */
 export async function vendorCommand(verb: "as" | "import", vendor: VendorName, args: string[]): Promise<ExitStatus> {
   const { translate } = await TRANSLATORS[vendor]();
-  const first = translate(args, process.env);
-  if ("print" in first) return void print(...first.print.split("\n"));
-  const asText = (config: NativeConfig): ConfigText => ({
-    file: `(the settings of ${vendor}, translated)`,
-    text: stringify({ version: 1, ...config }, { lineWidth: 0 }),
-  });
-
+  const file = `(the settings of ${vendor}, translated)`;
   if (verb === "import") {
-    parseConfig([asText(first.config)]);
-    printWarnings(first.warnings);
-    return void print(...asText(first.config).text.trimEnd().split("\n"));
+    const translation = translate(args, process.env);
+    if ("print" in translation) return void print(...translation.print.split("\n"));
+    const text = asText(translation.config);
+    parseConfig([{ file, text }]);
+    printWarnings(translation.warnings);
+    return void print(...text.trimEnd().split("\n"));
   }
+
+  // Records the variables that the translation reads: a stored config is used only with the same flags and variables.
+  const variables: Record<string, string | null> = {};
+  const env = new Proxy(process.env, {
+    get(all, name: string) {
+      variables[name] = all[name] ?? null;
+      return all[name];
+    },
+  });
+  const first = orInputError(() => translate(args, env));
+  if ("print" in first) return void print(...first.print.split("\n"));
 
   // The directories come from devplugd's own config, since no vendor has flags for the agent's state.
   const settings = loadSettings(process.env.DEVPLUGD_CONFIG);
+  const directories = { file: "(devplugd's directories)", text: asText(settings) };
   const origin = {
-    warnings: first.warnings,
-    read(): ConfigText[] {
-      const translation = translate(args, process.env);
-      if ("print" in translation) throw new InputError("the settings now ask only for the version");
+    isVendorMode: true,
+    store: new LastGoodStore([vendor, ...args], { variables }),
+    warnings: [] as readonly string[],
+    read(): FileRead[] {
+      const translation = orInputError(() => translate(args, env));
+      if (translation instanceof InputError) return [directories, { file, error: translation.message }];
+      if ("print" in translation) return [directories, { file, error: "the settings now ask only for the version" }];
       origin.warnings = translation.warnings;
-      return [asText(settings), asText(translation.config)];
+      return [directories, { file, text: asText(translation.config) }];
     },
   };
   return serve(origin, { waitForDevices: Number(process.env.DEVPLUGD_WAIT_FOR_DEVICES) || 0 });
+}
+
+function asText(config: NativeConfig): string {
+  return stringify({ version: 1, ...config }, { lineWidth: 0 });
 }

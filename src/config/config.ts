@@ -21,7 +21,7 @@ export interface ResourceSpec extends WrittenResource {
   readonly registration: Route;
 }
 
-const DEFAULT_DIRECTORIES = {
+export const DEFAULT_DIRECTORIES = {
   state: "/var/lib/devplugd",
   runtime: "/run/devplugd",
   sys: "/sys",
@@ -69,9 +69,18 @@ export interface ConfigText {
   readonly text: string;
 }
 
-/** Merges the files. Their resources are concatenated; for any other key the last file wins. */
+export type ConfigDocument = Located<ConfigFile>;
+
 export function parseConfig(texts: readonly ConfigText[]): Config {
-  const documents = texts.flatMap(({ file, text }) => readYaml(file, text, FileSchema));
+  return mergeDocuments(texts.flatMap(parseFile));
+}
+
+export function parseFile({ file, text }: ConfigText): ConfigDocument[] {
+  return readYaml(file, text, FileSchema);
+}
+
+/** Concatenates the resources, and throws if two clash. For any other key the last document wins. */
+export function mergeDocuments(documents: readonly ConfigDocument[]): Config {
   const files = documents.map(({ value }) => value);
   const route = valuesOf(files, "registration").at(-1) ?? "direct";
   const akri = valuesOf(files, "akri");
@@ -101,17 +110,19 @@ function merge<Section extends object>(defaults: Section, sections: Partial<Sect
   return Object.assign({}, defaults, ...sections);
 }
 
-function collectResources(documents: readonly Located<ConfigFile>[], route: Route): ResourceSpec[] {
+/** The names that no other resource may use too. */
+export function uniqueNamesOf({ name, api, socket = defaultSocketName(name) }: WrittenResource): string[] {
+  return [`the resource ${name}`, api === "dra" ? `the driver ${driverNameOf(name)}` : `the socket ${socket}`];
+}
+
+function collectResources(documents: readonly ConfigDocument[], route: Route): ResourceSpec[] {
   const errors: string[] = [];
   const taken = new Map<string, string>();
   const resources = documents.flatMap(({ value, where }) =>
     value.resources.map((written, index) => {
       const spec = withDefaults(written, route);
       const here = where(["resources", index, "name"]);
-      const uses = [
-        `the resource ${spec.name}`,
-        spec.api === "dra" ? `the driver ${driverNameOf(spec.name)}` : `the socket ${spec.socket}`,
-      ];
+      const uses = uniqueNamesOf(spec);
       const clash = uses.find((use) => taken.has(use));
       if (clash) errors.push(`${here}: ${clash} is already defined at ${taken.get(clash)}`);
       else for (const use of uses) taken.set(use, here);

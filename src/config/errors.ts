@@ -10,6 +10,16 @@ export function inputErrors(errors: readonly string[]): InputError {
   return new InputError([...errors.slice(0, MAX_REPORTED_ERRORS), ...more].map(printable).join("\n"));
 }
 
+/** Returns an InputError that `read` throws. Any other error is thrown on. */
+export function orInputError<T>(read: () => T): T | InputError {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof InputError) return error;
+    throw error;
+  }
+}
+
 export function describe(where: string, path: KeyPath, message: string): string {
   return `${where}: ${path.length > 0 ? `${nameOf(path)}: ` : ""}${message}`;
 }

@@ -1,45 +1,76 @@
 import { dirname, join, resolve } from "node:path";
-import * as v from "valibot";
 import { cannot, InputError } from "../runtime/errors.ts";
 import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
-import { listDirectory, lstat } from "../runtime/files.ts";
-import { type Config, type ConfigText, parseConfig, type Settings, settingsOf } from "./config.ts";
-import { FileSchema } from "./schema.ts";
+import { listDirectory, lstat, stat } from "../runtime/files.ts";
+import { type Config, type ConfigText, DEFAULT_DIRECTORIES, parseConfig, type Settings } from "./config.ts";
+import { orInputError } from "./errors.ts";
+import { LastGoodStore } from "./last-good-store.ts";
+import type { ConfigOrigin } from "./origin.ts";
+import { type FileRead, salvageSettings, selectConfig } from "./selection.ts";
 import { readSettingsFile } from "./text-file.ts";
-import { readYaml } from "./yaml-reader.ts";
 
 export const DEFAULT_CONFIG_PATH = "/etc/devplugd/config.yaml";
 
+/** Throws if any file is broken. */
 export function loadConfig(path: string | undefined): Config {
   return parseConfig(readConfigTexts(path));
 }
 
-/** Reads only `kubelet` and `directories`, for commands that must work while the rest of the config is broken. */
-export function loadSettings(path: string | undefined): Settings {
-  const schema = v.pick(FileSchema, ["kubelet", "directories"]);
-  const documents = emptyOnInputError(() => configFiles(path, noticeNothing)).flatMap((file) =>
-    emptyOnInputError(() => readYaml(file, readSettingsFile(file), schema, { salvage: true })),
-  );
-  return settingsOf(documents.map(({ value }) => value));
-}
-
-export function readConfigTexts(path: string | undefined, notice: Notice = noticeNothing): ConfigText[] {
-  return configFiles(path, notice).map((file) => {
-    notice.content(resolve(file));
-    return { file, text: readSettingsFile(file) };
+export function readConfigTexts(path: string | undefined): ConfigText[] {
+  return readFiles(path, noticeNothing, []).map((read) => {
+    if ("error" in read) throw new InputError(read.error);
+    return read;
   });
 }
 
+/** The `kubelet` and `directories` that the agent starts with, for commands that must work on a broken config. */
+export function loadSettings(path: string | undefined): Settings {
+  const origin = configFilesOrigin(path);
+  const files = origin.read(noticeNothing, []);
+  const salvaged = salvageSettings(files);
+  const lastGood = origin.store.read(salvaged.directories.state);
+  // Skips validating the resources where it can, since `wait-kubelet` runs before each start of the agent.
+  const absolute = files.map((read) => ({ ...read, file: resolve(read.file) }));
+  if (lastGood.length === 0 || Bun.deepEquals(absolute, lastGood)) return salvaged;
+  const { kubelet, directories } = selectConfig(origin.read(noticeNothing, lastGood), lastGood).config;
+  return { kubelet, directories };
+}
+
+export function configFilesOrigin(path: string | undefined, defaultState = DEFAULT_DIRECTORIES.state): ConfigOrigin {
+  const main = resolve(path ?? DEFAULT_CONFIG_PATH);
+  // An agent that is tried out by hand, on a config and directories of its own, writes nothing outside those.
+  const isNodeAgent = main === DEFAULT_CONFIG_PATH || process.env.INVOCATION_ID !== undefined;
+  return {
+    store: new LastGoodStore([main], { defaultState, recordsLocation: isNodeAgent }),
+    read(notice, lastGood) {
+      const dropIns = lastGood.map(({ file }) => file).filter((file) => file !== main);
+      const files = readFiles(path, notice, dropIns);
+      // An absent main file reads as an empty one, so that its last good text stays in use.
+      return files.some(({ file }) => resolve(file) === main) ? files : [{ file: main, text: "" }, ...files];
+    },
+  };
+}
+
 /** The main file, then `conf.d` beside it in name order. Only the default main file may be absent. */
-function configFiles(path: string | undefined, notice: Notice): string[] {
-  const [main, dropIns] = [path ?? DEFAULT_CONFIG_PATH, dropInDirectoryOf(path)];
-  notice.content(resolve(main));
-  notice.entries(resolve(dropIns), isConfigName);
+function readFiles(path: string | undefined, notice: Notice, knownDropIns: readonly string[]): FileRead[] {
+  const [main, directory] = [path ?? DEFAULT_CONFIG_PATH, dropInDirectoryOf(path)];
+  const read = (file: string): FileRead => {
+    notice.content(resolve(file));
+    const text = orInputError(() => readSettingsFile(file));
+    return text instanceof InputError ? { file, error: text.message } : { file, text };
+  };
+  const mainFile = read(main);
+  notice.entries(resolve(directory), isConfigName);
   try {
-    const names = listDirectory(dropIns).filter(isConfigName).sort();
-    return [...(path !== undefined || lstat(main) ? [main] : []), ...names.map((name) => join(dropIns, name))];
-  } catch (error) {
-    throw new InputError(cannot(`read ${dirname(main)}`, error).message);
+    const mainFiles = path !== undefined || lstat(main) ? [mainFile] : [];
+    // Drop-ins that vanish behind a dangling link, or with the whole config directory, were not deleted one by one.
+    const isUnreachable = !stat(directory)?.isDirectory() && (lstat(directory) || !stat(dirname(main)));
+    if (isUnreachable) return [...mainFiles, ...knownDropIns.map(read)];
+    const names = listDirectory(directory).filter(isConfigName).sort();
+    return [...mainFiles, ...names.map((name) => read(join(directory, name)))];
+  } catch (cause) {
+    const error = cannot(`read ${dirname(main)}`, cause).message;
+    return [mainFile, ...(knownDropIns.length > 0 ? knownDropIns : [directory]).map((file) => ({ file, error }))];
   }
 }
 
@@ -50,13 +81,4 @@ export function dropInDirectoryOf(path = DEFAULT_CONFIG_PATH): string {
 /** Skips dot files, such as editors' swap and lock files. */
 function isConfigName(name: string): boolean {
   return /^[^.].*\.(ya?ml|json)$/i.test(name);
-}
-
-function emptyOnInputError<T>(read: () => T[]): T[] {
-  try {
-    return read();
-  } catch (error) {
-    if (error instanceof InputError) return [];
-    throw error;
-  }
 }

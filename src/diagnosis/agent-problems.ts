@@ -9,6 +9,7 @@ const FIXES: Record<TopicName, string | undefined> = {
   kubelet: undefined,
   audit: undefined,
   config: "correct the file; the agent reads it again by itself",
+  "last-good-config": "make the state directory writable, or free some space there; the agent keeps trying",
   restart: "systemctl restart devplugd",
   scan: "correct or remove what is named, or narrow the resource's selection",
   size: "lower replicas, or split the resource",

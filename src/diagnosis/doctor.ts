@@ -42,9 +42,11 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
     findings.push(problem("no-resources", "the config offers nothing", fix));
   }
   const previews = config ? await preview(config) : [];
+  const isListed = ({ code, cause }: Finding): boolean =>
+    code === "config" && findings.some((listed) => listed.code === code && cause.endsWith(listed.cause));
   for (const agent of agents) {
-    // Drops the agent's own report of a broken config, which is already listed above.
-    findings.push(...(await checkAgent(agent, previews)).filter(({ code }) => config || code !== "config"));
+    // Drops the agent's own report of a config error that is already listed above.
+    findings.push(...(await checkAgent(agent, previews)).filter((finding) => !isListed(finding)));
   }
   return findings;
 }

@@ -18,6 +18,7 @@ export type TopicName =
   | "inotify"
   | "instance"
   | "kubelet"
+  | "last-good-config"
   | "lease"
   | "overlap"
   | "presence" // The agent's control socket.

@@ -1,0 +1,24 @@
+import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
+import type { ConfigText } from "./config.ts";
+import type { LastGoodStore } from "./last-good-store.ts";
+import { type FileRead, type Selection, selectConfig } from "./selection.ts";
+
+/** Where a config comes from: our own files, or a vendor's settings. */
+export interface ConfigOrigin {
+  /** `lastGood` names the files to report on if their directory cannot be listed. */
+  read(notice: Notice, lastGood: readonly ConfigText[]): FileRead[];
+  readonly store: LastGoodStore;
+  /** A vendor's files are not watched. They are read again on request, and while they are broken. */
+  readonly isVendorMode?: boolean;
+  /** The warnings of the last read. */
+  readonly warnings?: readonly string[];
+}
+
+/** The config to start with: the current files, with the stored texts in place of those that are broken. */
+export function loadAtStart(origin: ConfigOrigin): Selection {
+  const current = selectConfig(origin.read(noticeNothing, []), []);
+  const lastGood = origin.store.read(current.config.directories.state);
+  // Parsing again would delay a plain restart.
+  if (lastGood.length === 0 || Bun.deepEquals(lastGood, current.lastGood)) return current;
+  return selectConfig(origin.read(noticeNothing, lastGood), lastGood);
+}
