@@ -5,6 +5,7 @@ import { eventually } from "../src/testing/eventually.ts";
 import { write } from "../src/testing/fixtures.ts";
 import { tokenOf, writeKubeconfig } from "./rig/api.ts";
 import { Cluster } from "./rig/cluster.ts";
+import { withOldSystemctl } from "./rig/old-systemctl.ts";
 import { Pod } from "./rig/pods.ts";
 import { CHECKOUT, copyLibraries, GIT, OWN_ARCHITECTURE, Release } from "./rig/release.ts";
 
@@ -150,6 +151,15 @@ describe("the .deb", () => {
     expect(await dpkg("--install", newerDeb)).toContain('unknown key "resourcs"');
     await expectServedBy("/usr/bin/devplugd (deleted)");
     cluster.write(CONFIG, FUSE_CONFIG);
+  });
+
+  test("adapts every unit to an old systemd", async () => {
+    await cluster.run(...withOldSystemctl(cluster, "/usr/bin/devplugd", "package-hook", "upgraded"));
+    await expectServedBy("/usr/bin/devplugd");
+    for (const unit of ["devplugd", CONTROLLER, VENDOR]) {
+      expect(await cluster.unitProperty(unit, "Type")).toBe("simple");
+      expect(await cluster.unitProperty(unit, "ActiveState")).toBe("active");
+    }
   });
 
   test("removes itself, leaving no socket, the config, and the plugin its unit", async () => {

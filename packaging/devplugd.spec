@@ -36,7 +36,7 @@ if [ "$1" = 1 ]; then event=installed; else event=upgraded; fi
 if /usr/bin/devplugd --version >/dev/null 2>&1; then
   /usr/bin/devplugd package-hook removing
 else
-  systemctl disable --now devplugd.service devplugd-akri-controller.service || true
+  for verb in stop disable; do systemctl $verb devplugd.service devplugd-akri-controller.service || true; done
 fi
 
 %postun

@@ -1,8 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { loadConfig } from "../config/load.ts";
-import { installFiles, putExecutable } from "../install/files.ts";
+import { installedUnits, installFiles, putExecutable } from "../install/files.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, pathsUnder, UNIT } from "../install/layout.ts";
+import { adaptToSystemd, systemdVersion } from "../install/old-systemd.ts";
 import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
 import { hasSystemd, isActiveOrEnabled, startUnit, systemctl } from "../install/systemctl.ts";
 import { findVendorUnit, takenOverUnits, takeOver, type VendorUnit } from "../install/takeover.ts";
@@ -36,6 +37,7 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
   const changes = [
     ...upgrade,
     ...(vendorUnit ? takeOver(layout, vendorUnit) : installFiles(layout, options.beforeKubelet)),
+    ...adaptToSystemd(layout, installedUnits(layout), await systemdVersion(layout.root)),
   ];
   print(...(changes.length > 0 ? changes : ["The files are up to date."]));
   if (options.root) return 0;

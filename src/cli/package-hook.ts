@@ -1,7 +1,8 @@
 import { loadConfig } from "../config/load.ts";
 import { adoptEarlierInstall, removeAdoptionLinks } from "../install/adopt.ts";
-import { isEnabled, putStarterConfig } from "../install/files.ts";
+import { installedUnits, isEnabled, putStarterConfig } from "../install/files.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, UNIT } from "../install/layout.ts";
+import { adaptToSystemd, systemdVersion } from "../install/old-systemd.ts";
 import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
 import { hasSystemd, startUnit, systemctl, unitProperty } from "../install/systemctl.ts";
 import { takenOverUnits } from "../install/takeover.ts";
@@ -21,6 +22,9 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
     return 0;
   }
   const fresh = event === "installed" && (await setUp(layout));
+  await warnOnError("the units were not adapted to this version of systemd", async () =>
+    print(...adaptToSystemd(layout, installedUnits(layout), await systemdVersion(layout.root))),
+  );
   if (live) await systemctl("daemon-reload");
   if (live && start) await restartUnits(layout, fresh);
   return 0;

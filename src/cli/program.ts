@@ -213,6 +213,12 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .addHelpText("after", examplesText(["package-hook upgraded"]))
     .action(async (event, options) => onStatus(await (await import("./package-hook.ts")).packageHook(event, options)));
 
+  program
+    .command("wait-ready", { hidden: true })
+    .description("Wait until the unit's main process is ready; only the drop-in for an old systemd calls it")
+    .addHelpText("after", examplesText(["wait-ready"]))
+    .action(async () => onStatus(await (await import("./wait-ready.ts")).waitReady()));
+
   return program;
 }
 

@@ -9,6 +9,7 @@ import { lstat, readText } from "../runtime/files.ts";
 import { link, put, remove, removeDropIn } from "./changes.ts";
 import {
   CONTROLLER_UNIT,
+  DEFAULT_PREFIX,
   dropInDirectories,
   enablingLink,
   type Layout,
@@ -17,6 +18,8 @@ import {
   SHIPPED_EXECUTABLE,
   UNIT,
 } from "./layout.ts";
+import { removeOldSystemdDropIn } from "./old-systemd.ts";
+import { takenOverUnits } from "./takeover.ts";
 
 const BEFORE_KUBELET = `${UNIT}.d/before-kubelet.conf`;
 /** Marks the controller unit that devplugd installed. A unit without it was written by hand, and is left alone. */
@@ -72,11 +75,21 @@ export function ownUnits(layout: Layout): string[] {
   return hasHandWrittenController(layout) ? [UNIT] : [UNIT, CONTROLLER_UNIT];
 }
 
+/** The units that run this executable by a command that devplugd wrote. */
+export function installedUnits(layout: Layout): string[] {
+  // A hand-written controller unit in /etc overrides the one in /usr.
+  const notOverridden = ownUnits({ ...layout, prefix: DEFAULT_PREFIX });
+  const isInstalled = (unit: string): boolean =>
+    notOverridden.includes(unit) && lstat(join(layout.root, pathsUnder(layout.prefix).units, unit)) !== undefined;
+  return [...ownUnits(layout).filter(isInstalled), ...takenOverUnits(layout)];
+}
+
 /** Removes the installed files, except those that a package owns. */
 export function removeFiles(layout: Layout): string[] {
   const links = ownUnits(layout).map(enablingLink);
   return [
     ...setBeforeKubelet(layout, false),
+    ...[UNIT, CONTROLLER_UNIT].flatMap((unit) => removeOldSystemdDropIn(layout, unit)),
     ...links.flatMap((path) => remove(pathInRoot(layout.root, path))),
     ...(layout.packaged
       ? []

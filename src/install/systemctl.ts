@@ -13,8 +13,9 @@ export async function systemctl(...args: string[]): Promise<string> {
   return stdout.trim();
 }
 
-export function unitProperty(unit: string, property: string): Promise<string> {
-  return systemctl("show", "--value", "-p", property, unit);
+export async function unitProperty(unit: string, property: string): Promise<string> {
+  // There is no --value before systemd 230.
+  return (await systemctl("show", "-p", property, unit)).slice(`${property}=`.length);
 }
 
 export async function isActiveOrEnabled(unit: string): Promise<boolean> {

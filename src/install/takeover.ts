@@ -5,6 +5,7 @@ import { listDirectory, readText } from "../runtime/files.ts";
 import type { VendorName } from "../vendors/names.ts";
 import { put, removeDropIn } from "./changes.ts";
 import { dropInDirectories, type Layout, pathInRoot, pathsUnder, SHIPPED_EXECUTABLE } from "./layout.ts";
+import { removeOldSystemdDropIn } from "./old-systemd.ts";
 
 /** Drop-ins apply in name order, and this one has to come after any that sets the vendor's command. */
 const DROP_IN = "zz-devplugd.conf";
@@ -54,9 +55,10 @@ export function takeOver(layout: Layout, { name, vendor, args }: VendorUnit): st
 }
 
 export function removeTakeover(layout: Layout, unit: string): string[] {
-  return dropInDirectories(layout).flatMap((directory) =>
-    removeDropIn(pathInRoot(layout.root, join(directory, `${unit}.d`, DROP_IN))),
+  const paths = dropInDirectories(layout).map((directory) =>
+    pathInRoot(layout.root, join(directory, `${unit}.d`, DROP_IN)),
   );
+  return [...removeOldSystemdDropIn(layout, unit), ...paths.flatMap(removeDropIn)];
 }
 
 /** The units that run devplugd in place of this vendor, or of any. */

@@ -1,18 +1,30 @@
+import { createServer, type Server } from "node:net";
 import type { Cancel, Clock } from "./clock.ts";
 import { cannot } from "./errors.ts";
 import type { Problems } from "./problems.ts";
 
+/** The abstract socket that shows `wait-ready` that a process is ready. It needs no directory that can be written. */
+export function readySocketOf(pid: number): string {
+  return `\0devplugd-ready-${pid}`;
+}
+
 /** Talks to the service manager, if there is one. Bun has no datagram sockets, so `systemd-notify` does the sending. */
 export class ServiceManager {
   private cancelPing?: Cancel;
+  private readySocket?: Server;
 
   constructor(
     private readonly clock: Clock,
     private readonly problems: Problems,
   ) {}
 
-  ready(): Promise<void> {
-    return this.notify("READY=1");
+  async ready(): Promise<void> {
+    // Set by the drop-in for an old systemd, which can lose the message.
+    if (!process.env.DEVPLUGD_READY_SOCKET) return this.notify("READY=1");
+    this.readySocket = createServer((socket) => socket.destroy())
+      .on("error", (error) => this.problems.set("systemd", undefined, [cannot("report readiness", error).message]))
+      .listen(readySocketOf(process.pid))
+      .unref();
   }
 
   /** Pings from the event loop that serves kubelet, so that a hang there is what the watchdog sees. */
@@ -27,6 +39,7 @@ export class ServiceManager {
 
   close(): void {
     this.cancelPing?.();
+    this.readySocket?.close();
   }
 
   private async notify(message: string): Promise<void> {
