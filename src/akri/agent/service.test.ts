@@ -72,11 +72,11 @@ test.each([
 ])("with %j, whether Akri's and Kubernetes' code is loaded is %p", async (settings, loaded) => {
   const node = new TestNode();
   const script = `
-    const { serve } = await import("${import.meta.dir}/../../cli/run.ts");
+    const { run } = await import("${import.meta.dir}/../../cli/run.ts");
     process.on("exit", () => console.log(Object.keys(require.cache).join("\\n")));
-    await serve({ read: () => [{ file: "test", text: process.env.CONFIG }] }, {});
+    await run({ config: process.env.CONFIG });
     process.exit();`;
-  const env = { CONFIG: node.config([LOCAL], settings) };
+  const env = { CONFIG: node.writeConfig([LOCAL], settings) };
   const child = Bun.spawn([process.execPath, "-e", script], { env, stderr: "ignore" });
   await node.kubelet.start();
   await node.holds(LOCAL.name, ["null"]).finally(() => child.kill());
