@@ -40,11 +40,7 @@ export async function buildProduct(architecture: Architecture, work: string): Pr
   const { target, runtime } = ARCHITECTURES[architecture];
   if (pinned[runtime] !== engines.bun) throw new Error(`packaging/package.json must pin ${runtime} to ${engines.bun}`);
   const executable = join(work, "devplugd");
-  const metafile = join(work, "metafile.json");
-  await compile("src/main.ts", executable, [
-    `--target=${target}`,
-    `--compile-executable-path=packaging/node_modules/${runtime}/bin/bun`,
-    `--metafile=${metafile}`,
-  ]);
-  return { architecture, executable, notices: thirdPartyNotices(await Bun.file(metafile).json()) };
+  const executablePath = `packaging/node_modules/${runtime}/bin/bun`;
+  const metafile = await compile("src/main.ts", executable, { target, executablePath });
+  return { architecture, executable, notices: thirdPartyNotices(metafile) };
 }
