@@ -8,7 +8,9 @@ const [MANY, LOOSE] = ["example.com/many", "example.com/loose"];
 let cluster: Cluster;
 beforeAll(async () => {
   cluster = await Cluster.up();
-  await cluster.makeNode("/run/limits/model");
+  // Different hardware, or warnings of an overlap would come and go with the flapping node.
+  await cluster.makeNode("/run/limits/model-many", 1, 3);
+  await cluster.makeNode("/run/limits/model-loose", 1, 5);
   const resources = [
     { name: MANY, paths: "/run/limits/tty*" },
     { name: LOOSE, paths: "/run/limits/loose" },
@@ -17,7 +19,8 @@ beforeAll(async () => {
 }, 600_000);
 afterAll(() => cluster?.down());
 
-const plug = (name) => linkSync(cluster.path("/run/limits/model"), cluster.path(`/run/limits/${name}`));
+const at = (name) => cluster.path(`/run/limits/${name}`);
+const plug = (name) => linkSync(at(name === "loose" ? "model-loose" : "model-many"), at(name));
 const linesWith = (text, ...words) => text.split("\n").filter((line) => words.every((word) => line.includes(word)));
 
 test("kubelet gets a burst of 2,000 nodes, and another resource's, from the same process", async () => {
