@@ -3,7 +3,7 @@ import type { KubeletDirectories } from "../kubelet/directories.ts";
 import type { ListedContainer, PodResources } from "../kubelet/pod-resources.ts";
 import type { Api } from "../model/backend.ts";
 import { deviceBehind, type Resource } from "../model/resource.ts";
-import type { Cancel, Clock } from "../runtime/clock.ts";
+import type { Clock } from "../runtime/clock.ts";
 import { CoalescingTimer } from "../runtime/coalescing-timer.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { FileWatcher, Watch } from "../runtime/file-watcher.ts";
@@ -82,9 +82,8 @@ export class AllocationTracker {
   }
 
   /** Calls back with each resource whose allocations have changed. */
-  subscribe(onChange: (resource: string) => void): Cancel {
+  subscribe(onChange: (resource: string) => void): void {
     this.subscribers.add(onChange);
-    return () => this.subscribers.delete(onChange);
   }
 
   /** Has the pod list polled, starting now, until `waiter` says that it no longer waits. `onRead` follows each read. */

@@ -82,11 +82,11 @@ export class ApiSwitch {
     this.notBefore.delete(name);
     // Known holders are served without waiting for kubelet, which at a boot is about to admit their pods.
     const asked = state.get(name)?.offered;
-    if (asked && !this.blocker(name, otherApi(asked))) await tracker.refresh();
+    if (asked && !this.blocker(name, otherThan(apiOf(asked)))) await tracker.refresh();
     const { offered: resource, wanted } = state.get(name) ?? {};
     if (!resource || !wanted || this.activeApi.has(name)) return undefined;
 
-    const from = otherApi(resource);
+    const from = otherThan(apiOf(resource));
     const blocker = this.blocker(name, from);
     this.setWaiting(name, blocker);
     if (blocker) {
@@ -107,7 +107,7 @@ export class ApiSwitch {
    * last known holders stand in, or a change to kubelet's private format would stop all DRA resources.
    */
   private blocker(name: string, from: Api): string | undefined {
-    const to = API_NAMES[from === "dra" ? "device-plugin" : "dra"];
+    const to = API_NAMES[otherThan(from)];
     const unknown = from === "dra" && this.options.tracker.readErrorFor(from, name);
     if (unknown) return `it cannot yet move to ${to}: ${unknown}`;
     const held = [...this.heldIds(name, from)].sort();
@@ -146,6 +146,6 @@ export class ApiSwitch {
   }
 }
 
-function otherApi(resource: Resource): Api {
-  return apiOf(resource) === "dra" ? "device-plugin" : "dra";
+function otherThan(api: Api): Api {
+  return api === "dra" ? "device-plugin" : "dra";
 }

@@ -2,7 +2,7 @@ import type { Allocation } from "../allocations/allocation.ts";
 import type { AllocationTracker } from "../allocations/tracker.ts";
 import type { Api } from "../model/backend.ts";
 import type { Resource, Route } from "../model/resource.ts";
-import type { Cancel, Clock } from "../runtime/clock.ts";
+import type { Clock } from "../runtime/clock.ts";
 import { CoalescingTimer } from "../runtime/coalescing-timer.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { describeOverlaps, markConflicts, type NodeView, orphansAmong } from "./conflicts.ts";
@@ -74,9 +74,8 @@ export class NodeState {
   }
 
   /** Calls back with the name of each resource that was set, or whose conflicts have changed. */
-  subscribe(onChange: (name: string) => void): Cancel {
+  subscribe(onChange: (name: string) => void): void {
     this.subscribers.add(onChange);
-    return () => this.subscribers.delete(onChange);
   }
 
   /** Undefined removes the resource, and its problems with it. */
