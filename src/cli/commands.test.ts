@@ -18,6 +18,12 @@ test("bad usage exits 2", async () => {
   expect((await cli()).status).toBe(2);
 });
 
+test("version prints what --version prints", async () => {
+  const printed = await cli("--version");
+  expect(printed).toEqual({ status: 0, stdout: expect.stringMatching(/^\d+\.\d+\.\d+\+/), stderr: "" });
+  expect(await cli("version")).toEqual(printed);
+});
+
 test("every command's help has examples", () => {
   for (const command of createProgram(() => {}).commands) {
     let help = "";

@@ -206,6 +206,12 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .action(async (shell) => onStatus((await import("./completions.ts")).completions(program, shell)));
 
   program
+    .command("version")
+    .description("Print VERSION+COMMIT, as --version does")
+    .addHelpText("after", examplesText(["version"]))
+    .action(() => void process.stdout.write(`${program.version()}\n`));
+
+  program
     .command("package-hook", { hidden: true })
     .description("Do what the .deb and the .rpm need done at this point; only their scripts call it")
     .addArgument(new Argument("<event>").choices(["installed", "upgraded", "removing"]))
