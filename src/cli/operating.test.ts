@@ -226,6 +226,15 @@ describe("doctor", () => {
     });
   });
 
+  test("notes a drop-in that overrides a key of the whole agent, as check does", async () => {
+    const node = new TestNode();
+    node.writeConfig([NULL], { listen: "127.0.0.1:9100", log: { level: "warn" }, nodeName: "edge" });
+    const dropIn = write(node.path("etc/conf.d/import.yaml"), 'listen: ":8080"\nlog: { format: json }\nnodeName: edge');
+    const cause = `${dropIn}:1:9: listen is ":8080", which overrides "127.0.0.1:9100" at ${node.configPath}:1:`;
+    await finds(node, "doubtful-config", cause);
+    expect((await node.cli("check")).stderr.trimEnd().split("\n")).toEqual([expect.stringContaining(cause)]);
+  });
+
   test("reports an agent or a kubelet that is down", async () => {
     const { node, kubelet, agent } = await running([NULL]);
     kubelet.stop();

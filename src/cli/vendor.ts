@@ -16,12 +16,12 @@ const TRANSLATORS: Record<VendorName, () => Promise<{ translate: Translate }>> =
   "nvidia-device-plugin": () => import("../vendors/nvidia/translate.ts"),
 };
 
-/** `import` prints the same translated config that `as` runs, so the two cannot differ. */
+/** `import` prints the translation that `as` runs, so their resources cannot differ. */
 export async function vendorCommand(verb: "as" | "import", vendor: VendorName, args: string[]): Promise<ExitStatus> {
   const { translate } = await TRANSLATORS[vendor]();
   const file = `(the settings of ${vendor}, translated)`;
   if (verb === "import") {
-    const translation = translate(args, process.env);
+    const translation = translate(args, process.env, verb);
     if ("print" in translation) return void print(...translation.print.split("\n"));
     const text = asText(translation.config);
     parseConfig([{ file, text }]);

@@ -18,6 +18,8 @@ const CORRECTED = [
   /^after-reboot\/online: outputs > status --json > .* > holders: was \[\], is \[\{"id"/,
   // Any user could read a claim's CDI spec, and with it the resource's `env`.
   /: cdi > k8s\.\S+ > mode: was "644", is "600"$/,
+  // An import carried the vendor's default port and log format, which overrode those of the node's other files.
+  /import generic-device-plugin .* > output > (listen: was ":8080"|log > format: was "json"), is absent$/,
 ];
 
 // Compiled, as the releases were. The tests start it some forty times, so that is also quicker than the source.

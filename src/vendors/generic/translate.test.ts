@@ -57,6 +57,17 @@ test("a flag overrides a variable, which overrides the file", () => {
   });
 });
 
+test.each([
+  [[], {}, {}],
+  [["--listen=:8080"], {}, { listen: ":8080" }],
+  [[], { LOG_LEVEL: "warn" }, { log: { level: "warn" } }],
+])("an import with %j and %j sets only those keys of the whole agent", async (args, env, keys) => {
+  const { stdout, stderr } = await spawnCli(["import", "generic-device-plugin", "--device", FUSE, ...args], { env })
+    .finished;
+  expect(parse(stdout)).toEqual({ version: 1, resources: [NATIVE_FUSE], ...keys });
+  expect(stderr.includes("to keep it, give --listen :8080")).toBe(!keys.listen);
+});
+
 test("with no --config, a config in the working directory is found", async () => {
   const cwd = scratchDirectory();
   write(join(cwd, "config"), `devices: [${FUSE}]`);

@@ -21,6 +21,8 @@ const USAGE = `${BANNER}
   --log-level LEVEL        all, debug, info, warn, error or none
   --version`;
 
+const AGENT_DEFAULTS = { listen: ":8080", level: "info", format: "json" } as const;
+
 const LEVELS = new Map<string, LogLevel>([
   ["all", "debug"],
   ["debug", "debug"],
@@ -30,7 +32,7 @@ const LEVELS = new Map<string, LogLevel>([
   ["none", "error"],
 ]);
 
-export const translate: Translate = (args, env) => {
+export const translate: Translate = (args, env, verb = "as") => {
   const warnings: string[] = [];
   const warn = (message: string): void => void warnings.push(message);
   const settings = readSettings(args, env, warn);
@@ -40,16 +42,19 @@ export const translate: Translate = (args, env) => {
     throw inputErrors(["no device is configured; give --device, or devices in a config file", ...warnings]);
   }
 
-  const level = settings.text("log-level") ?? "info";
-  if (!LEVELS.has(level)) {
+  const defaults = verb === "as" ? AGENT_DEFAULTS : undefined;
+  const [level, listen] = [settings.text("log-level") ?? defaults?.level, settings.text("listen") ?? defaults?.listen];
+  if (listen === undefined)
+    warn(`the vendor's default port is not imported; to keep it, give --listen ${AGENT_DEFAULTS.listen}`);
+  if (level !== undefined && !LEVELS.has(level)) {
     throw new InputError(`log-level: expected one of ${[...LEVELS.keys()].join(", ")}; found ${JSON.stringify(level)}`);
   }
   const directory = resolve(settings.text("plugin-directory") ?? DEFAULT_DEVICE_PLUGINS_DIRECTORY);
   const config = omitEmpty({
     resources: resourcesOf(settings, warn),
     kubelet: { devicePluginsDir: directory === DEFAULT_DEVICE_PLUGINS_DIRECTORY ? undefined : directory },
-    listen: addressOf(settings.text("listen") ?? ":8080", warn),
-    log: { level: LEVELS.get(level), format: "json" },
+    listen: listen === undefined ? undefined : addressOf(listen, warn),
+    log: { level: LEVELS.get(level ?? ""), format: defaults?.format },
   });
   return { config, warnings };
 };
