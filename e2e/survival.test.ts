@@ -2,6 +2,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, test } from "bun:test
 import { readFileSync, rmSync } from "node:fs";
 import { eventually } from "../src/testing/eventually.ts";
 import { BINARY, Cluster, DEVICE_PLUGINS } from "./rig/cluster.ts";
+import { createClaim, DRA_KUBECONFIG, setUpDra } from "./rig/dra.ts";
 import { Pod } from "./rig/pods.ts";
 import { soak } from "./rig/soak.ts";
 
@@ -103,41 +104,73 @@ describe("the unit", () => {
   });
 });
 
-describe("started before kubelet", () => {
+describe("a boot", () => {
+  const CLAIMED = { name: "example.com/claimed", api: "dra", paths: "/dev/zero" };
+  const others = Array.from({ length: 99 }, (_, index) => ({ name: `example.com/r${index}`, paths: "/dev/full" }));
+  const config = { kubeconfig: DRA_KUBECONFIG, resources: [...others, STICK, CLAIMED] };
   let pod: Pod;
+  let claimant: Pod;
   beforeAll(async () => {
-    await cluster.install({ resources: [STICK] }, "--before-kubelet");
-    pod = await Pod.start(cluster, "holder", { [NAME]: 1 });
+    await setUpDra(cluster, [CLAIMED.name]);
+    await cluster.install(config);
+    await createClaim(cluster, "claim", CLAIMED.name);
+    claimant = await Pod.withClaim(cluster, "claimant", "claim");
   });
   afterAll(async () => {
     await cluster.makeNode(ID);
     await cluster.override("devplugd");
-    await cluster.install({ resources: [STICK] }, "--no-before-kubelet");
+    await cluster.override("devplugd-boot");
+    await cluster.install(config);
     await Pod.deleteAll(cluster);
+    await cluster.install({ resources: [STICK] });
   });
 
-  test("holds kubelet back until a late device is there, and the pod lives", async () => {
+  test("finds the DRA driver registered, with no device plugin pod on the node", async () => {
+    await cluster.powerCut("devplugd");
+    const log = await cluster.follow("kubelet");
+    await cluster.boot("kubelet", "devplugd");
+    await claimant.untilRunning();
+    expect(await log()).not.toContain("is not registered");
+  });
+
+  test("waits for a late device, whose resource kubelet then gets first of 100", async () => {
+    pod = await Pod.start(cluster, "holder", { [NAME]: 1 });
+    const kubeletLog = await cluster.follow("kubelet");
     await expectToOutliveReboot(pod, async () => {
       rmSync(cluster.path(ID));
-      const log = await cluster.follow("devplugd");
+      const log = await cluster.follow("devplugd-boot");
       await cluster.boot("kubelet", "devplugd");
-      await logs(log, "waiting for devices before reporting ready");
+      await logs(log, `Waiting for ${NAME} ${ID}`);
       expect(await cluster.unitProperty("kubelet", "ActiveState")).not.toMatch(/^activ/);
       await cluster.makeNode(ID);
     });
+    expect((await kubeletLog()).match(/Got registration request.*/)[0]).toContain(NAME);
   });
 
   test.each([
-    ["a device that never comes", "Environment=DEVPLUGD_WAIT_FOR_DEVICES=1"],
+    ["a device that never comes", ""],
     ["an agent that keeps crashing", "ExecStart=\nExecStart=/bin/false"],
-    ["an agent that hangs", "ExecStart=\nExecStart=/bin/sleep infinity\nTimeoutStartSec=1"],
+    ["an agent that hangs", "ExecStart=\nExecStart=/bin/sleep infinity"],
   ])("%s does not keep kubelet down", async (_, settings) => {
     await cluster.systemctl("stop", "kubelet", "devplugd");
     rmSync(cluster.path(ID), { force: true });
+    await cluster.override("devplugd-boot", "[Service]\nEnvironment=DEVPLUGD_WAIT_FOR_DEVICES=0.5\n");
     await cluster.override("devplugd", `[Service]\n${settings}\n`);
     await cluster.boot("kubelet", "devplugd");
     await eventually(async () => expect(await cluster.unitProperty("kubelet", "ActiveState")).toBe("active"));
   });
+});
+
+test("with no pod on the node, kubelet starts without waiting for the agent", async () => {
+  await cluster.install({ resources: [STICK] });
+  await cluster.systemctl("stop", "kubelet", "devplugd");
+  await cluster.override("devplugd", "[Service]\nExecStart=\nExecStart=/bin/sleep infinity\n");
+  const log = await cluster.follow("devplugd-boot");
+  await cluster.boot("kubelet", "devplugd");
+  await eventually(async () => expect(await cluster.unitProperty("kubelet", "ActiveState")).toBe("active"));
+  expect(await log()).toContain("Finished");
+  expect(await log()).not.toContain("Waiting for");
+  await cluster.override("devplugd");
 });
 
 describe("the plugin-watcher route", () => {

@@ -12,7 +12,6 @@ import type { KubeClient } from "./kube/client.ts";
 import type { Credentials } from "./kube/credentials.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
 import { PodResources } from "./kubelet/pod-resources.ts";
-import { deviceBehind } from "./model/resource.ts";
 import { AgentSocket } from "./runtime/agent-socket.ts";
 import type { Clock } from "./runtime/clock.ts";
 import { cannot, messageOf } from "./runtime/errors.ts";
@@ -23,6 +22,7 @@ import type { Problems } from "./runtime/problems.ts";
 import type { HandlerRegistrationServer } from "./sources/handlers/external/registration-server.ts";
 import { Sources } from "./sources/sources.ts";
 import { ApiSwitch } from "./state/api-switch.ts";
+import { missingForPods, unscannedResources } from "./state/boot.ts";
 import { LeftoverClaims } from "./state/leftover-claims.ts";
 import { NodeState } from "./state/node-state.ts";
 import { Activity } from "./status/activity.ts";
@@ -95,11 +95,20 @@ export class Agent {
     this.host = new NodeHost({
       ...services,
       directories: kubelet,
+      runtimeDirectory: directories.runtime,
       podResources,
       locks,
       onAllocate: activity.onAllocate,
     });
-    this.plugins = new Reconciler({ ...services, host: this.host, onRecovered: activity.onRecovered });
+    this.plugins = new Reconciler({
+      ...services,
+      host: this.host,
+      heldResources: () =>
+        this.tracker
+          .all()
+          .flatMap(({ resource, api }) => (api === "device-plugin" && this.state.get(resource) ? resource : [])),
+      onRecovered: activity.onRecovered,
+    });
     const promptCheckpointWrite = (): void => this.plugins.resendList();
     this.tracker = new AllocationTracker({
       ...common,
@@ -164,17 +173,14 @@ export class Agent {
     if (!this.services.isVendorMode) this.leftoverClaims.checkSoon();
   }
 
-  /** What a starting kubelet would miss: resources that are not scanned yet, and held devices that are not healthy. */
-  missingDevices(): string[] {
-    const configured = this.state.all().filter(({ source }) => source !== "akri");
-    const missing = configured.flatMap(({ name, wanted }) => {
-      if (!wanted) return name;
-      return this.tracker.of(name).flatMap(({ replicaId, deviceId }) => {
-        const device = deviceBehind(wanted, replicaId);
-        return device && device.unhealthyReason === undefined ? [] : `${name} ${deviceId}`;
-      });
-    });
-    return [...new Set(missing), ...(this.akri.loaded?.missingDevices() ?? [])];
+  /** What pods would miss if kubelet started now. */
+  async missingDevices(): Promise<string[]> {
+    await this.plugins.warmUp();
+    return [...missingForPods(this.reportInputs), ...(this.akri.loaded?.missingDevices() ?? [])];
+  }
+
+  unscannedResources(): string[] {
+    return unscannedResources(this.reportInputs);
   }
 
   async report(): Promise<AgentReport> {
@@ -206,7 +212,11 @@ export class Agent {
     const { resources, akri } = this.startConfig;
     if (!akri) await this.locks.refuseIfAllTaken(resources.map(({ name }) => name));
     const onConnection = (socket: Socket): void =>
-      serveControlConnection(socket, { status: () => this.report(), reload: async () => this.onReload?.() ?? null });
+      serveControlConnection(socket, {
+        status: () => this.report(),
+        reload: async () => this.onReload?.() ?? null,
+        missing: () => this.missingDevices(),
+      });
     await this.socket.listen(onConnection);
     await this.host.sweep().catch((error: unknown) => log("warn", cannot("sweep old sockets", error).message));
     // This watch names no file, so it runs only on the slow poll. It restores the socket if that was deleted.

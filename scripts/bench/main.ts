@@ -10,7 +10,8 @@ import { gpuPlacement, scan } from "./computing.ts";
 import { allocate, idle, leaks, scale } from "./cost.ts";
 import { dra } from "./dra.ts";
 import { type Bench, report } from "./figures.ts";
-import { agentRestart, hotPlug, kubeletRestart, powerCut } from "./recovery.ts";
+import { powerCut } from "./power-cut.ts";
+import { agentRestart, hotPlug, kubeletRestart } from "./recovery.ts";
 import { forgetResources, Subject } from "./subjects.ts";
 
 const BENCHES: Record<string, Bench> = {

@@ -1,6 +1,5 @@
 import { appendFileSync, copyFileSync, renameSync, rmSync } from "node:fs";
 import { BINARY, type Cluster } from "../../e2e/rig/cluster.ts";
-import { Pod } from "../../e2e/rig/pods.ts";
 import { usageOf } from "../../e2e/rig/usage.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import {
@@ -17,8 +16,6 @@ import {
   wallClockMs,
 } from "./figures.ts";
 import { forgetResources, type Subject } from "./subjects.ts";
-
-const POWER_CUTS = 50;
 
 let plugCount = 0;
 
@@ -113,56 +110,4 @@ export const agentRestart: Bench = async (cluster, subjects) => {
   report("Gap while it is upgraded with `install`", medianMs(upgrades), "-", "-");
   await cluster.install({});
   await cluster.systemctl("stop", "devplugd");
-};
-
-export const powerCut: Bench = async (cluster, all) => {
-  // Only two subjects: they boot together, and more would slow each other down.
-  const subjects = all.filter(({ unit }) => unit === "shipped" || unit === "baseline");
-  const units = subjects.map(({ unit }) => unit);
-  const startPod = (subject: Subject): Promise<Pod> => Pod.start(cluster, subject.unit, { [subject.resource()]: 1 });
-  const runs: { subject: Subject; pod: Pod; survived: number; listed: number[] }[] = [];
-  const windows: number[] = [];
-  for (const subject of subjects) {
-    await subject.start(1);
-    runs.push({ subject, pod: await startPod(subject), survived: 0, listed: [] });
-  }
-  for (let cut = 0; cut < POWER_CUTS; cut++) {
-    await cluster.powerCut("devplugd", ...units);
-    // The cluster tests delay the API server, so that kubelet admits pods late. This benchmark runs without that delay.
-    rmSync(cluster.path("/run/distant-apiserver"));
-    const log = await cluster.follow("kubelet");
-    await cluster.boot("kubelet", ...units);
-    for (const run of runs) {
-      const alive = await eventually(async () => {
-        const denied = timesOf(await log(), "Pod admission denied", `default/${run.pod.name}`).length > 0;
-        return !denied && (await run.pod.sh(`test -c ${run.subject.directory}/d1 && echo alive`)) === "alive";
-      }, 60_000);
-      if (alive) run.survived++;
-      else {
-        await cluster.run("kubectl", "delete", "pod", run.pod.name);
-        await startPod(run.subject);
-      }
-    }
-    const text = await log();
-    const msUntil = (...words: string[]): number =>
-      Math.min(...timesOf(text, ...words)) - Math.min(...timesOf(text, KUBELET_LISTENS));
-    windows.push(msUntil("SyncLoop ADD"));
-    for (const { subject, listed } of runs) listed.push(msUntil(LIST_HELD, subject.resource()));
-  }
-  const columns = all.map((subject) => runs.find((run) => run.subject === subject));
-  report(
-    "Bare pods alive after a power cut",
-    ...columns.map((run) => (run ? `${run.survived} of ${POWER_CUTS}` : "-")),
-  );
-  report("New kubelet.sock to list held, at boot", ...columns.map((run) => (run ? medianMs(run.listed) : "-")));
-  report("New kubelet.sock to admission, median and shortest", medianMs(windows), medianMs([Math.min(...windows)]));
-  report(
-    "Boots that admitted pods within 500 ms",
-    windows
-      .filter((ms) => ms < 500)
-      .map(Math.round)
-      .join(" ") || "none",
-  );
-  await Pod.deleteAll(cluster);
-  await cluster.systemctl("stop", ...units);
 };

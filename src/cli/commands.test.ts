@@ -112,6 +112,44 @@ describe("wait-kubelet", () => {
   });
 });
 
+describe("at a boot", () => {
+  const waitDevices = (node, seconds) => node.cli("wait-devices", "--timeout", seconds);
+
+  test.each(["device-plugin", "dra"])("wait-devices waits for the device of a %s pod", async (api) => {
+    const node = new TestNode();
+    const resources = [{ name: NAME, api, paths: node.plug("slow") }];
+    node.writeConfig(resources);
+    expect(await waitDevices(node, "600")).toEqual({ status: 0, stdout: "", stderr: "" });
+
+    await node.kubelet.start();
+    const agent = await node.startAgent(resources);
+    await eventually(async () => expect((await agent.report()).resources[0].state).toBe("registered"));
+    await (api === "dra" ? node.prepare("holder", NAME, node.path("dev/slow")) : node.kubelet.admit("holder", NAME));
+    await agent.stop();
+    await node.kubelet.stop();
+    rmSync(node.path("dev/slow"));
+    expect((await node.cli("wait-kubelet", "--unless-held", "--timeout", "0.05")).stdout).toBe("");
+    expect((await waitDevices(node, "0.05")).stdout).toContain("will reject the pods that need: an agent that answers");
+
+    await node.startAgent(resources);
+    const { output, finished } = spawnCli(["wait-devices", "--timeout", "600", "--config", node.configPath]);
+    await eventually(() => expect(output.stdout).toContain(`Waiting for ${NAME} `));
+    node.plug("slow");
+    expect((await finished).stdout).toContain("are all there");
+    expect(node.sockets("plugins_registry")).toHaveLength(api === "dra" ? 1 : 0);
+  });
+
+  test("a resource that a pod holds is registered before the others", async () => {
+    const others = Array.from({ length: 20 }, (_, index) => ({ name: `example.com/r${index}`, paths: "/dev/zero" }));
+    const { node, kubelet, agent } = await TestNode.serving(() => [...others, ...ONE]);
+    await kubelet.admit("holder", NAME);
+    await agent.report();
+    await node.restartKubelet();
+    await kubelet.until(() => kubelet.lists.size === 21);
+    expect([...kubelet.lists.keys()][0]).toBe(NAME);
+  });
+});
+
 describe("run", () => {
   test("on SIGTERM ends its streams, removes its sockets and exits 0, logging JSON on request", async () => {
     const node = new TestNode();

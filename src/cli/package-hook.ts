@@ -4,7 +4,7 @@ import { installedUnits, isEnabled, putStarterConfig } from "../install/files.ts
 import { CONTROLLER_UNIT, findLayout, type Layout, UNIT } from "../install/layout.ts";
 import { adaptToSystemd, systemdVersion } from "../install/old-systemd.ts";
 import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
-import { hasSystemd, startUnit, systemctl, unitProperty } from "../install/systemctl.ts";
+import { configPathOf, hasSystemd, startUnit, systemctl, unitProperty } from "../install/systemctl.ts";
 import { takenOverUnits } from "../install/takeover.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { type ExitStatus, print } from "./output.ts";
@@ -44,7 +44,7 @@ async function restartUnits(layout: Layout, fresh: boolean): Promise<void> {
     `${UNIT} was not started anew; once this is put right, run: systemctl restart ${UNIT}`,
     async () => {
       // On a broken config the old agent stays, since it may have no stored copy of the last good one to restart from.
-      loadConfig(/(?:^| )DEVPLUGD_CONFIG=(\S+)/.exec(await unitProperty(UNIT, "Environment"))?.[1]);
+      loadConfig(await configPathOf(UNIT));
       if (fresh && isEnabled(layout, UNIT)) await startUnit("restart", UNIT);
       else await restartIfRunning(UNIT);
     },

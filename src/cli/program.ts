@@ -139,7 +139,7 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     ["install", "install --before-kubelet", "install --as isolcpu_plugin", "install --root /mnt/image --prefix /usr"],
     async () => (await import("./install.ts")).install,
   )
-    .option("--before-kubelet", "hold kubelet back at boot until slow devices are there")
+    .option("--before-kubelet", "at boot, also hold kubelet back until every resource has been scanned")
     .option("--no-before-kubelet", "undo --before-kubelet")
     .addOption(vendorOption("take over that plugin's unit, in place of installing our own").conflicts("beforeKubelet"))
     .option("--unit <name>", "with --as, the plugin's unit if it has an unusual name")
@@ -165,6 +165,20 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .addOption(configOption())
     .option("--timeout <seconds>", "how long to wait", seconds, 10)
     .option("--unless-held", "do not wait if pods hold devices, since a starting kubelet needs those at once");
+
+  command(
+    "wait-devices",
+    "Wait until the agent has the devices that pods held, or kubelet runs; exits 0 either way",
+    ["wait-devices", "wait-devices --timeout 10"],
+    async () => (await import("./wait-devices.ts")).waitDevices,
+  )
+    .addOption(configOption())
+    .addOption(
+      new Option("--timeout <seconds>", "how long to wait")
+        .env("DEVPLUGD_WAIT_FOR_DEVICES")
+        .argParser(seconds)
+        .default(30),
+    );
 
   program
     .command("manifests")

@@ -93,7 +93,7 @@ async function waitForDevices(agent: Agent, { clock, log }: Services, limitSecon
   const deadline = clock.now() + limitSeconds * 1000;
   for (let round = 0; ; round++) {
     await Bun.sleep(round === 0 ? 0 : DEVICE_POLL_MS);
-    const awaited = agent.missingDevices();
+    const awaited = [...new Set([...agent.unscannedResources(), ...(await agent.missingDevices())])];
     if (awaited.length === 0) return log("info", "the devices that pods held are all there");
     if (round === 0) log("info", "waiting for devices before reporting ready", { awaited: some(awaited) });
     if (clock.now() >= deadline) {

@@ -8,16 +8,20 @@ const POLL_MS = 10;
 interface WaitOptions {
   readonly config?: string;
   readonly timeout: number;
-  /** Skips the wait if kubelet's checkpoint has any allocation. */
+  /** Skips the wait if a pod holds a device, through either API. */
   readonly unlessHeld?: boolean;
 }
 
 export async function waitKubelet(options: WaitOptions): Promise<ExitStatus> {
-  const { socket, checkpoint } = new KubeletDirectories(loadSettings(options.config).kubelet);
-  // Checked before the checkpoint is loaded: during an agent restart, any delay here is time without devices.
+  const settings = loadSettings(options.config);
+  const kubelet = new KubeletDirectories(settings.kubelet);
+  const { socket } = kubelet;
+  // Checked before the allocations are read: during an agent restart, any delay here is time without devices.
   if (await isServed(socket)) return 0;
-  if (options.unlessHeld && (await import("../kubelet/checkpoint.ts")).readCheckpoint(checkpoint).entries.length > 0)
-    return 0;
+  if (options.unlessHeld) {
+    const { mayPodsHoldDevices } = await import("../allocations/any-held.ts");
+    if (await mayPodsHoldDevices(kubelet, settings.directories)) return 0;
+  }
   const deadline = performance.now() + options.timeout * 1000;
   while (!(await isServed(socket))) {
     if (performance.now() >= deadline) {

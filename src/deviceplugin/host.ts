@@ -7,6 +7,8 @@ import type { Latest } from "../runtime/latest.ts";
 export interface Host {
   /** Rejects while no kubelet accepts connections. */
   dialKubelet(): Promise<KubeletConnection>;
+  /** Runs the code of a registration once, without kubelet. */
+  warmUp(): Promise<void>;
   kubeletView(): Promise<KubeletView>;
   /** Takes the node-wide lock on the resource, and rejects while another agent has it. */
   openEndpoint(resource: Latest<Resource>, events: EndpointEvents): Promise<Endpoint>;

@@ -11,7 +11,7 @@ import { cannot } from "../runtime/errors.ts";
 import type { FileWatcher } from "../runtime/file-watcher.ts";
 import { listDirectory } from "../runtime/files.ts";
 import type { Latest } from "../runtime/latest.ts";
-import { isOneOff, type Listener, listen, removeIfDead } from "../runtime/unix-socket.ts";
+import { isOneOff, type Listener, listen, oneOffEnding, removeIfDead } from "../runtime/unix-socket.ts";
 import type { Endpoint, EndpointEvents, Host, KubeletConnection } from "./host.ts";
 import type { Locks } from "./locks.ts";
 import { API_VERSION, addPluginRoutes, optionsOf } from "./service.ts";
@@ -19,6 +19,7 @@ import { socketPath } from "./socket-path.ts";
 
 export interface NodeHostOptions {
   readonly directories: KubeletDirectories;
+  readonly runtimeDirectory: string;
   readonly podResources: PodResources;
   readonly locks: Locks;
   readonly files: FileWatcher;
@@ -58,6 +59,11 @@ export class NodeHost implements Host {
         });
       },
     };
+  }
+
+  async warmUp(): Promise<void> {
+    const { warmUp } = await import("./warm-up.ts");
+    await warmUp(join(this.options.runtimeDirectory, oneOffEnding()), this.options.clock);
   }
 
   kubeletView(): Promise<KubeletView> {

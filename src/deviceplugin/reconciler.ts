@@ -9,8 +9,12 @@ import { KubeletLink, type PluginContext } from "./kubelet-link.ts";
 import { Registration } from "./registration.ts";
 
 const BACKOFF = { firstMs: 4, capMs: 10_000 };
+/** The longest that other resources wait for those that pods hold, after the connection to kubelet is made. */
+const HELD_FIRST_MS = 250;
 
 export interface ReconcilerOptions extends PluginContext {
+  /** This agent's resources that pods hold, whether or not they have been offered yet. */
+  readonly heldResources?: () => readonly string[];
   readonly onRecovered?: (resource: string, outageMs: number) => void;
 }
 
@@ -26,6 +30,9 @@ export class Reconciler implements Backend {
   private readonly link: KubeletLink;
   private readonly allocatableCheck: AllocatableCheck;
   private readonly stopWatching: Cancel;
+  /** The resources that wait for the held ones to be registered. */
+  private readonly deferred = new Set<string>();
+  private warmedUp?: Promise<void>;
 
   constructor(private readonly options: ReconcilerOptions) {
     this.queue = new WorkQueue({
@@ -85,10 +92,16 @@ export class Reconciler implements Backend {
     return { registered, since: registeredAt ?? lostAt, socket, backoffMs: this.queue.backoffMs(name) };
   }
 
+  /** Runs the code that registers once, unless a kubelet has made it run already. A failure only leaves it cold. */
+  warmUp(): Promise<void> {
+    this.warmedUp ??= this.options.host.warmUp().catch(() => {});
+    return this.warmedUp;
+  }
+
   /** Ends the streams and removes the sockets. */
   async stop(): Promise<void> {
     this.stopWatching();
-    await Promise.all([this.queue.stop(), this.allocatableCheck.stop()]);
+    await Promise.all([this.queue.stop(), this.allocatableCheck.stop(), this.warmedUp]);
     await Promise.allSettled([...this.actual.values()].map((registration) => registration.close()));
     await this.link.stop();
   }
@@ -104,6 +117,11 @@ export class Reconciler implements Backend {
       for (const topic of ["registration", "audit"] as const) this.options.problems.set(topic, name, []);
       return undefined;
     }
+    const againInMs = this.waitForHeldMs(name);
+    if (againInMs > 0) {
+      this.deferred.add(name);
+      return { againInMs };
+    }
     const registration = outdated ?? (await this.open(wanted));
     // The desired state may have moved on while the lock was being taken.
     const latest = this.desired.get(name);
@@ -114,6 +132,17 @@ export class Reconciler implements Backend {
       this.owners.delete(earlier);
       if (registration.socket) this.owners.set(registration.socket, name);
     });
+  }
+
+  /**
+   * How much longer this resource waits for the held ones. A starting kubelet rejects the pods whose devices it does not
+   * have yet, and takes the lists one at a time.
+   */
+  private waitForHeldMs(name: string): number {
+    const { state } = this.link;
+    const leftMs = state.kind === "connected" ? state.since + HELD_FIRST_MS - this.options.clock.now() : 0;
+    const held = leftMs > 0 ? (this.options.heldResources?.() ?? []) : [];
+    return held.includes(name) || held.every((one) => this.registrationStatus(one).registered) ? 0 : leftMs;
   }
 
   private async open(resource: Resource): Promise<Registration> {
@@ -132,6 +161,8 @@ export class Reconciler implements Backend {
           outageMs: outageMs === undefined ? undefined : Math.round(outageMs),
         });
         if (outageMs !== undefined) onRecovered?.(name, outageMs);
+        for (const waiting of this.deferred) this.queue.add(waiting);
+        this.deferred.clear();
         this.allocatableCheck.soon();
       },
     });
@@ -152,6 +183,8 @@ export class Reconciler implements Backend {
   /** Queues every resource. A new kubelet also resets their backoff, which the previous one caused. */
   private onKubeletChange(): void {
     for (const onChange of this.kubeletSubscribers) onChange();
+    if (this.link.state.kind === "connected") this.warmedUp ??= Promise.resolve();
+    else if (this.link.state.kind === "absent") void this.warmUp();
     for (const name of this.desired.keys()) {
       if (this.link.state.kind === "unknown") this.queue.add(name);
       else this.queue.retryNow(name);

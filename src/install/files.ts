@@ -4,10 +4,12 @@ import beforeKubeletText from "../../systemd/before-kubelet.conf" with { type: "
 import presetText from "../../systemd/devplugd.preset" with { type: "text" };
 import unitText from "../../systemd/devplugd.service" with { type: "text" };
 import controllerText from "../../systemd/devplugd-akri-controller.service" with { type: "text" };
+import bootText from "../../systemd/devplugd-boot.service" with { type: "text" };
 import { DEFAULT_CONFIG_PATH } from "../config/load.ts";
 import { lstat, readText } from "../runtime/files.ts";
 import { link, put, remove, removeDropIn } from "./changes.ts";
 import {
+  BOOT_UNIT,
   CONTROLLER_UNIT,
   DEFAULT_PREFIX,
   dropInDirectories,
@@ -52,6 +54,7 @@ export function putUnits(layout: Layout): string[] {
     put(pathInRoot(layout.root, join(units, name)), text.replaceAll(SHIPPED_EXECUTABLE, executable));
   return [
     ...putUnit(UNIT, unitText),
+    ...putUnit(BOOT_UNIT, bootText),
     ...(hasHandWrittenController(layout) ? [] : putUnit(CONTROLLER_UNIT, MANAGED_HEADER + controllerText)),
     ...put(pathInRoot(layout.root, preset), presetText),
   ];
@@ -99,7 +102,7 @@ export function removeFiles(layout: Layout): string[] {
 
 export function removeUnits(layout: Layout): string[] {
   const { units, preset } = pathsUnder(layout.prefix);
-  const paths = [...ownUnits(layout).map((unit) => join(units, unit)), preset];
+  const paths = [...[...ownUnits(layout), BOOT_UNIT].map((unit) => join(units, unit)), preset];
   return paths.flatMap((path) => remove(pathInRoot(layout.root, path)));
 }
 

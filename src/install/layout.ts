@@ -4,6 +4,7 @@ import { InputError } from "../runtime/errors.ts";
 import { readText, stat } from "../runtime/files.ts";
 
 export const UNIT = "devplugd.service";
+export const BOOT_UNIT = "devplugd-boot.service";
 export const CONTROLLER_UNIT = "devplugd-akri-controller.service";
 
 export const DEFAULT_PREFIX = "/usr/local";

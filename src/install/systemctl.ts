@@ -18,6 +18,11 @@ export async function unitProperty(unit: string, property: string): Promise<stri
   return (await systemctl("show", "-p", property, unit)).slice(`${property}=`.length);
 }
 
+/** The config file that the unit's environment names, if it names one. */
+export async function configPathOf(unit: string): Promise<string | undefined> {
+  return /(?:^| )DEVPLUGD_CONFIG=(\S+)/.exec(await unitProperty(unit, "Environment"))?.[1];
+}
+
 export async function isActiveOrEnabled(unit: string): Promise<boolean> {
   return (
     (await unitProperty(unit, "ActiveState")) !== "inactive" ||

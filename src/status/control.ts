@@ -14,6 +14,8 @@ const MAX_COMMAND_LENGTH = 64;
 export interface Commands {
   status(): Promise<AgentReport>;
   reload(): Promise<null>;
+  /** What pods would miss if kubelet started now. */
+  missing(): Promise<string[]>;
 }
 
 type Reply<T> = { readonly result: T } | { readonly error: string; readonly badInput: boolean };

@@ -143,6 +143,7 @@ export class SimulatedNode {
         };
         return { ...link, register };
       },
+      warmUp: async () => {},
       kubeletView: async () => {
         await pause(5);
         return this.kubelet.view();

@@ -1,0 +1,45 @@
+import { mayPodsHoldDevices } from "../allocations/any-held.ts";
+import { loadSettings } from "../config/load.ts";
+import { UNIT } from "../install/layout.ts";
+import { configPathOf } from "../install/systemctl.ts";
+import { KubeletDirectories } from "../kubelet/directories.ts";
+import { some } from "../runtime/text.ts";
+import { isServed } from "../runtime/unix-socket.ts";
+import { askAgents } from "../status/control.ts";
+import { type ExitStatus, print } from "./output.ts";
+
+const POLL_MS = 25;
+const NO_AGENT = "an agent that answers";
+
+interface WaitOptions {
+  readonly config?: string;
+  readonly timeout: number;
+}
+
+/** The command of devplugd-boot.service, which kubelet's unit is ordered after. */
+export async function waitDevices(options: WaitOptions): Promise<ExitStatus> {
+  const deadline = performance.now() + options.timeout * 1000;
+  // As a unit, it uses the agent's config, which a drop-in may have moved.
+  const config = options.config ?? (process.env.INVOCATION_ID ? await configPathOf(UNIT).catch(() => {}) : undefined);
+  const settings = await loadSettings(config ?? undefined);
+  const kubelet = new KubeletDirectories(settings.kubelet);
+  if ((await isServed(kubelet.socket)) || !(await mayPodsHoldDevices(kubelet, settings.directories))) return 0;
+
+  let reported: string | undefined;
+  while (!(await isServed(kubelet.socket))) {
+    const answers = await askAgents(settings.directories.runtime, "missing").catch(() => []);
+    const missing = answers.length > 0 ? some(answers.flat()) : NO_AGENT;
+    if (answers.length > 0 && answers.flat().length === 0) {
+      print("The devices that pods held are all there.");
+      break;
+    }
+    if (performance.now() >= deadline) {
+      print(`Kubelet may start after ${options.timeout} s, and will reject the pods that need: ${missing}`);
+      break;
+    }
+    if (missing !== reported) print(`Waiting for ${missing}`);
+    reported = missing;
+    await Bun.sleep(POLL_MS);
+  }
+  return 0;
+}
