@@ -192,7 +192,7 @@ test("a refused allocation is no problem once its resource has been removed and 
   await node.holds(OLD, ["null"]);
   await expect(kubelet.allocate(OLD, ["unknown"])).rejects.toThrow("has no device");
   expect(agent.problems.list()).toMatchObject([{ topic: "allocate" }]);
-  for (const resources of [[], [resource]]) agent.configure(node.parse(resources));
+  for (const resources of [[], [resource]]) await agent.configure(node.parse(resources));
   expect(agent.problems.list()).toEqual([]);
 });
 

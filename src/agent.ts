@@ -18,6 +18,7 @@ import { cannot, messageOf } from "./runtime/errors.ts";
 import type { FileWatcher, Watch } from "./runtime/file-watcher.ts";
 import { Lazy } from "./runtime/lazy.ts";
 import type { Log } from "./runtime/log.ts";
+import { flushWrites } from "./runtime/ordered-files.ts";
 import type { Problems } from "./runtime/problems.ts";
 import type { HandlerRegistrationServer } from "./sources/handlers/external/registration-server.ts";
 import { Sources } from "./sources/sources.ts";
@@ -52,7 +53,7 @@ export interface Services {
  */
 export class Agent {
   /** What `devplugd reload` does. It throws to report a bad config. */
-  onReload?: () => void;
+  onReload?: () => Promise<void>;
 
   private readonly kubelet: KubeletDirectories;
   private readonly podResources: PodResources;
@@ -75,6 +76,8 @@ export class Agent {
   private credentials?: Credentials;
   private kubeconfig?: string;
   private socketWatch?: Watch;
+  private isConfigured = false;
+  private isStopping = false;
 
   /** Each part uses only those above it. */
   private constructor(
@@ -146,11 +149,14 @@ export class Agent {
       await agent.stop();
       throw error;
     }
-    agent.configure(config);
+    await agent.configure(config);
     return agent;
   }
 
-  configure(config: Config): void {
+  async configure(config: Config): Promise<void> {
+    // A pod that was admitted a moment ago must be known before its resource is renamed.
+    await this.tracker.readFiles();
+    if (this.isStopping) return;
     const { akri, registration: route, resources } = config;
     const fixed = (["kubelet", "directories", "nodeName"] as const)
       .filter((key) => !Bun.deepEquals(config[key], this.startConfig[key]))
@@ -160,8 +166,6 @@ export class Agent {
     // An edit that removes Akri or DRA along with the kubeconfig keeps the old one, to clean up the cluster's objects.
     if (config.kubeconfig || akri || usesDra) this.kubeconfig = config.kubeconfig;
 
-    // A pod that was admitted a moment ago must be known before its resource is renamed.
-    this.tracker.readFiles();
     // Loaded ahead of the first scan, so that its check of the container runtime runs meanwhile.
     if (usesDra) this.dra.get();
     if (usesHandlers(config)) this.handlerServer.get();
@@ -171,11 +175,13 @@ export class Agent {
     this.akri.loaded?.configure(akri && { ...akri, route, configuredNames: resources.map(({ name }) => name) });
     this.http.listenOn(config.listen);
     if (!this.services.isVendorMode) this.leftoverClaims.checkSoon();
+    this.isConfigured = true;
   }
 
   /** What pods would miss if kubelet started now. */
   async missingDevices(): Promise<string[]> {
     await this.plugins.warmUp();
+    if (!this.isConfigured) return ["the agent's start"];
     return [...missingForPods(this.reportInputs), ...(this.akri.loaded?.missingDevices() ?? [])];
   }
 
@@ -198,9 +204,12 @@ export class Agent {
   }
 
   async stop(): Promise<void> {
-    for (const part of [this.socketWatch, this.leftoverClaims, this.inventory, this.state, this.tracker]) part?.close();
+    this.isStopping = true;
+    for (const part of [this.socketWatch, this.leftoverClaims, this.inventory, this.state]) part?.close();
     const lazy = [this.akri, this.dra, this.handlerServer].map(({ loaded }) => loaded);
-    await Promise.all([this.apiSwitch, ...lazy, this.plugins, this.http].map((part) => part?.stop()));
+    const stopped = [this.apiSwitch, ...lazy, this.plugins, this.http].map((part) => part?.stop());
+    await Promise.all([this.tracker.close(), ...stopped]);
+    await flushWrites();
     this.activity.close();
     // Last, because the locks on the resources are valid for as long as this socket answers.
     this.socket.close();
@@ -214,7 +223,7 @@ export class Agent {
     const onConnection = (socket: Socket): void =>
       serveControlConnection(socket, {
         status: () => this.report(),
-        reload: async () => this.onReload?.() ?? null,
+        reload: async () => (await this.onReload?.()) ?? null,
         missing: () => this.missingDevices(),
       });
     await this.socket.listen(onConnection);
@@ -244,7 +253,7 @@ export class Agent {
       lock: (name) => this.locks.take(name, join(directories.runtime, "dra")),
       lockedByOtherAgent: (name) => this.locks.lockedByOtherAgent(name),
       isKubeletUp: () => this.plugins.kubeletConnected,
-      onClaimsChange: () => this.tracker.readFiles(),
+      onClaimsChange: () => void this.tracker.readFiles(),
       onAllocate: this.activity.onAllocate,
       onRecovered: this.activity.onRecovered,
     });

@@ -1,4 +1,5 @@
 import { basename } from "node:path";
+import { ensureLargeThreadPool } from "./runtime/thread-pool.ts";
 import { VENDOR_NAMES } from "./vendors/names.ts";
 
 const args = process.argv.slice(2);
@@ -8,5 +9,6 @@ if (args[0] === "nvml-worker") {
   await (await import("./sources/nvidia/worker.ts")).runWorker(args.slice(1));
   process.exit(0);
 }
+ensureLargeThreadPool();
 const { main } = await import("./cli/program.ts");
 process.exit(await main(VENDOR_NAMES.some((name) => name === calledAs) ? ["as", calledAs, ...args] : args));

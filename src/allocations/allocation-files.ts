@@ -1,11 +1,12 @@
-import { readdirSync } from "node:fs";
+import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { type Directories, stateDirectoryOf } from "../config/config.ts";
 import { readCheckpoint } from "../kubelet/checkpoint.ts";
 import type { KubeletDirectories } from "../kubelet/directories.ts";
+import { guarded, ignoreMissing } from "../runtime/async-files.ts";
 import { cannot } from "../runtime/errors.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
-import { unlessMissing } from "../runtime/files.ts";
+import { inBatches } from "../runtime/in-batches.ts";
 import { type Allocation, allocationOf } from "./allocation.ts";
 import { CLAIMS_FILE, readClaims } from "./claim-store.ts";
 import { HELD_FILE, readHeld } from "./held-file.ts";
@@ -15,7 +16,7 @@ export interface FileContents {
   readonly allocations: readonly Allocation[];
   /** The content of each held.json, by resource. */
   readonly heldFiles: ReadonlyMap<string, readonly Allocation[]>;
-  /** The directories that could not be listed. */
+  /** Why a directory or a held.json could not be read. */
   readonly errors: readonly string[];
   readonly checkpointError?: string;
   /** By resource. */
@@ -30,6 +31,7 @@ export class AllocationFiles {
    */
   readonly startingPods = new Set<string>();
   private lastCheckpoint?: readonly Allocation[];
+  private lastHeld: FileContents["heldFiles"] = new Map();
   private readonly lastClaims = new Map<string, readonly Allocation[]>();
 
   constructor(
@@ -37,47 +39,59 @@ export class AllocationFiles {
     private readonly directories: Pick<Directories, "state">,
   ) {}
 
-  read(notice: Notice): FileContents {
-    const heldFiles = new Map<string, Allocation[]>();
+  async read(notice: Notice): Promise<FileContents> {
+    const heldFiles = new Map<string, readonly Allocation[]>();
     const claimErrors = new Map<string, string>();
     const errors: string[] = [];
-    const claimed = this.resourcesWithState(notice, errors).flatMap((resource) => {
+    const claimed = await inBatches(await this.resourcesWithState(notice, errors), async (resource) => {
       const directory = stateDirectoryOf(this.directories, resource);
-      notice.entries(directory, (name) => name === HELD_FILE || name.startsWith(CLAIMS_FILE));
-      const held = readHeld(directory, resource);
+      await notice.entries(directory, (name) => name === HELD_FILE || name.startsWith(CLAIMS_FILE));
+      const { held = this.lastHeld.get(resource) ?? [], error: heldError } = await readHeld(directory, resource);
+      if (heldError) errors.push(heldError);
       if (held.length > 0) heldFiles.set(resource, held);
-      const { allocations, error } = this.readClaims(directory, resource, held);
+      const { allocations, error } = await this.readClaims(directory, resource, held);
       if (error) claimErrors.set(resource, error);
       return allocations;
     });
 
-    notice.content(this.kubelet.checkpoint);
-    const { entries, error: checkpointError } = readCheckpoint(this.kubelet.checkpoint);
+    this.lastHeld = heldFiles;
+
+    await notice.content(this.kubelet.checkpoint);
+    const { entries, error: checkpointError } = await readCheckpoint(this.kubelet.checkpoint);
     const lastKnown = this.lastCheckpoint ?? [...heldFiles.values()].flat().filter(({ podUid }) => podUid);
     const checkpointed = checkpointError
       ? lastKnown
       : entries.flatMap(({ resource, ids, ...holder }) =>
           ids.map((id) => ({ ...allocationOf(resource, "device-plugin", id), ...holder })),
         );
-    const existing = this.ofExistingPods(checkpointed, notice, errors);
+    const existing = await this.ofExistingPods(checkpointed, notice, errors);
     this.lastCheckpoint = checkpointed;
-    return { allocations: [...existing, ...claimed], heldFiles, checkpointError, claimErrors, errors };
+    return {
+      allocations: [...existing, ...claimed.flat()],
+      heldFiles,
+      checkpointError,
+      claimErrors,
+      errors: errors.sort(),
+    };
   }
 
-  /** If a directory cannot be listed, the resources whose claims are known are still read. */
-  private resourcesWithState(notice: Notice, errors: string[]): string[] {
-    const list = (below: string): string[] =>
-      (tryList(stateDirectoryOf(this.directories, below), notice, errors) ?? []).map((name) => join(below, name));
-    return [...new Set([...list("").flatMap(list), ...this.lastClaims.keys()])];
+  /** If a directory cannot be listed, the resources whose files are known are still read. */
+  private async resourcesWithState(notice: Notice, errors: string[]): Promise<string[]> {
+    const list = async (below: string): Promise<string[]> =>
+      ((await tryList(stateDirectoryOf(this.directories, below), notice, errors)) ?? []).map((name) =>
+        join(below, name),
+      );
+    const listed = (await inBatches(await list(""), list)).flat();
+    return [...new Set([...listed, ...this.lastClaims.keys(), ...this.lastHeld.keys()])];
   }
 
   /** After an error, the claims that were known before and are missing from the file still count. */
-  private readClaims(
+  private async readClaims(
     directory: string,
     resource: string,
     held: readonly Allocation[],
-  ): { allocations: Allocation[]; error?: string } {
-    const { claims, error } = readClaims(directory);
+  ): Promise<{ allocations: Allocation[]; error?: string }> {
+    const { claims, error } = await readClaims(directory);
     const allocations = claims.flatMap(({ uid: claimUid, namespace, name: claim, devices }) =>
       devices.map(({ id }) => ({ ...allocationOf(resource, "dra", id), claimUid, namespace, claim })),
     );
@@ -89,9 +103,13 @@ export class AllocationFiles {
   }
 
   /** The checkpoint keeps a deleted pod until kubelet next writes it, but the pod's directory is removed at once. */
-  private ofExistingPods(checkpointed: readonly Allocation[], notice: Notice, errors: string[]): readonly Allocation[] {
+  private async ofExistingPods(
+    checkpointed: readonly Allocation[],
+    notice: Notice,
+    errors: string[],
+  ): Promise<readonly Allocation[]> {
     if (checkpointed.length === 0) return [];
-    const pods = tryList(this.kubelet.pods, notice, errors);
+    const pods = await tryList(this.kubelet.pods, notice, errors);
     // Without this directory, as under a kubelet root that was not found, it is unknown which pods exist.
     if (!pods) return checkpointed;
     const known = new Set((this.lastCheckpoint ?? checkpointed).map(({ podUid }) => podUid));
@@ -105,10 +123,10 @@ export class AllocationFiles {
 }
 
 /** Lists and watches a directory. Returns undefined if it is missing, or after adding an error to `errors`. */
-function tryList(directory: string, notice: Notice, errors: string[]): string[] | undefined {
-  notice.entries(directory);
+async function tryList(directory: string, notice: Notice, errors: string[]): Promise<string[] | undefined> {
+  await notice.entries(directory);
   try {
-    return unlessMissing(() => readdirSync(directory));
+    return await guarded(directory, () => readdir(directory)).catch(ignoreMissing);
   } catch (error) {
     errors.push(cannot(`list ${directory}`, error).message);
     return undefined;

@@ -1,6 +1,6 @@
 import { type Directories, stateDirectoryOf } from "../config/config.ts";
 import type { KubeletDirectories } from "../kubelet/directories.ts";
-import type { ListedContainer, PodResources } from "../kubelet/pod-resources.ts";
+import type { ListedContainer, PodName, PodResources } from "../kubelet/pod-resources.ts";
 import type { Api } from "../model/backend.ts";
 import { deviceBehind, type Resource } from "../model/resource.ts";
 import type { Clock } from "../runtime/clock.ts";
@@ -51,6 +51,7 @@ export class AllocationTracker {
   private readonly watch: Watch;
   private readonly fileTimer: CoalescingTimer;
   private readonly polls: WorkQueue<void>;
+  private writeErrors: readonly string[] = [];
   private closed = false;
 
   constructor(private readonly options: TrackerOptions) {
@@ -62,9 +63,8 @@ export class AllocationTracker {
       handle: () => this.poll(),
       onError() {},
     });
-    this.fileTimer = new CoalescingTimer(clock, () => this.readFiles());
+    this.fileTimer = new CoalescingTimer(clock, () => void this.readFiles());
     this.watch = files.watch(() => this.fileTimer.set(FILE_DELAY_MS));
-    this.readFiles();
   }
 
   /** Includes the allocations of other plugins, and of resources that are no longer configured. */
@@ -106,10 +106,14 @@ export class AllocationTracker {
     this.notify(name);
   }
 
-  /** Reads the files now, without waiting for their events or for kubelet. */
-  readFiles(): void {
-    if (this.update() && this.needsPoll()) this.polls.add();
-  }
+  /** Reads the files now, without waiting for their events or for kubelet. Nothing is known before the first call. */
+  readonly readFiles: () => Promise<void> = sharedCall(async () => {
+    if (this.closed) return;
+    const contents = await this.watch.track((notice) => this.allocationFiles.read(notice));
+    const podNames = contents.allocations.length > 0 ? await this.options.podResources.podNames() : new Map();
+    if (this.update(contents, podNames) && this.needsPoll()) this.polls.add();
+    void this.save();
+  });
 
   /** Resolves after a read of the pod list and the files that began after this call. It never rejects. */
   readonly refresh: () => Promise<void> = sharedCall(async () => {
@@ -120,18 +124,19 @@ export class AllocationTracker {
     } catch (error) {
       this.podListError = messageOf(error);
     }
-    this.readFiles();
+    await this.readFiles();
     for (const onRead of [...this.waiters.values()]) onRead?.();
   });
 
   /** Reads once more first, so that held.json has a pod that was admitted just now. */
-  close(): void {
+  async close(): Promise<void> {
     for (const listeners of [this.subscribers, this.waiters]) listeners.clear();
-    this.update();
-    this.closed = true;
-    this.watch.close();
     this.fileTimer.close();
     void this.polls.stop();
+    await this.readFiles();
+    this.closed = true;
+    this.watch.close();
+    await this.save();
   }
 
   private async poll(): Promise<Outcome> {
@@ -153,21 +158,13 @@ export class AllocationTracker {
   }
 
   /** Rebuilds the allocations from the files and the last pod list, and says whether anything changed. */
-  private update(): boolean {
-    if (this.closed) return false;
+  private update(contents: FileContents, podNames: ReadonlyMap<string, PodName>): boolean {
     const [before, previous] = [this.byResource, this.contents];
-    this.contents = this.watch.track((notice) => this.allocationFiles.read(notice));
+    this.contents = contents;
     const { allocations, checkpointError, claimErrors } = this.contents;
-    const podNames = allocations.length > 0 ? this.options.podResources.podNames() : new Map();
     const joined = joinPodList(allocations, this.podList, podNames).map((one) => this.withHardware(one));
     this.byResource = Map.groupBy(joined, ({ resource }) => resource);
-
-    const errors = [
-      ...(checkpointError ? [`${checkpointError}; the last known holders still count`] : []),
-      ...this.contents.errors,
-      ...this.save(),
-    ];
-    this.options.problems.set("holders", undefined, errors);
+    this.report();
     const names = new Set(
       [before, this.byResource, previous.claimErrors, claimErrors].flatMap((map) => [...map.keys()]),
     );
@@ -196,24 +193,29 @@ export class AllocationTracker {
     return { ...allocation, deviceId, hardware, identity };
   }
 
-  /** Brings each held.json up to date, and returns the errors. A failed write is tried again at the next read. */
-  private save(): string[] {
+  /** Brings each held.json up to date. A failed write is tried again after the next read. */
+  private readonly save: () => Promise<void> = sharedCall(async () => {
     const { directories, lockedByOtherAgent } = this.options;
-    const write = (name: string): void => writeHeld(stateDirectoryOf(directories, name), this.of(name));
+    const { heldFiles } = this.contents;
+    const write = (name: string): Promise<void> =>
+      writeHeld(stateDirectoryOf(directories, name), heldFiles.get(name) ?? [], this.of(name));
     const errors: string[] = [];
-    for (const name of new Set([...this.byResource.keys(), ...this.contents.heldFiles.keys()])) {
-      try {
-        if (this.resources.has(name)) write(name);
-        // The file of a removed resource goes with its last holder. One that stays is harmless.
-        else if (!this.byResource.has(name))
-          lockedByOtherAgent(name)
-            .then((conflict) => conflict ?? write(name))
-            .catch(() => {});
-      } catch (error) {
-        errors.push(messageOf(error));
-      }
+    for (const name of new Set([...this.byResource.keys(), ...heldFiles.keys()])) {
+      if (this.resources.has(name)) await write(name).catch((error: unknown) => errors.push(messageOf(error)));
+      // The file of a removed resource goes with its last holder. One that stays is harmless.
+      else if (!this.byResource.has(name))
+        await lockedByOtherAgent(name)
+          .then((conflict) => (conflict ? undefined : write(name)))
+          .catch(() => {});
     }
-    return errors;
+    this.writeErrors = errors;
+    this.report();
+  });
+
+  private report(): void {
+    const { checkpointError, errors } = this.contents;
+    const unread = checkpointError ? [`${checkpointError}; the last known holders still count`] : [];
+    this.options.problems.set("holders", undefined, [...new Set([...unread, ...errors, ...this.writeErrors])]);
   }
 
   private notify(resource: string): void {

@@ -7,7 +7,7 @@ import { type ExitStatus, print, printJson, printWarnings } from "./output.ts";
 
 export async function check(options: { config?: string; json?: boolean }): Promise<ExitStatus> {
   try {
-    const texts = readConfigTexts(options.config);
+    const texts = await readConfigTexts(options.config);
     const config = parseConfig(texts);
     const files = texts.map(({ file }) => file);
     printWarnings(lintConfig(options.config, texts).map(({ cause, fix }) => `${cause}; ${fix}`));

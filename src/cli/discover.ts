@@ -7,7 +7,7 @@ import { describeDevice } from "./device-cells.ts";
 import { type ExitStatus, type Line, print, printJson, styled, table } from "./output.ts";
 
 export async function discover(options: { config?: string; all?: boolean; json?: boolean }): Promise<ExitStatus> {
-  const config = loadConfig(options.config);
+  const config = await loadConfig(options.config);
   if (options.all || config.resources.length === 0) {
     const suggestions = await suggest(config.directories);
     if (options.json) printJson({ suggestions });

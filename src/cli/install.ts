@@ -31,7 +31,7 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
   }
   const vendorUnit = options.as && findVendorUnit(layout.root, options.as, options.unit);
   // A broken config is refused: the running agent may have no stored copy of the last good one to restart from.
-  if (!options.root && !vendorUnit) loadConfig(undefined);
+  if (!options.root && !vendorUnit) await loadConfig(undefined);
 
   const upgrade = layout.packaged ? [] : putExecutable(layout, process.execPath);
   const changes = [

@@ -13,9 +13,9 @@ interface ManifestsOptions {
 
 const SETS = {
   akri: ({ namespace, readSecrets }: ManifestsOptions): object[] => akriManifests(namespace, readSecrets),
-  dra({ namespace, config, readSecrets }: ManifestsOptions): object[] {
+  async dra({ namespace, config, readSecrets }: ManifestsOptions): Promise<object[]> {
     if (readSecrets) throw new InputError("--read-secrets goes with akri only.");
-    const names = loadConfig(config).resources.flatMap(({ name, api }) => (api === "dra" ? name : []));
+    const names = (await loadConfig(config)).resources.flatMap(({ name, api }) => (api === "dra" ? name : []));
     if (names.length === 0) throw new InputError("No resource in the config has api: dra.");
     return draManifests(namespace, names);
   },
@@ -23,7 +23,7 @@ const SETS = {
 
 export async function manifests(options: ManifestsOptions, set: keyof typeof SETS): Promise<ExitStatus> {
   // kubectl reads YAML 1.1, in which a namespace called "no" has to be quoted.
-  const documents = SETS[set](options).map((object) =>
+  const documents = (await SETS[set](options)).map((object) =>
     stringify(object, { version: "1.1", aliasDuplicateObjects: false }),
   );
   print(...documents.join("---\n").trimEnd().split("\n"));

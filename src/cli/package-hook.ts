@@ -44,7 +44,7 @@ async function restartUnits(layout: Layout, fresh: boolean): Promise<void> {
     `${UNIT} was not started anew; once this is put right, run: systemctl restart ${UNIT}`,
     async () => {
       // On a broken config the old agent stays, since it may have no stored copy of the last good one to restart from.
-      loadConfig(await configPathOf(UNIT));
+      await loadConfig(await configPathOf(UNIT));
       if (fresh && isEnabled(layout, UNIT)) await startUnit("restart", UNIT);
       else await restartIfRunning(UNIT);
     },

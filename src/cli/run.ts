@@ -35,7 +35,7 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   });
   // Ignores SIGHUP until the reloader exists; by default it would end the process.
   process.on("SIGHUP", () => {});
-  const selection = loadAtStart(origin);
+  const selection = await loadAtStart(origin);
   const { config } = selection;
   const configError = errorOf(selection);
   // With nothing to serve, only a systemd unit waits for the fix. A vendor mode never does, as a flag may be at fault.
@@ -67,11 +67,11 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
     onConfig(next) {
       currentLog = logFor(next);
       log("info", "reloaded the config", { resources: next.resources.length });
-      agent.configure(next);
+      return agent.configure(next);
     },
   });
-  agent.onReload = () => {
-    const error = reloader.reload("asked");
+  agent.onReload = async () => {
+    const error = await reloader.reload("asked");
     if (error) throw error;
   };
   process.on("SIGHUP", () => reloader.reload("asked"));

@@ -10,7 +10,7 @@ const WATCH_MS = 1000;
 const CLEAR_SCREEN = "\x1b[H\x1b[2J";
 
 export async function status(options: { config?: string; watch?: boolean; json?: boolean }): Promise<ExitStatus> {
-  const { runtime } = loadSettings(options.config).directories;
+  const { runtime } = (await loadSettings(options.config)).directories;
   if (options.watch) return watch(runtime, options.json ?? false);
   const agents = await askAgents(runtime, "status");
   if (agents.length === 0) throw noAgent(runtime);

@@ -41,13 +41,13 @@ export async function vendorCommand(verb: "as" | "import", vendor: VendorName, a
   if ("print" in first) return void print(...first.print.split("\n"));
 
   // The directories come from devplugd's own config, since no vendor has flags for the agent's state.
-  const settings = loadSettings(process.env.DEVPLUGD_CONFIG);
+  const settings = await loadSettings(process.env.DEVPLUGD_CONFIG);
   const directories = { file: "(devplugd's directories)", text: asText(settings) };
   const origin = {
     isVendorMode: true,
     store: new LastGoodStore([vendor, ...args], { variables }),
     warnings: [] as readonly string[],
-    read(): FileRead[] {
+    async read(): Promise<FileRead[]> {
       const translation = orInputError(() => translate(args, env));
       if (translation instanceof InputError) return [directories, { file, error: translation.message }];
       if ("print" in translation) return [directories, { file, error: "the settings now ask only for the version" }];

@@ -13,7 +13,7 @@ interface WaitOptions {
 }
 
 export async function waitKubelet(options: WaitOptions): Promise<ExitStatus> {
-  const settings = loadSettings(options.config);
+  const settings = await loadSettings(options.config);
   const kubelet = new KubeletDirectories(settings.kubelet);
   const { socket } = kubelet;
   // Checked before the allocations are read: during an agent restart, any delay here is time without devices.

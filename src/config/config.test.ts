@@ -44,8 +44,8 @@ describe("reads like the clean file", () => {
     ["text that YAML would take for a number or a boolean", CLEAN.replaceAll('"', "")],
     ["document markers", `---\n${CLEAN}---\n`],
     ["a merge key", CLEAN.replace("replicas: 10", "<<: { replicas: 10, paths: /dev/overridden }")],
-  ])("%s", (_, content) => {
-    expect(loadConfig(configFile(content))).toEqual(parse(CLEAN));
+  ])("%s", async (_, content) => {
+    expect(await loadConfig(configFile(content))).toEqual(parse(CLEAN));
   });
 });
 
@@ -96,12 +96,12 @@ test.each([
   expect(() => parse(text)).toThrow(message);
 });
 
-test("conf.d adds resources and overrides settings, in name order", () => {
+test("conf.d adds resources and overrides settings, in name order", async () => {
   const path = configFile(`${CLEAN}log: { level: warn, format: json }`);
   write(join(dirname(path), "conf.d/20-b.yml"), "log: { level: debug }\nregistration: plugin-watcher");
   write(join(dirname(path), "conf.d/10-a.yaml"), `${resource("paths: /a")}log: { level: error }`);
   for (const name of [".10-a.yaml", "10-a.yaml~"]) write(join(dirname(path), "conf.d", name), "broken: [");
-  const { resources, log } = loadConfig(path);
+  const { resources, log } = await loadConfig(path);
   expect(resources.map(({ name, registration }) => [name, registration])).toEqual([
     ["example.com/fuse", "plugin-watcher"],
     ["a.com/b", "plugin-watcher"],
@@ -118,14 +118,14 @@ describe("loadSettings still finds the directories", () => {
     ["before a syntax error", `${WHERE}resources: [{ name`],
     ["beside an unknown and a repeated key", `resourcs: 1\nlog: {}\nlog: {}\n${WHERE}`],
     ["beside an alias without an anchor", `${resource("paths: *tty")}${WHERE}`],
-  ])("%s", (_, text) => {
-    expect(loadSettings(configFile(text)).directories.runtime).toBe("/run/mine");
+  ])("%s", async (_, text) => {
+    expect((await loadSettings(configFile(text))).directories.runtime).toBe("/run/mine");
   });
 
-  test("beside a drop-in that cannot be read", () => {
+  test("beside a drop-in that cannot be read", async () => {
     const path = configFile(WHERE);
     mkdirSync(join(dirname(path), "conf.d/a.yaml"), { recursive: true });
-    expect(loadSettings(path).directories.runtime).toBe("/run/mine");
+    expect((await loadSettings(path)).directories.runtime).toBe("/run/mine");
   });
 });
 
@@ -139,21 +139,21 @@ test.each([
   expect(warnings.map(({ cause }) => cause)).toEqual(causes);
 });
 
-test("a resource defined twice is reported with both positions", () => {
+test("a resource defined twice is reported with both positions", async () => {
   const path = configFile(CLEAN);
   const dropIn = write(join(dirname(path), "conf.d/a.yaml"), CLEAN);
-  expect(() => loadConfig(path)).toThrow(
+  await expect(loadConfig(path)).rejects.toThrow(
     `${dropIn}:2:11: the resource example.com/fuse is already defined at ${path}:2:11`,
   );
 });
 
-test("a file that is missing, too large or no file at all is refused", () => {
+test("a file that is missing, too large or no file at all is refused", async () => {
   const path = configFile("#".repeat(1024 * 1024 + 1));
   mkdirSync(`${path}.d`);
-  expect(() => loadConfig(path)).toThrow("larger than 1 MiB");
-  expect(() => loadConfig(`${path}.gone`)).toThrow("no such file or directory");
-  expect(() => loadConfig(`${path}.d`)).toThrow("not a regular file");
-  expect(() => loadConfig("/dev/zero")).toThrow("not a regular file");
+  await expect(loadConfig(path)).rejects.toThrow("larger than 1 MiB");
+  await expect(loadConfig(`${path}.gone`)).rejects.toThrow("no such file or directory");
+  await expect(loadConfig(`${path}.d`)).rejects.toThrow("not a regular file");
+  await expect(loadConfig("/dev/zero")).rejects.toThrow("not a regular file");
 });
 
 test("aliases cannot expand without limit, or loop", () => {

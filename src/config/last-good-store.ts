@@ -29,11 +29,13 @@ export class LastGoodStore {
   ) {}
 
   /** `likelyState` is the state directory as far as the current files tell. Gives nothing if no copy can be used. */
-  read(likelyState: string): ConfigText[] {
+  async read(likelyState: string): Promise<ConfigText[]> {
     const { defaultState } = this.options;
-    const recorded = defaultState && this.open(defaultState).content?.stateDirectory;
+    const inDefault = defaultState ? (await this.open(defaultState).read()).content : undefined;
+    const recorded = inDefault?.stateDirectory;
     for (const directory of [recorded, likelyState, defaultState]) {
-      const { texts, variables = {} } = (directory && this.open(directory).content) || {};
+      const content = directory === defaultState ? inDefault : directory && (await this.open(directory).read()).content;
+      const { texts, variables = {} } = content || {};
       const hasSameVariables = Object.entries(variables).every(
         ([name, value]) => (process.env[name] ?? null) === value,
       );
@@ -43,13 +45,13 @@ export class LastGoodStore {
   }
 
   /** Writes only what has changed. */
-  save(stateDirectory: string, texts: readonly ConfigText[]): void {
+  async save(stateDirectory: string, texts: readonly ConfigText[]): Promise<void> {
     const { variables, defaultState, recordsLocation } = this.options;
     const origin = [...this.origin];
-    this.open(stateDirectory).save({ origin, variables, texts: [...texts] });
+    await this.open(stateDirectory).save({ origin, variables, texts: [...texts] });
     if (!defaultState || !recordsLocation || join(defaultState, ".") === join(stateDirectory, ".")) return;
     try {
-      this.open(defaultState).save({ origin, stateDirectory });
+      await this.open(defaultState).save({ origin, stateDirectory });
     } catch {
       // The state directory may have been moved because the default one cannot be written.
     }

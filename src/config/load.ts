@@ -1,38 +1,37 @@
 import { dirname, join, resolve } from "node:path";
-import { cannot, InputError } from "../runtime/errors.ts";
+import { listDirectory, lstat, stat } from "../runtime/async-files.ts";
+import { cannot, InputError, messageOf } from "../runtime/errors.ts";
 import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
-import { listDirectory, lstat, stat } from "../runtime/files.ts";
 import { type Config, type ConfigText, DEFAULT_DIRECTORIES, parseConfig, type Settings } from "./config.ts";
-import { orInputError } from "./errors.ts";
 import { LastGoodStore } from "./last-good-store.ts";
 import type { ConfigOrigin } from "./origin.ts";
 import { type FileRead, salvageSettings, selectConfig } from "./selection.ts";
-import { readSettingsFile } from "./text-file.ts";
+import { loadSettingsFile } from "./text-file.ts";
 
 export const DEFAULT_CONFIG_PATH = "/etc/devplugd/config.yaml";
 
 /** Throws if any file is broken. */
-export function loadConfig(path: string | undefined): Config {
-  return parseConfig(readConfigTexts(path));
+export async function loadConfig(path: string | undefined): Promise<Config> {
+  return parseConfig(await readConfigTexts(path));
 }
 
-export function readConfigTexts(path: string | undefined): ConfigText[] {
-  return readFiles(path, noticeNothing, []).map((read) => {
+export async function readConfigTexts(path: string | undefined): Promise<ConfigText[]> {
+  return (await readFiles(path, noticeNothing, [])).map((read) => {
     if ("error" in read) throw new InputError(read.error);
     return read;
   });
 }
 
 /** The `kubelet` and `directories` that the agent starts with, for commands that must work on a broken config. */
-export function loadSettings(path: string | undefined): Settings {
+export async function loadSettings(path: string | undefined): Promise<Settings> {
   const origin = configFilesOrigin(path);
-  const files = origin.read(noticeNothing, []);
+  const files = await origin.read(noticeNothing, []);
   const salvaged = salvageSettings(files);
-  const lastGood = origin.store.read(salvaged.directories.state);
+  const lastGood = await origin.store.read(salvaged.directories.state);
   // Skips validating the resources where it can, since `wait-kubelet` runs before each start of the agent.
   const absolute = files.map((read) => ({ ...read, file: resolve(read.file) }));
   if (lastGood.length === 0 || Bun.deepEquals(absolute, lastGood)) return salvaged;
-  const { kubelet, directories } = selectConfig(origin.read(noticeNothing, lastGood), lastGood).config;
+  const { kubelet, directories } = selectConfig(await origin.read(noticeNothing, lastGood), lastGood).config;
   return { kubelet, directories };
 }
 
@@ -42,9 +41,9 @@ export function configFilesOrigin(path: string | undefined, defaultState = DEFAU
   const isNodeAgent = main === DEFAULT_CONFIG_PATH || process.env.INVOCATION_ID !== undefined;
   return {
     store: new LastGoodStore([main], { defaultState, recordsLocation: isNodeAgent }),
-    read(notice, lastGood) {
+    async read(notice, lastGood) {
       const dropIns = lastGood.map(({ file }) => file).filter((file) => file !== main);
-      const files = readFiles(path, notice, dropIns);
+      const files = await readFiles(path, notice, dropIns);
       // An absent main file reads as an empty one, so that its last good text stays in use.
       return files.some(({ file }) => resolve(file) === main) ? files : [{ file: main, text: "" }, ...files];
     },
@@ -52,22 +51,33 @@ export function configFilesOrigin(path: string | undefined, defaultState = DEFAU
 }
 
 /** The main file, then `conf.d` beside it in name order. Only the default main file may be absent. */
-function readFiles(path: string | undefined, notice: Notice, knownDropIns: readonly string[]): FileRead[] {
+async function readFiles(
+  path: string | undefined,
+  notice: Notice,
+  knownDropIns: readonly string[],
+): Promise<FileRead[]> {
   const [main, directory] = [path ?? DEFAULT_CONFIG_PATH, dropInDirectoryOf(path)];
-  const read = (file: string): FileRead => {
-    notice.content(resolve(file));
-    const text = orInputError(() => readSettingsFile(file));
-    return text instanceof InputError ? { file, error: text.message } : { file, text };
+  const read = async (file: string): Promise<FileRead> => {
+    await notice.content(resolve(file));
+    return loadSettingsFile(file).then(
+      (text) => ({ file, text }),
+      (error: unknown) => ({ file, error: messageOf(error) }),
+    );
   };
-  const mainFile = read(main);
-  notice.entries(resolve(directory), isConfigName);
+  const mainFile = await read(main);
+  await notice.entries(resolve(directory), isConfigName);
   try {
-    const mainFiles = path !== undefined || lstat(main) ? [mainFile] : [];
+    const mainFiles = path !== undefined || (await lstat(main)) ? [mainFile] : [];
     // Drop-ins that vanish behind a dangling link, or with the whole config directory, were not deleted one by one.
-    const isUnreachable = !stat(directory)?.isDirectory() && (lstat(directory) || !stat(dirname(main)));
-    if (isUnreachable) return [...mainFiles, ...knownDropIns.map(read)];
-    const names = listDirectory(directory).filter(isConfigName).sort();
-    return [...mainFiles, ...names.map((name) => read(join(directory, name)))];
+    const isUnreachable =
+      !(await stat(directory))?.isDirectory() && ((await lstat(directory)) || !(await stat(dirname(main))));
+    const dropIns = isUnreachable
+      ? knownDropIns
+      : (await listDirectory(directory))
+          .filter(isConfigName)
+          .sort()
+          .map((name) => join(directory, name));
+    return [...mainFiles, ...(await Promise.all(dropIns.map(read)))];
   } catch (cause) {
     const error = cannot(`read ${dirname(main)}`, cause).message;
     return [mainFile, ...(knownDropIns.length > 0 ? knownDropIns : [directory]).map((file) => ({ file, error }))];

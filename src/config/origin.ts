@@ -6,7 +6,7 @@ import { type FileRead, type Selection, selectConfig } from "./selection.ts";
 /** Where a config comes from: our own files, or a vendor's settings. */
 export interface ConfigOrigin {
   /** `lastGood` names the files to report on if their directory cannot be listed. */
-  read(notice: Notice, lastGood: readonly ConfigText[]): FileRead[];
+  read(notice: Notice, lastGood: readonly ConfigText[]): Promise<FileRead[]>;
   readonly store: LastGoodStore;
   /** A vendor's files are not watched. They are read again on request, and while they are broken. */
   readonly isVendorMode?: boolean;
@@ -15,10 +15,10 @@ export interface ConfigOrigin {
 }
 
 /** The config to start with: the current files, with the stored texts in place of those that are broken. */
-export function loadAtStart(origin: ConfigOrigin): Selection {
-  const current = selectConfig(origin.read(noticeNothing, []), []);
-  const lastGood = origin.store.read(current.config.directories.state);
+export async function loadAtStart(origin: ConfigOrigin): Promise<Selection> {
+  const current = selectConfig(await origin.read(noticeNothing, []), []);
+  const lastGood = await origin.store.read(current.config.directories.state);
   // Parsing again would delay a plain restart.
   if (lastGood.length === 0 || Bun.deepEquals(lastGood, current.lastGood)) return current;
-  return selectConfig(origin.read(noticeNothing, lastGood), lastGood);
+  return selectConfig(await origin.read(noticeNothing, lastGood), lastGood);
 }

@@ -67,7 +67,7 @@ describe("each file is judged alone", () => {
 
 describe("at a start", () => {
   /** A config of two files, with its own state directory, that an agent has stored. */
-  function stored(root = scratchDirectory(), name = "etc", resource = "x") {
+  async function stored(root = scratchDirectory(), name = "etc", resource = "x") {
     const path = (file) => join(root, name, file);
     const directories = { state: join(root, "state"), runtime: join(root, "run") };
     write(path("config.yaml"), `${JSON.stringify({ directories })}\n---\n${defining(resource)}`);
@@ -76,7 +76,7 @@ describe("at a start", () => {
     afterTest(() => (INVOCATION_ID ? Object.assign(process.env, { INVOCATION_ID }) : delete process.env.INVOCATION_ID));
     process.env.INVOCATION_ID = "set by systemd";
     const origin = configFilesOrigin(path("config.yaml"), join(root, "default-state"));
-    origin.store.save(directories.state, loadAtStart(origin).lastGood);
+    await origin.store.save(directories.state, (await loadAtStart(origin)).lastGood);
     return { root, path, directories, start: () => loadAtStart(origin) };
   }
 
@@ -95,41 +95,41 @@ describe("at a start", () => {
     ["that file is empty", (path) => write(path("config.yaml"), "")],
     ["conf.d is a dangling link", (path) => replaceWithLink(path("conf.d"))],
     ["the whole directory is gone", (path) => renameSync(path(""), `${path("")}.moved`)],
-  ])("the stored texts are served when %s", (_, damage) => {
-    const { path, start, directories } = stored();
+  ])("the stored texts are served when %s", async (_, damage) => {
+    const { path, start, directories } = await stored();
     damage(path);
-    const selection = start();
+    const selection = await start();
     expect([namesOf(selection), selection.config.directories]).toMatchObject(["x y", directories]);
     expect(selection.broken).not.toBeEmpty();
   });
 
-  test.each(["conf.d/extra.yaml", "conf.d"])("%s stays deleted, also while the main file is broken", (file) => {
-    const { path, start } = stored();
+  test.each(["conf.d/extra.yaml", "conf.d"])("%s stays deleted, also while the main file is broken", async (file) => {
+    const { path, start } = await stored();
     rmSync(path(file), { recursive: true });
     write(path("config.yaml"), BROKEN);
-    expect(namesOf(start())).toBe("x");
+    expect(namesOf(await start())).toBe("x");
   });
 
-  test("configs that share a state directory keep their own texts, which only root can read", () => {
-    const one = stored();
-    const other = stored(one.root, "other", "z");
+  test("configs that share a state directory keep their own texts, which only root can read", async () => {
+    const one = await stored();
+    const other = await stored(one.root, "other", "z");
     for (const { path } of [one, other]) write(path("config.yaml"), BROKEN);
-    expect([namesOf(one.start()), namesOf(other.start())]).toEqual(["x y", "z y"]);
+    expect([namesOf(await one.start()), namesOf(await other.start())]).toEqual(["x y", "z y"]);
     const files = readdirSync(join(one.root, "state/configs")).map((name) => join(one.root, "state/configs", name));
     expect(files.map((file) => statSync(file).mode & 0o777)).toEqual([0o600, 0o600]);
     expect(JSON.parse(readFileSync(files[0], "utf8")).version).toBe(1);
   });
 
-  test.each(["{", '{"version": 2}'])("the stored file %s costs only the broken file's resources", (content) => {
-    const { root, path, start } = stored();
+  test.each(["{", '{"version": 2}'])("the stored file %s costs only the broken file's resources", async (content) => {
+    const { root, path, start } = await stored();
     for (const name of readdirSync(join(root, "state/configs"))) write(join(root, "state/configs", name), content);
     write(path("conf.d/extra.yaml"), BROKEN);
-    expect(namesOf(start())).toBe("x");
+    expect(namesOf(await start())).toBe("x");
   });
 
-  test("commands look for the agent where the last good text put it", () => {
-    const { path, directories } = stored();
+  test("commands look for the agent where the last good text put it", async () => {
+    const { path, directories } = await stored();
     write(path("config.yaml"), JSON.stringify({ directories: { state: directories.state, runtme: "/x" } }));
-    expect(loadSettings(path("config.yaml")).directories).toMatchObject(directories);
+    expect((await loadSettings(path("config.yaml"))).directories).toMatchObject(directories);
   });
 });

@@ -1,4 +1,7 @@
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync, type Stats, statSync } from "node:fs";
+import { readFile, stat } from "node:fs/promises";
+import { resolve } from "node:path";
+import { guarded } from "../runtime/async-files.ts";
 import { cannot, InputError } from "../runtime/errors.ts";
 
 const MAX_FILE_BYTES = 1024 * 1024;
@@ -6,13 +9,31 @@ const MAX_FILE_BYTES = 1024 * 1024;
 /** Reads a config file as text, in UTF-8, UTF-16 or Latin-1. */
 export function readSettingsFile(path: string): string {
   try {
-    const stats = statSync(path);
-    if (!stats.isFile()) throw new Error("it is not a regular file");
-    if (stats.size > MAX_FILE_BYTES) throw new Error("it is larger than 1 MiB");
+    checkFile(statSync(path));
     return decode(readFileSync(path));
   } catch (error) {
     throw new InputError(cannot(`read ${path}`, error).message);
   }
+}
+
+/** Like `readSettingsFile`, for a file that the running agent reads: it fails if the file hangs. */
+export async function loadSettingsFile(path: string): Promise<string> {
+  try {
+    return decode(
+      await guarded(resolve(path), () =>
+        stat(path)
+          .then(checkFile)
+          .then(() => readFile(path)),
+      ),
+    );
+  } catch (error) {
+    throw new InputError(cannot(`read ${path}`, error).message);
+  }
+}
+
+function checkFile(stats: Stats): void {
+  if (!stats.isFile()) throw new Error("it is not a regular file");
+  if (stats.size > MAX_FILE_BYTES) throw new Error("it is larger than 1 MiB");
 }
 
 function decode(bytes: Buffer): string {

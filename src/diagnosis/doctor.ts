@@ -19,12 +19,12 @@ import { runningKubeletFlag } from "./processes.ts";
 
 /** Compares the config, the running agents and kubelet, and reports whatever keeps a pod from getting its device. */
 export async function diagnose(configPath: string | undefined): Promise<Finding[]> {
-  const settings = loadSettings(configPath);
+  const settings = await loadSettings(configPath);
   const agents = await askAgents(settings.directories.runtime, "status");
   const findings: Finding[] = [];
   let config: Config | undefined;
   try {
-    const texts = readConfigTexts(configPath);
+    const texts = await readConfigTexts(configPath);
     config = parseConfig(texts);
     findings.push(...lintConfig(configPath, texts).map(({ cause, fix }) => note("doubtful-config", cause, fix)));
   } catch (error) {
@@ -64,7 +64,7 @@ async function checkAgent(
   const allocatable = await new PodResources(directories).allocatable().catch((error: unknown) => {
     if (socketFindings.length === 0) findings.push(podResourcesUnreadable(messageOf(error), runningRoot));
   });
-  const [checkpoint, processes] = [readCheckpoint(directories.checkpoint), containerProcesses()];
+  const [checkpoint, processes] = [await readCheckpoint(directories.checkpoint), containerProcesses()];
   const known = new Set([
     ...(allocatable?.keys() ?? []),
     ...checkpoint.resources,
@@ -81,8 +81,8 @@ async function checkAgent(
       ...(kubelet.connected ? checkRegistered(resource) : []),
       ...(allocatable && resource.api !== "dra" ? compareWithKubelet(resource, allocatable) : []),
       ...checkOldDomain(resource, known),
-      ...checkContainers(resource, checkpoint.entries, processes),
-      ...checkNodeModes(resource),
+      ...(await checkContainers(resource, checkpoint.entries, processes)),
+      ...(await checkNodeModes(resource)),
     );
   }
   return findings;

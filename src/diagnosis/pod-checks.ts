@@ -2,31 +2,37 @@ import type { Stats } from "node:fs";
 import type { ContainerProcess } from "../allocations/containers.ts";
 import { type CheckpointEntry, replyOf } from "../kubelet/checkpoint.ts";
 import type { DeviceSpec } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
-import { stat } from "../runtime/files.ts";
+import { stat } from "../runtime/async-files.ts";
 import type { ResourceReport } from "../status/report.ts";
 import { type Finding, note, problem } from "./finding.ts";
 
 const RUNTIME_SETTING = "turn on device_ownership_from_security_context in the container runtime";
 
 /** Checks the device nodes inside each running container that holds one of the resource's devices. */
-export function checkContainers(
+export async function checkContainers(
   { name, devices }: ResourceReport,
   checkpoint: readonly CheckpointEntry[],
   processes: readonly ContainerProcess[],
-): Finding[] {
+): Promise<Finding[]> {
   const holders = new Map(devices.flatMap(({ holders }) => holders).map((holder) => [holder.id, holder]));
-  return checkpoint.flatMap((entry) => {
+  const findings = checkpoint.flatMap((entry) => {
     const { resource, podUid, container, ids } = entry;
     const holder = resource === name ? holders.get(ids[0] ?? "") : undefined;
     const running = processes.find((one) => one.podUid === podUid && one.container === container);
     if (!holder || !running) return [];
     const { devices: nodes } = replyOf(entry);
-    return nodes.flatMap((node) => checkNode(node, running, `${holder.namespace}/${holder.pod}`, name));
+    return nodes.map((node) => checkNode(node, running, `${holder.namespace}/${holder.pod}`, name));
   });
+  return (await Promise.all(findings)).flat();
 }
 
-function checkNode(node: DeviceSpec, running: ContainerProcess, pod: string, resource: string): Finding[] {
-  const [inside, outside] = [stat(running.root + node.containerPath), stat(node.hostPath)];
+async function checkNode(
+  node: DeviceSpec,
+  running: ContainerProcess,
+  pod: string,
+  resource: string,
+): Promise<Finding[]> {
+  const [inside, outside] = await Promise.all([running.root + node.containerPath, node.hostPath].map(tryStat));
   if (!inside || !outside || outside.isDirectory()) return [];
   if (inside.rdev !== outside.rdev) {
     const cause = `pod ${pod} still has the node from before a replug at ${node.containerPath}`;
@@ -41,14 +47,19 @@ function checkNode(node: DeviceSpec, running: ContainerProcess, pod: string, res
 }
 
 /** Warns of device nodes that a non-root pod could not open: the runtime copies their owner and mode from the host. */
-export function checkNodeModes({ name, devices }: ResourceReport): Finding[] {
+export async function checkNodeModes({ name, devices }: ResourceReport): Promise<Finding[]> {
   for (const { hostPath } of devices.flatMap(({ nodes }) => nodes)) {
-    const stats = stat(hostPath);
+    const stats = await tryStat(hostPath);
     if (!stats || (stats.mode & 0o006) === 0o006) continue;
     const cause = `a pod that does not run as root cannot open ${hostPath} (${ownership(stats)})`;
     return [note("permissions", cause, permissionFix(stats), name)];
   }
   return [];
+}
+
+/** The agent itself reports a node that hangs or cannot be read. */
+function tryStat(path: string): Promise<Stats | undefined> {
+  return stat(path).catch(() => undefined);
 }
 
 function ownership({ mode, uid, gid }: Stats): string {

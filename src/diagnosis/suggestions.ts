@@ -2,8 +2,8 @@ import { join } from "node:path";
 import type * as v from "valibot";
 import type { Directories } from "../config/config.ts";
 import type { ResourceSchema } from "../config/resource-schema.ts";
+import { listDirectory, stat } from "../runtime/async-files.ts";
 import { noticeNothing } from "../runtime/file-watcher.ts";
-import { listDirectory, stat } from "../runtime/files.ts";
 import { some } from "../runtime/text.ts";
 import { DeviceTree } from "../sources/hardware/device-tree.ts";
 import type { MatchedNode } from "../sources/hardware/identify.ts";
@@ -68,16 +68,16 @@ export async function suggest(directories: Directories): Promise<Suggestion[]> {
 
   for (const [name, node] of Object.entries(VIRTUAL)) {
     const path = join(directories.dev, node);
-    if (stat(path))
+    if (await stat(path))
       suggestions.push({ about: [path], resource: { name: `example.com/${name}`, paths: [path], ...SHARED } });
   }
-  const gpus = listDirectory(directories.dev).filter((name) => /^nvidia\d+$/.test(name));
+  const gpus = (await listDirectory(directories.dev)).filter((name) => /^nvidia\d+$/.test(name));
   if (gpus.length > 0) {
     const about = [some(gpus.sort().map((name) => join(directories.dev, name)))];
     suggestions.push({ about, resource: { name: "nvidia.com/gpu", nvidia: {} } });
   }
   const cpus =
-    stat(join(directories.sys, "devices/system/cpu/isolated")) &&
+    (await stat(join(directories.sys, "devices/system/cpu/isolated"))) &&
     (await isolatedCpus(directories.sys).scan(noticeNothing));
   if (cpus?.devices.length) {
     const numbers = cpus.devices.map(({ id }) => id);

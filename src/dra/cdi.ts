@@ -1,10 +1,11 @@
-import { realpathSync } from "node:fs";
+import * as fs from "node:fs/promises";
 import { join } from "node:path";
 import * as v from "valibot";
 import { AbsolutePath } from "../config/values.ts";
 import type { ContainerEdits } from "../model/device.ts";
+import { guarded, listDirectory, readText, stat } from "../runtime/async-files.ts";
 import { cannot } from "../runtime/errors.ts";
-import { readText, removeFile, stat, writeAtomically } from "../runtime/files.ts";
+import { removeFile, writeAtomically } from "../runtime/ordered-files.ts";
 
 const KIND_PART = "[A-Za-z][\\w.-]*[A-Za-z0-9]";
 
@@ -56,14 +57,19 @@ export class CdiFiles {
   }
 
   /** Writes the claim's spec if it differs, and returns the CDI device names for each request. */
-  write(uid: string, requests: ReadonlyMap<string, ContainerEdits>): Map<string, string[]> {
+  async write(uid: string, requests: ReadonlyMap<string, ContainerEdits>): Promise<Map<string, string[]>> {
+    const all = await Promise.all(
+      Array.from(requests, async ([request, edits]) => ({
+        request,
+        name: `${uid}-${request}`,
+        containerEdits: await toCdi(edits),
+      })),
+    );
     // Leaves out a CDI device without edits, which the runtime would refuse.
-    const devices = [...requests]
-      .map(([request, edits]) => ({ request, name: `${uid}-${request}`, containerEdits: toCdi(edits) }))
-      .filter(({ containerEdits }) => Object.values(containerEdits).some(({ length }) => length > 0));
-    if (devices.length === 0) this.remove(uid);
+    const devices = all.filter(({ containerEdits }) => Object.values(containerEdits).some(({ length }) => length > 0));
+    if (devices.length === 0) await this.remove(uid);
     else
-      this.put(
+      await this.put(
         this.pathOf(uid),
         devices.map(({ name, containerEdits }) => ({ name, containerEdits })),
       );
@@ -73,31 +79,39 @@ export class CdiFiles {
     );
   }
 
-  remove(uid: string): void {
-    removeFile(this.pathOf(uid));
+  remove(uid: string): Promise<void> {
+    return removeFile(this.pathOf(uid));
   }
 
-  private put(path: string, devices: readonly object[]): void {
+  async removeAll(): Promise<void> {
+    const names = (await listDirectory(this.directory)).filter((name) => name.startsWith(this.prefix));
+    for (const name of names) await removeFile(join(this.directory, name));
+  }
+
+  private async put(path: string, devices: readonly object[]): Promise<void> {
     const spec = v.safeParse(Spec, { cdiVersion: "0.5.0", kind: this.kind, devices });
     if (!spec.success) throw new Error(`its CDI spec would be invalid at ${v.getDotPath(spec.issues[0])}`);
     const text = `${JSON.stringify(spec.output, undefined, 2)}\n`;
     try {
       // Only root may read it, since `env` can hold a secret.
-      if (readText(path) !== text || (stat(path)?.mode ?? 0) & 0o077) writeAtomically(path, text, 0o600);
+      if ((await readText(path)) !== text || ((await stat(path))?.mode ?? 0) & 0o077)
+        await writeAtomically(path, text, 0o600);
     } catch (error) {
       throw cannot(`write ${path}`, error);
     }
   }
 }
 
-function toCdi({ env, nodes, mounts }: ContainerEdits): CdiEdits {
+async function toCdi({ env, nodes, mounts }: ContainerEdits): Promise<CdiEdits> {
   return {
     env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
-    deviceNodes: nodes.map(({ containerPath: path, hostPath, permissions }) => ({
-      path,
-      hostPath: resolveNode(hostPath),
-      permissions,
-    })),
+    deviceNodes: await Promise.all(
+      nodes.map(async ({ containerPath: path, hostPath, permissions }) => ({
+        path,
+        hostPath: await resolveNode(hostPath),
+        permissions,
+      })),
+    ),
     mounts: mounts.map(({ hostPath, containerPath, readOnly }) => ({
       hostPath,
       containerPath,
@@ -107,9 +121,9 @@ function toCdi({ env, nodes, mounts }: ContainerEdits): CdiEdits {
 }
 
 /** The runtime does not follow symlinks in a CDI spec. So the spec names the real node, and is rewritten at a replug. */
-function resolveNode(path: string): string {
+async function resolveNode(path: string): Promise<string> {
   try {
-    return realpathSync(path);
+    return await guarded(path, () => fs.realpath(path));
   } catch (error) {
     throw cannot(`find the node ${path}`, error);
   }

@@ -164,12 +164,14 @@ export class DraDriver {
   }
 
   private async refresh(): Promise<Outcome> {
-    this.cdiWatch.track((notice) => {
-      notice.path(this.store.damagedPath);
-      for (const { uid } of this.store.all()) notice.path(this.cdi.pathOf(uid));
-    });
-    const leftover = `it is not offered, so its ${count(this.store.all().length, "prepared claim")} can only be unprepared`;
+    const { store } = this;
+    const [claims, damage] = [store.all(), store.damage];
+    const paths = [...(damage ? [store.damagedPath] : []), ...claims.map(({ uid }) => this.cdi.pathOf(uid))];
+    await this.cdiWatch.track((notice) => Promise.all(paths.map((path) => notice.path(path))));
+    const leftover = `it is not offered, so its ${count(claims.length, "prepared claim")} can only be unprepared`;
     const errors = this.context.ownsResource ? await this.preparer.refresh() : [leftover];
+    // A store that has only now been read brings other files to watch.
+    if (!Bun.deepEquals([claims, damage], [store.all(), store.damage])) this.refreshes.add();
     const { problem } = this.store;
     this.context.problems.set("claims", this.resource, problem ? [problem, ...errors] : errors);
     return undefined;

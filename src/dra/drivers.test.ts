@@ -157,8 +157,8 @@ test.each([
   [{ containerd: {} }, "has no CDI"],
   [{ containerd: {}, enableCDI: true, cdiSpecDirs: ["/etc/cdi"] }, "set directories.cdi"],
   [{ sandboxImage: "another runtime's" }, undefined],
-])("a runtime with the settings %j is judged", (config, error) => {
-  expect(cdiProblemIn(JSON.stringify(config), "/var/run/cdi")).toEqual(error && expect.stringContaining(error));
+])("a runtime with the settings %j is judged", async (config, error) => {
+  expect(await cdiProblemIn(JSON.stringify(config), "/var/run/cdi")).toEqual(error && expect.stringContaining(error));
 });
 
 test.each([

@@ -121,7 +121,7 @@ export class DraDrivers implements Backend {
       return { againInMs: 0 };
     } else {
       running.driver.serve(this.offerFor(name));
-      if (this.desired.has(name) || running.store.all().length > 0) {
+      if (this.desired.has(name) || running.store.isUnknown || running.store.all().length > 0) {
         return running.ownsResource ? undefined : { againInMs: LOCK_CHECK_MS };
       }
       await this.stopDriver(name, running, true);
@@ -136,6 +136,7 @@ export class DraDrivers implements Backend {
     const unlock = await this.options.lock(ownsResource ? name : `${name} leftovers`);
     this.leftovers.delete(name);
     const store = new ClaimStore(this.options.stateDirectoryOf(name));
+    await store.load();
     const driver = new DraDriver(name, this.offerFor(name), store, { ...this.context, ownsResource });
     this.actual.set(name, { driver, store, unlock, ownsResource });
     return ownsResource ? undefined : { againInMs: LOCK_CHECK_MS };

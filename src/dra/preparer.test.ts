@@ -5,7 +5,6 @@ import * as fc from "fast-check";
 import { ClaimStore } from "../allocations/claim-store.ts";
 import { parseConfig } from "../config/config.ts";
 import { createResource } from "../inventory/create-resource.ts";
-import { Links } from "../kubelet/links.ts";
 import { toDnsLabel } from "../model/names.ts";
 import { listDirectory } from "../runtime/files.ts";
 import { device, scratchDirectory, write } from "../testing/fixtures.ts";
@@ -19,7 +18,6 @@ const stick = (id, hostPath) =>
 class Node {
   root = scratchDirectory();
   storePath = join(this.root, "claims.json");
-  links = new Links(join(this.root, "links"), join(this.root, "run"));
   claims = new Map();
 
   constructor(settings = {}) {
@@ -32,7 +30,7 @@ class Node {
   }
 
   plug(...devices) {
-    this.resource = createResource(this.spec, this.links.update(devices), this.links);
+    this.resource = createResource(this.spec, devices, undefined);
   }
 
   restart() {
@@ -189,10 +187,12 @@ test("a newer store is left as it is", async () => {
   expect(readFileSync(node.storePath, "utf8")).toBe('{"version": 2}');
 });
 
-test("version 1 of the store opens", () => {
+test("version 1 of the store opens", async () => {
   const claim = { uid: "c1", namespace: "ns", name: "mine", devices: [{ request: "r", id: "a::1", admin: true }] };
   const path = write(join(scratchDirectory(), "claims.json"), JSON.stringify({ version: 1, claims: [claim] }));
-  expect(new ClaimStore(dirname(path)).all()).toEqual([claim]);
+  const store = new ClaimStore(dirname(path));
+  await store.load();
+  expect(store.all()).toEqual([claim]);
 });
 
 test("killed before any write, the agent still has every claim that it confirmed, and a repeat completes", async () => {
@@ -221,13 +221,15 @@ test("killed before any write, the agent still has every claim that it confirmed
   await fc.assert(property, { seed: 1, numRuns: 40 });
 });
 
-test("a record that could not be read at first is used once it can be", () => {
+test("a record that could not be read at first is used once it can be", async () => {
   const directory = scratchDirectory();
   const [path, claim] = [join(directory, "claims.json"), { uid: "u", namespace: "n", name: "c", devices: [] }];
   mkdirSync(path);
   const store = new ClaimStore(directory);
+  await store.load();
   expect(store.problem).toContain("no claim is prepared");
   rmSync(path, { recursive: true });
   write(path, JSON.stringify({ version: 1, claims: [claim] }));
+  await store.load();
   expect([store.all(), store.problem]).toEqual([[claim], undefined]);
 });

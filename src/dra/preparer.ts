@@ -43,15 +43,15 @@ export class Preparer {
   async prepare(ref: ClaimRef): Promise<PreparedDevice[]> {
     const { store, getClaim, node } = this.options;
     if (!v.is(ClaimUid, ref.uid)) throw new Error("the claim's UID is not one that Kubernetes makes");
-    const known = store.get(ref.uid);
+    const known = await this.withStore(async () => store.get(ref.uid));
     const fetched = known ? undefined : await getClaim(ref);
     if (fetched) await this.releaseDeletedHolders(fetched);
-    return this.mutex.run(async () => {
+    return this.withStore(async () => {
       const claim = store.get(ref.uid) ?? known ?? this.admit(ref, fetched);
       const edits = await this.editsFor(claim);
       // Stores the claim first, so that a crash cannot leave a CDI file that nothing would remove.
-      if (!store.get(ref.uid)) store.put(claim);
-      const names = this.options.files.write(claim.uid, edits);
+      if (!store.get(ref.uid)) await store.put(claim);
+      const names = await this.options.files.write(claim.uid, edits);
       return claim.devices.map(({ request, id }) => ({
         requestNames: [request],
         poolName: node,
@@ -63,29 +63,36 @@ export class Preparer {
 
   /** A claim that was never prepared is no error. */
   unprepare(uid: string): Promise<void> {
-    return this.mutex.run(async () => {
+    return this.withStore(async () => {
       if (!v.is(ClaimUid, uid)) return;
-      this.options.files.remove(uid);
-      this.options.store.remove(uid);
+      await this.options.files.remove(uid);
+      await this.options.store.remove(uid);
     });
   }
 
   /** Makes the files match the store and the devices, and says which claims cannot be served. */
   refresh(): Promise<string[]> {
     const { store, files } = this.options;
-    return this.mutex.run(async () => {
+    return this.withStore(async () => {
+      // Nothing would make the specs of unknown claims follow a replug. They come back once the store has been read.
+      if (store.isUnknown) await files.removeAll();
       const errors: string[] = [];
       for (const claim of store.all()) {
         try {
-          files.write(claim.uid, await this.editsFor(claim));
+          await files.write(claim.uid, await this.editsFor(claim));
         } catch (error) {
           // Removes the spec, since the node that it names may now be another device's.
-          files.remove(claim.uid);
+          await files.remove(claim.uid);
           errors.push(`containers of the claim ${claim.namespace}/${claim.name} cannot start: ${messageOf(error)}`);
         }
       }
       return errors;
     });
+  }
+
+  /** Runs one job at a time, each on a loaded store. */
+  private withStore<T>(job: () => Promise<T>): Promise<T> {
+    return this.mutex.run(() => this.options.store.load().then(job));
   }
 
   /** Unprepares deleted claims that still hold the wanted devices. After `kubeadm reset`, kubelet never does. */

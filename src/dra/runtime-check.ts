@@ -1,10 +1,9 @@
-import { realpathSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { createClient } from "@connectrpc/connect";
 import * as v from "valibot";
 import { openChannel } from "../rpc/client.ts";
 import { RuntimeService } from "../rpc/gen/cri/v1_pb.ts";
-import { unlessMissing } from "../runtime/files.ts";
+import { realpath } from "../runtime/async-files.ts";
 
 const TIMEOUT_MS = 2000;
 
@@ -43,18 +42,19 @@ export async function cdiProblem(sockets: readonly string[], directory: string):
   throw new Error("no container runtime answers");
 }
 
-export function cdiProblemIn(config: string | undefined, directory: string): string | undefined {
+export async function cdiProblemIn(config: string | undefined, directory: string): Promise<string | undefined> {
   const containerd = v.safeParse(ContainerdConfig, config);
   if (!containerd.success) return undefined;
   const { enableCDI, cdiSpecDirs } = containerd.output;
   if (enableCDI === false)
     return "the container runtime has CDI turned off; set enable_cdi = true in containerd's config";
   if (!enableCDI && !cdiSpecDirs) return "the container runtime has no CDI; that takes containerd 1.7.2 or later";
-  if (!cdiSpecDirs || cdiSpecDirs.some((one) => resolved(one) === resolved(directory))) return undefined;
+  if (!cdiSpecDirs || (await Promise.all(cdiSpecDirs.map(resolved))).includes(await resolved(directory)))
+    return undefined;
   return `the container runtime reads CDI specs from ${cdiSpecDirs.join(" and ")}; set directories.cdi to one of those`;
 }
 
 /** Resolves links in the parent path only: /var/run links to /run, and the directory itself may not exist yet. */
-function resolved(directory: string): string {
-  return join(unlessMissing(() => realpathSync(dirname(directory))) ?? dirname(directory), basename(directory));
+async function resolved(directory: string): Promise<string> {
+  return join((await realpath(dirname(directory))) ?? dirname(directory), basename(directory));
 }

@@ -20,7 +20,7 @@ function image(prefix) {
   return { root, files, layout, install };
 }
 
-test("an image gets the executable, an enabled unit that needs no shell, and a valid config", () => {
+test("an image gets the executable, an enabled unit that needs no shell, and a valid config", async () => {
   const { root, install } = image("/usr");
   install();
   expect(statSync(join(root, "usr/bin/devplugd")).mode & 0o777).toBe(0o755);
@@ -31,7 +31,7 @@ test("an image gets the executable, an enabled unit that needs no shell, and a v
     "ExecStartPre=-/usr/bin/devplugd wait-kubelet --unless-held",
     "ExecStart=/usr/bin/devplugd run",
   ]);
-  expect(loadConfig(join(root, "etc/devplugd/config.yaml")).resources).toEqual([]);
+  expect((await loadConfig(join(root, "etc/devplugd/config.yaml"))).resources).toEqual([]);
 });
 
 test("installing again keeps the config and the before-kubelet drop-in; uninstalling keeps only the config", () => {

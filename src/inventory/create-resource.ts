@@ -35,9 +35,11 @@ export function createResource(
 }
 
 function nodesOf(spec: ResourceSpec, granted: readonly Device[], links: Links): ContainerEdits {
+  // A CDI spec is rewritten at a replug, so it need not depend on the state directory.
+  const hostPathOf = (node: DeviceNode): string => (spec.api === "dra" ? node.hostPath : links.hostPathOf(node));
   const nodes = [...new Set(granted)]
     .flatMap((device) => device.nodes)
-    .map((node) => ({ ...node, hostPath: links.hostPathOf(node), containerPath: containerPathOf(spec, node) }));
+    .map((node) => ({ ...node, hostPath: hostPathOf(node), containerPath: containerPathOf(spec, node) }));
   return withDistinctPaths({ ...NO_EDITS, nodes });
 }
 

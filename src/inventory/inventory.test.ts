@@ -104,7 +104,7 @@ describe("a device that vanishes", () => {
     rmSync(node.path("dev/stick"));
     const next = await node.startAgent([{ name: NAME, paths: node.path("dev/stick"), replicas: 2 }]);
     await eventually(() => expect(healthOf(kubelet)).toEqual(["Unhealthy", "Unhealthy"]));
-    expect(next.missingDevices()).toEqual([`${NAME} ${node.path("dev/stick")}`]);
+    expect(await next.missingDevices()).toEqual([`${NAME} ${node.path("dev/stick")}`]);
   });
 
   test.each([

@@ -57,6 +57,8 @@ export class ResourceScanner {
   /** Why the last edit was refused. The previous spec then stays in use. */
   private refusal?: string;
   private scanner: Scanner<Scan & { source: Source }>;
+  /** The last scan, unless it failed or its source has been closed. */
+  private lastScan?: { readonly spec: ResourceSpec; readonly scan: Scan & { source: Source } };
   private warnings: readonly string[] = [];
   private isOwner = false;
   private readonly damper: FlapDamper<Device>;
@@ -70,6 +72,8 @@ export class ResourceScanner {
     this.links = new Links(
       join(stateDirectoryOf(context.directories, spec.name), "links"),
       context.directories.runtime,
+      () => this.applyAgain(),
+      context.clock,
     );
     this.damper = new FlapDamper(context.clock, () => this.scanner.rescan());
     this.scanner = this.startScanner(spec);
@@ -95,7 +99,7 @@ export class ResourceScanner {
   remove(): void {
     this.close();
     this.context.state.set(this.spec.name, undefined);
-    if (this.snapshot) this.links.remove();
+    if (this.isOwner) void this.links.remove();
   }
 
   /** Stops listing the vanished devices that no pod holds. */
@@ -109,6 +113,7 @@ export class ResourceScanner {
   private startScanner(spec: ResourceSpec): Scanner<Scan & { source: Source }> {
     const { sources, lockedByOtherAgent, problems } = this.context;
     let source: Source | undefined;
+    let isClosed = false;
     return new Scanner(
       (rescan) => ({
         scan: async (notice) => {
@@ -116,28 +121,41 @@ export class ResourceScanner {
             const conflict = await lockedByOtherAgent(spec.name);
             if (conflict) throw new Error(conflict);
             this.isOwner = true;
-            // Start again, because `notice` works only before the first await.
-            return void rescan();
           }
+          if (isClosed) return undefined;
           source ??= sources.open(spec, rescan);
           const scan = await scanWithExtras(spec, source, notice);
           return scan && { ...scan, source };
         },
-        close: () => source?.close?.(),
+        close: () => {
+          [isClosed, this.lastScan] = [true, undefined];
+          source?.close?.();
+        },
       }),
       {
         ...this.context,
         onResult: (scan) => this.apply(spec, scan),
-        onError: (message) => problems.set("scan", spec.name, [message]),
+        onError: (message) => {
+          this.lastScan = undefined;
+          problems.set("scan", spec.name, [message]);
+        },
       },
     );
   }
 
-  private apply(
-    spec: ResourceSpec,
-    { source, devices, warnings, method, derived = [] }: Scan & { source: Source },
-  ): void {
+  /** Takes in links that have been made or have failed, without the delay of another scan. */
+  private applyAgain(): void {
+    try {
+      if (this.lastScan) this.apply(this.lastScan.spec, this.lastScan.scan);
+    } catch {
+      this.scanner.rescan(); // It meets the same error, reports it and retries.
+    }
+  }
+
+  private apply(spec: ResourceSpec, scan: Scan & { source: Source }): void {
+    const { source, devices, warnings, method, derived = [] } = scan;
     const { problems, tracker } = this.context;
+    this.lastScan = { spec, scan };
     const previous = this.snapshot;
     const isEdit = previous !== undefined && previous.spec !== spec;
     const listed = this.wanted?.devices ?? heldBeforeStart(tracker.of(spec.name));
@@ -154,7 +172,10 @@ export class ResourceScanner {
       return;
     }
 
-    const found = this.damp(this.links.update(devices), warnings);
+    // A CDI spec names the node itself, so it must follow a replug without waiting for a link.
+    const linked = this.links.update(devices) ?? (spec.api === "dra" ? devices : undefined);
+    if (!linked) return;
+    const found = this.damp(linked, warnings);
     const isSame = previous?.source === source && method === this.method && Bun.deepEquals(previous.found, found);
     this.method = method;
     if (!isSame) this.setSnapshot({ spec, source, found, vanished: absentFrom(found, vanished) });

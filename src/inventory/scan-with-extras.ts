@@ -1,23 +1,22 @@
 import type { ResourceSpec } from "../config/config.ts";
+import { stat } from "../runtime/async-files.ts";
+import { messageOf } from "../runtime/errors.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
-import { stat } from "../runtime/files.ts";
 import type { Scan, Source } from "../sources/source.ts";
 
 /**
- * Scans a source, and marks every device unhealthy while one of `extraDevices` or `mounts` is missing.
- * Otherwise the container would fail to start, or the runtime would make an empty directory on the host in place of a missing mount.
+ * Scans a source, and marks every device unhealthy while one of `extraDevices` or `mounts` is missing or hangs.
+ * Otherwise the container would fail to start, or the runtime would make an empty directory in place of the mount.
  */
 export async function scanWithExtras(spec: ResourceSpec, source: Source, notice: Notice): Promise<Scan | undefined> {
   const needed = [...spec.extraDevices, ...spec.mounts.map(({ hostPath }) => hostPath)];
-  for (const path of needed) notice.path(path);
-  const scan = await source.scan(notice);
-  const missing = needed.find((path) => !stat(path));
-  if (!scan || missing === undefined) return scan;
-  return {
-    ...scan,
-    devices: scan.devices.map((device) => ({
-      ...device,
-      unhealthyReason: device.unhealthyReason ?? `${missing} is missing`,
-    })),
+  const reasonFor = async (path: string): Promise<string | undefined> => {
+    await notice.path(path);
+    return stat(path).then((stats) => (stats ? undefined : `${path} is missing`), messageOf);
   };
+  // Before the scan, so that the wait for a hung path cannot leave its result out of date.
+  const reason = (await Promise.all(needed.map(reasonFor))).find((one) => one !== undefined);
+  const scan = await source.scan(notice);
+  if (!scan || reason === undefined) return scan;
+  return { ...scan, devices: scan.devices.map((one) => ({ ...one, unhealthyReason: one.unhealthyReason ?? reason })) };
 }

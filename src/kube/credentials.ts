@@ -1,5 +1,6 @@
-import { readFileSync } from "node:fs";
+import * as fs from "node:fs/promises";
 import { dirname, resolve } from "node:path";
+import { guarded } from "../runtime/async-files.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
 import { cannot } from "../runtime/errors.ts";
 import { ExecPlugin } from "./exec-plugin.ts";
@@ -41,13 +42,13 @@ export function credentialsFrom(kubeconfig: () => string | undefined, clock: Clo
   };
 }
 
-function inClusterAccess(): Access {
+async function inClusterAccess(): Promise<Access> {
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = "443" } = process.env;
   if (!host) throw new Error("no kubeconfig is given, and this is not a pod (KUBERNETES_SERVICE_HOST is unset)");
   return {
     ...routeTo(`https://${host.includes(":") ? `[${host}]` : host}:${port}`, undefined),
-    ca: read(`${SERVICE_ACCOUNT}/ca.crt`),
-    token: read(`${SERVICE_ACCOUNT}/token`).trim(),
+    ca: await read(`${SERVICE_ACCOUNT}/ca.crt`),
+    token: (await read(`${SERVICE_ACCOUNT}/token`)).trim(),
   };
 }
 
@@ -60,7 +61,7 @@ class KubeconfigCredentials implements Credentials {
   ) {}
 
   async access(signal?: AbortSignal): Promise<Access> {
-    const source = read(this.path);
+    const source = await read(this.path);
     try {
       if (this.parsed?.source !== source) {
         const config = parseKubeconfig(source);
@@ -73,12 +74,12 @@ class KubeconfigCredentials implements Credentials {
       }
       const { config, plugin } = this.parsed;
       const { cluster, user } = config;
-      const ca = this.content(cluster["certificate-authority-data"], cluster["certificate-authority"]);
+      const ca = await this.content(cluster["certificate-authority-data"], cluster["certificate-authority"]);
       const route = routeTo(cluster.server, cluster["proxy-url"]);
       const given = checkedIdentity(
-        this.token(user),
-        this.content(user["client-certificate-data"], user["client-certificate"]),
-        this.content(user["client-key-data"], user["client-key"]),
+        await this.token(user),
+        await this.content(user["client-certificate-data"], user["client-certificate"]),
+        await this.content(user["client-key-data"], user["client-key"]),
       );
       // As in client-go, the plugin runs only if the kubeconfig gives no token and no certificate.
       const identity =
@@ -94,9 +95,9 @@ class KubeconfigCredentials implements Credentials {
   }
 
   /** `tokenFile` wins, and `token` is used while that file is empty or cannot be read. */
-  private token({ token, tokenFile }: Kubeconfig["user"]): string | null | undefined {
+  private async token({ token, tokenFile }: Kubeconfig["user"]): Promise<string | null | undefined> {
     try {
-      const stored = this.content(undefined, tokenFile)?.trim();
+      const stored = (await this.content(undefined, tokenFile))?.trim();
       if (stored === "") throw new Error(`the token file ${tokenFile} is empty`);
       return stored ?? token;
     } catch (error) {
@@ -105,7 +106,10 @@ class KubeconfigCredentials implements Credentials {
     }
   }
 
-  private content(base64: string | null | undefined, file: string | null | undefined): string | undefined {
+  private async content(
+    base64: string | null | undefined,
+    file: string | null | undefined,
+  ): Promise<string | undefined> {
     if (base64) return Buffer.from(base64, "base64").toString();
     return file ? read(resolve(dirname(this.path), file)) : undefined;
   }
@@ -130,9 +134,9 @@ function infoOf(cluster: Kubeconfig["cluster"], ca: string | undefined): object 
   };
 }
 
-function read(path: string): string {
+async function read(path: string): Promise<string> {
   try {
-    return readFileSync(path, "utf8");
+    return await guarded(path, () => fs.readFile(path, "utf8"));
   } catch (error) {
     throw cannot(`read ${path}`, error);
   }

@@ -1,8 +1,8 @@
 import { fromBinary } from "@bufbuild/protobuf";
 import * as v from "valibot";
 import { type ContainerAllocateResponse, ContainerAllocateResponseSchema } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
+import { readText } from "../runtime/async-files.ts";
 import { cannot } from "../runtime/errors.ts";
-import { readText } from "../runtime/files.ts";
 
 const Format = v.pipe(
   v.string(),
@@ -45,9 +45,9 @@ export interface Checkpoint {
 }
 
 /** A missing file is an empty checkpoint. */
-export function readCheckpoint(path: string): Checkpoint {
+export async function readCheckpoint(path: string): Promise<Checkpoint> {
   try {
-    const parsed = v.safeParse(Format, readText(path) ?? '{ "Data": {} }');
+    const parsed = v.safeParse(Format, (await readText(path)) ?? '{ "Data": {} }');
     if (!parsed.success) throw new Error("it is damaged, or in an unknown format");
     const { PodDeviceEntries, RegisteredDevices } = parsed.output.Data;
     const entries = PodDeviceEntries.map((entry) => ({

@@ -1,27 +1,33 @@
-import { rmSync, symlinkSync } from "node:fs";
+import { readlinkSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import type { Device, DeviceNode } from "../model/device.ts";
 import { shortHash } from "../model/names.ts";
+import { type Clock, systemClock } from "../runtime/clock.ts";
 import { cannot } from "../runtime/errors.ts";
 import { listDirectory, removeFile, replaceFile } from "../runtime/files.ts";
-import { tryReadlink } from "../runtime/resolver.ts";
+import { LastingLinks } from "./lasting-links.ts";
 
 /**
  * One resource's links to nodes that the kernel may renumber. Kubelet replays an old Allocate reply whenever it starts
  * a container again, so that reply names a link, and the link follows the hardware.
  *
  * Each is a chain of two. The link in the state directory has a lasting path and never changes. It points to one in the
- * runtime directory, which points to the node. So a replug is followed even if the disk is read-only or full, and after
- * a reboot no link leads to a node until the device has been found again.
+ * runtime directory, which points to the node. So a replug is followed even if the disk is read-only, full or hung,
+ * and after a reboot no link leads to a node until the device has been found again.
  */
 export class Links {
   private readonly runtimeLinks: string;
+  private readonly lasting: LastingLinks;
 
+  /** `onChange` is called when `update` would give another result for the same devices. */
   constructor(
     private readonly directory: string,
     runtimeDirectory: string,
+    onChange: () => void = () => {},
+    clock: Clock = systemClock,
   ) {
     this.runtimeLinks = join(runtimeDirectory, "links", shortHash(directory));
+    this.lasting = new LastingLinks(directory, this.runtimeLinks, clock, onChange);
   }
 
   hostPathOf({ link, hostPath }: DeviceNode): string {
@@ -29,60 +35,50 @@ export class Links {
   }
 
   /**
-   * Makes the links match the devices. A missing device's link is removed, since its old node may now be another
-   * device's. A device whose link cannot be written is returned as unhealthy.
+   * Makes the links in the runtime directory match the devices at once. A missing device's link is removed, since its
+   * old node may now be another device's. A device whose link cannot be written is returned as unhealthy. Returns
+   * undefined while a new link in the state directory is still being made.
    */
-  update(devices: readonly Device[]): Device[] {
+  update(devices: readonly Device[]): Device[] | undefined {
+    const nodes = new Map(devices.flatMap(linksOf));
     const stale = new Set(listDirectory(this.runtimeLinks));
-    const current = new Set<string>();
-    const updated = devices.map((device) => {
+    const errors = new Map<string, string>();
+    for (const [name, node] of nodes) {
       try {
-        for (const { link, hostPath } of device.nodes) {
-          if (link === undefined) continue;
-          const name = encodeURIComponent(link);
-          current.add(name);
-          point(join(this.runtimeLinks, name), hostPath);
-          stale.delete(name);
-          this.pointLastingLink(name, hostPath);
-        }
-        return device;
+        point(join(this.runtimeLinks, name), node);
+        stale.delete(name);
       } catch (error) {
-        return { ...device, unhealthyReason: cannot(`keep its link in ${this.directory}`, error).message };
+        errors.set(name, cannot(`keep its link in ${this.runtimeLinks}`, error).message);
       }
-    });
+    }
     for (const name of stale) removeFile(join(this.runtimeLinks, name));
-    try {
-      for (const name of new Set(listDirectory(this.directory)).difference(current))
-        removeFile(join(this.directory, name));
-    } catch {
-      // Such a link leads nowhere now, so it may stay until the state directory can be written.
-    }
-    return updated;
+    if (!this.lasting.set(nodes)) return undefined;
+    return devices.map((device) => {
+      const [unhealthyReason] = linksOf(device).flatMap(
+        ([name]) => errors.get(name) ?? this.lasting.errorOf(name) ?? [],
+      );
+      return unhealthyReason ? { ...device, unhealthyReason } : device;
+    });
   }
 
-  /** Leftover links are given to no new container, so an error here is not worth failing a reload for. */
-  remove(): void {
-    for (const directory of [this.runtimeLinks, this.directory]) {
-      try {
-        rmSync(directory, { recursive: true, force: true });
-      } catch {}
-    }
-  }
-
-  /** Release 0.2.0 linked straight to the node. If such a link cannot be replaced, it serves for as long as it is right. */
-  private pointLastingLink(name: string, node: string): void {
-    const path = join(this.directory, name);
+  /** Never rejects: leftover links are given to no new container, so an error is not worth failing a reload for. */
+  remove(): Promise<void> {
     try {
-      point(path, join(this.runtimeLinks, name));
-    } catch (error) {
-      if (tryReadlink(path) === node) return;
-      // On a full disk, a wrong link can still be removed.
-      removeFile(path);
-      throw error;
-    }
+      rmSync(this.runtimeLinks, { recursive: true, force: true });
+    } catch {}
+    return this.lasting.remove();
   }
 }
 
+function linksOf({ nodes }: Device): [name: string, node: string][] {
+  return nodes.flatMap(({ link, hostPath }) => (link === undefined ? [] : [[encodeURIComponent(link), hostPath]]));
+}
+
 function point(link: string, target: string): void {
-  if (tryReadlink(link) !== target) replaceFile(link, (temporary) => symlinkSync(target, temporary));
+  try {
+    if (readlinkSync(link) === target) return;
+  } catch {
+    // It is missing, or is no link.
+  }
+  replaceFile(link, (temporary) => symlinkSync(target, temporary));
 }

@@ -1,8 +1,8 @@
 import { type Client, ConnectError, createClient } from "@connectrpc/connect";
 import { openChannel } from "../rpc/client.ts";
 import { PodResourcesLister } from "../rpc/gen/podresources/v1_pb.ts";
+import { listDirectory } from "../runtime/async-files.ts";
 import { cannot } from "../runtime/errors.ts";
-import { listDirectory } from "../runtime/files.ts";
 import { sharedCall } from "../runtime/shared-call.ts";
 import type { KubeletDirectories } from "./directories.ts";
 
@@ -63,9 +63,9 @@ export class PodResources {
   }
 
   /** Pods' names by UID, from kubelet's log directories. Empty where kubelet keeps those elsewhere. */
-  podNames(): Map<string, PodName> {
+  async podNames(): Promise<Map<string, PodName>> {
     try {
-      const parts = listDirectory(POD_LOGS).map((name) => name.split("_"));
+      const parts = (await listDirectory(POD_LOGS)).map((name) => name.split("_"));
       return new Map(parts.map(([namespace = "", pod = "", uid = ""]) => [uid, { namespace, pod }]));
     } catch {
       return new Map();

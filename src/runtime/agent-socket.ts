@@ -3,6 +3,7 @@ import type { Socket } from "node:net";
 import { basename, join } from "node:path";
 import { cannot } from "./errors.ts";
 import { listDirectory } from "./files.ts";
+import { readProc } from "./proc.ts";
 import { isServed, type Listener, listen, removeIfDead } from "./unix-socket.ts";
 
 /**
@@ -30,7 +31,9 @@ export class AgentSocket {
     this.listener = await listen(join(directory, `${this.id}.sock`), onConnection);
   }
 
-  isAlive(agentId: string): Promise<boolean> {
+  async isAlive(agentId: string): Promise<boolean> {
+    // A killed agent stays a zombie, with its sockets open, while one of its threads hangs in the kernel.
+    if (/\) Z /.test(readProc(`/proc/${processIdOf(agentId)}/stat`))) return false;
     return isServed(join(agentsDirectory(this.runtimeDirectory), `${agentId}.sock`));
   }
 

@@ -3,7 +3,7 @@
 
 import type { Dirent, Stats } from "node:fs";
 import * as fs from "node:fs/promises";
-import { CallGate } from "./call-gate.ts";
+import { CallGate, NoAnswerError } from "./call-gate.ts";
 import { type Cancel, systemClock } from "./clock.ts";
 import { errorCode, isMissing } from "./errors.ts";
 
@@ -52,6 +52,26 @@ export async function listEntries(path: string): Promise<Dirent[]> {
 
 export function readText(path: string): Promise<string | undefined> {
   return guarded(path, () => fs.readFile(path, "utf8")).catch(ignoreMissing);
+}
+
+/** The first of the paths that exists. */
+export async function firstExisting(paths: readonly string[]): Promise<string | undefined> {
+  for (const path of paths) if (await stat(path)) return path;
+  return undefined;
+}
+
+/**
+ * Opens and closes the path, and rejects only if that hangs. Call it just before a synchronous use that has no
+ * asynchronous form, such as watching a directory or starting a program. A `stat` may be answered from a cache.
+ */
+export function ensureAnswers(path: string): Promise<void> {
+  return guarded(path, async () => (await fs.open(path, fs.constants.O_NONBLOCK)).close()).catch(ignoreUnlessHung);
+}
+
+/** For `catch`: turns any error but a NoAnswerError into undefined. */
+export function ignoreUnlessHung(error: unknown): undefined {
+  if (error instanceof NoAnswerError) throw error;
+  return undefined;
 }
 
 /** For `catch`: turns the error of a missing path into undefined. */

@@ -1,5 +1,6 @@
 import { dirname } from "node:path";
 import type { Cancel, Clock } from "./clock.ts";
+import { THREAD_POOL_SIZE } from "./thread-pool.ts";
 
 /** Enough to keep a scan quick, and few enough to keep the runtime's thread pool small. */
 const CONCURRENCY = 8;
@@ -13,7 +14,7 @@ const DEADLINE_TICKS = 50;
 const MAX_LATE_MS = 15_000;
 const MAX_SLOW_DIRECTORIES = 100;
 /** Half of the thread pool. Each directory may use less than its parent, so that a dead mount leaves room beside it. */
-const MAX_UNANSWERED = 512;
+const MAX_UNANSWERED = THREAD_POOL_SIZE / 2;
 const LESS_PER_LEVEL = 48;
 
 /** A system call on `path` has not returned, as on a dead NFS mount. Whether the path exists is unknown. */

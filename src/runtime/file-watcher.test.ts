@@ -11,9 +11,11 @@ import { listDirectory, readText } from "./files.ts";
 function follow(read, watchDirectory) {
   const clock = new FakeClock();
   const { lines, problems } = recordLog();
-  const state = { clock, lines, sees: (value) => eventually(() => expect(state.value).toEqual(value)) };
+  const state = { clock, lines, reads: 0, sees: (value) => eventually(() => expect(state.value).toEqual(value)) };
   const reread = () => {
     state.value = watch.track(read);
+    state.reads++;
+    state.afterRead?.();
   };
   const watch = new FileWatcher(clock, problems, watchDirectory).watch(reread);
   afterTest(() => watch.close());
@@ -62,27 +64,43 @@ test("follows a file's content through a link that is swapped, as in a ConfigMap
 test("sees a file come back a moment after it went, though Bun reports only the first", async () => {
   const root = scratchDirectory();
   const events = [];
-  const { sees } = follow(listing(root), (directory, listener) => {
+  const state = follow(listing(root), (directory, listener) => {
     if (directory === root) events.push(() => listener("rename", "socket"));
     return { on() {}, close() {} };
   });
+  await eventually(() => expect(state.reads).toBe(2));
+  state.afterRead = () => write(join(root, "socket"));
   events[0]();
-  write(join(root, "socket"));
-  await sees(["socket"]);
+  await state.sees(["socket"]);
 });
 
-test("a loop of links is a dead end, not a hang", () => {
+test("a read may name a path after an await, and one that waits for its watch is not called again", async () => {
+  const root = scratchDirectory();
+  const changes = [];
+  const watch = new FileWatcher(new FakeClock(), recordLog().problems).watch((change) => changes.push(change));
+  afterTest(() => watch.close());
+  await watch.track(async (notice) => {
+    await Bun.sleep(1);
+    await notice.entries(root);
+  });
+  plug(join(root, "file"));
+  await eventually(() => expect(changes).toEqual([{ directory: root, name: "file" }]));
+});
+
+test("a loop of links is a dead end, not a hang", async () => {
   const root = scratchDirectory();
   plug(join(root, "a"), "b");
   plug(join(root, "b"), "a");
-  expect(follow(listing(join(root, "a"))).value).toEqual([]);
+  const state = follow(listing(join(root, "a")));
+  await eventually(() => expect([state.reads, state.value]).toEqual([2, []]));
 });
 
-test("with no inotify instance to be had, it polls and says so once", () => {
+test("with no inotify instance to be had, it polls and says so once", async () => {
   const root = scratchDirectory();
   const state = follow(listing(root), () => {
     throw Object.assign(new Error("watch"), { code: "EMFILE" });
   });
+  await eventually(() => expect(state.reads).toBe(2));
   write(join(root, "file"));
   state.clock.advance(500);
   expect(state.value).toEqual(["file"]);

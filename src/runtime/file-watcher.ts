@@ -1,193 +1,152 @@
-import { type FSWatcher, watch } from "node:fs";
-import { dirname, join } from "node:path";
+import { watch } from "node:fs";
+import { join } from "node:path";
+import { lstat, onRecovery } from "./async-files.ts";
 import type { Cancel, Clock } from "./clock.ts";
 import { isOutOfDescriptors } from "./descriptors.ts";
-import { cannot, isDenied, isMissing } from "./errors.ts";
+import { DirectoryWatches } from "./directory-watches.ts";
+import { cannot, isDenied } from "./errors.ts";
 import type { Problems } from "./problems.ts";
-import { createResolver, tryLstat } from "./resolver.ts";
+import { type Change, type Notice, WatchedPaths } from "./watched-paths.ts";
+
+export type { Change, Notice };
 
 const POLL_MS = 20_000;
 const POLL_WITHOUT_EVENTS_MS = 500;
 const BUN_DEDUPLICATION_MS = 3;
 
-/** Registers the paths to watch. Call it before reading a path, so that no change between the two is missed. */
-export interface Notice {
-  /** Watches for the path, or any directory or link on the way to it, being created, removed or replaced. */
-  path(path: string): void;
-  /** Like `path`, and also watches for writes to the file. */
-  content(path: string): void;
-  /** Like `path`, and also watches for entries being created in the directory or removed from it. */
-  entries(directory: string, accepts?: (name: string) => boolean): void;
-}
-
 /** Watches nothing, for a single read. */
-export const noticeNothing: Notice = { path() {}, content() {}, entries() {} };
-
-/** The changed entry of a directory given to `Notice.entries`; undefined means that anything may have changed. */
-export type Change = { readonly directory: string; readonly name: string } | undefined;
+export const noticeNothing: Notice = { async path() {}, async content() {}, async entries() {} };
 
 /** `polled` is true for the periodic call, which no file event caused. */
 export type OnChange = (change: Change, polled?: boolean) => void;
 
 export interface Watch {
-  /** Runs `read`, and replaces the watched paths with those that it gives to `notice` before its first await. */
+  /** Runs `read`. Once that has settled, the paths that it gave to `notice` replace those of earlier reads. */
   track<T>(read: (notice: Notice) => T): T;
   close(): void;
 }
 
-/** The entries of one resolved directory that a subscriber watches. */
-interface Interest {
-  readonly pathComponents: Set<string>;
-  readonly contents: Set<string>;
-  readonly listings: { readonly directory: string; readonly accepts: (name: string) => boolean }[];
-}
-
 interface Subscriber {
   readonly onChange: OnChange;
-  interests: Map<string, Interest>;
+  /** Those of the last finished read, then those of the reads in progress, oldest first. */
+  readonly reads: WatchedPaths[];
+  finished?: WatchedPaths;
 }
 
 /**
  * The agent's one way to watch files. Paths may be absent, replaced or reached through links. Events are only hints:
- * every watch is also called on a slow poll, which speeds up when inotify is unavailable.
+ * every watch is also called when a hung path answers again, and on a slow poll, which speeds up without inotify.
  */
 export class FileWatcher {
   private readonly subscribers = new Set<Subscriber>();
   /** An event is dispatched only to the subscribers that watch its directory. */
   private readonly subscribersByDirectory = new Map<string, Set<Subscriber>>();
-  private readonly directories = new Map<string, { readonly identity: string; readonly watcher?: FSWatcher }>();
+  private readonly directories: DirectoryWatches;
   private readonly rechecks = new Set<string>();
   private cancelPoll?: Cancel;
+  private cancelRecovery?: Cancel;
   private isPolling = false;
 
   constructor(
     private readonly clock: Clock,
     private readonly problems: Problems,
-    private readonly watchDirectory: typeof watch = watch,
-  ) {}
+    watchDirectory: typeof watch = watch,
+  ) {
+    this.directories = new DirectoryWatches({
+      watchDirectory,
+      onEvent: (directory, event, name) => void this.onEvent(directory, event, name),
+      onError: (directory, error) => this.fallBackToPolling(cannot(`watch ${directory} with inotify`, error)),
+    });
+  }
 
   watch(onChange: OnChange): Watch {
-    const subscriber: Subscriber = { onChange, interests: new Map() };
+    const subscriber: Subscriber = { onChange, reads: [] };
     this.subscribers.add(subscriber);
-    if (this.subscribers.size === 1) this.schedulePoll();
+    if (this.subscribers.size === 1) {
+      this.schedulePoll();
+      this.cancelRecovery = onRecovery(() => this.callAll());
+    }
     return {
-      track: (read) => {
-        if (!this.subscribers.has(subscriber)) return read(noticeNothing);
-        const previous = subscriber.interests;
-        subscriber.interests = new Map();
-        try {
-          return read(this.noticeFor(subscriber));
-        } finally {
-          this.release(
-            subscriber,
-            previous.keys().filter((directory) => !subscriber.interests.has(directory)),
-          );
-        }
-      },
+      track: (read) => (this.subscribers.has(subscriber) ? this.track(subscriber, read) : read(noticeNothing)),
       close: () => {
         this.subscribers.delete(subscriber);
-        this.release(subscriber, subscriber.interests.keys());
-        if (this.subscribers.size === 0) this.cancelPoll?.();
+        this.dropOldest(subscriber, subscriber.reads.length);
+        if (this.subscribers.size > 0) return;
+        this.cancelPoll?.();
+        this.cancelRecovery?.();
       },
     };
   }
 
-  private noticeFor(subscriber: Subscriber): Notice {
-    const { interests } = subscriber;
-    const interestIn = (directory: string): Interest => {
-      const known = interests.get(directory);
-      if (known) return known;
-      const interest: Interest = { pathComponents: new Set(), contents: new Set(), listings: [] };
-      interests.set(directory, interest);
-      this.subscribersByDirectory.set(
-        directory,
-        (this.subscribersByDirectory.get(directory) ?? new Set()).add(subscriber),
-      );
-      this.subscribe(directory);
-      return interest;
+  private track<T>(subscriber: Subscriber, read: (notice: Notice) => T): T {
+    const { reads, finished: previous } = subscriber;
+    const { serial } = this.directories;
+    const paths: WatchedPaths = new WatchedPaths(async (directory) => {
+      if (!reads.includes(paths)) return;
+      const watching = this.subscribersByDirectory.get(directory.path) ?? new Set();
+      this.subscribersByDirectory.set(directory.path, watching.add(subscriber));
+      await this.directories.add(directory);
+    });
+    reads.push(paths);
+    const finish = async (): Promise<void> => {
+      const didNotWait = paths.pending.size > 0;
+      if (didNotWait) await Promise.all(paths.pending);
+      paths.finish();
+      if (!reads.includes(paths)) return;
+      subscriber.finished = paths;
+      this.dropOldest(subscriber, reads.indexOf(paths));
+      const isNew = (directory: string): boolean => this.directories.isNewerThan(directory, serial);
+      if (didNotWait && (!paths.isCoveredBy(previous) || paths.interests.keys().some(isNew)))
+        subscriber.onChange(undefined);
     };
-    const resolve = createResolver((directory, name) => interestIn(directory).pathComponents.add(name));
-    return {
-      path: (path) => void resolve(path),
-      content(path) {
-        const file = resolve(path);
-        if (file) interestIn(dirname(file)).contents.add(file);
-      },
-      entries(directory, accepts = () => true) {
-        const real = resolve(directory);
-        if (real) interestIn(real).listings.push({ directory, accepts });
-      },
-    };
-  }
-
-  private subscribe(directory: string): void {
-    const stats = tryLstat(directory);
-    const identity = `${stats?.dev}:${stats?.ino}:${stats?.birthtimeMs}`;
-    const known = this.directories.get(directory);
-    if (known?.watcher && known.identity === identity) return;
-    this.unsubscribe(directory);
-    if (!stats?.isDirectory()) return;
+    let result: T | undefined;
     try {
-      const watcher = this.watchDirectory(directory, (event, name) => this.dispatch(directory, event, name));
-      watcher.on("error", () => this.unsubscribe(directory));
-      this.directories.set(directory, { identity, watcher });
-    } catch (error) {
-      if (isMissing(error)) return;
-      this.directories.set(directory, { identity });
-      if (!this.isPolling) this.fallBackToPolling(cannot(`watch ${directory} with inotify`, error));
+      result = read(paths);
+      return result;
+    } finally {
+      Promise.resolve(result).then(finish, finish);
     }
   }
 
-  private unsubscribe(directory: string): void {
-    this.directories.get(directory)?.watcher?.close();
-    this.directories.delete(directory);
-  }
-
-  private release(subscriber: Subscriber, directories: Iterable<string>): void {
-    for (const directory of directories) {
-      const watching = this.subscribersByDirectory.get(directory);
-      if (!watching?.delete(subscriber) || watching.size > 0) continue;
-      this.subscribersByDirectory.delete(directory);
-      this.unsubscribe(directory);
-    }
-  }
-
-  private dispatch(directory: string, event: string, name: string | null): void {
-    const path = join(directory, name ?? "");
-    // Drops the watch on a replaced directory. The new one can get the same inode number, and would look unchanged.
-    const replaced = event === "rename" && name !== null && this.directories.has(path);
-    if (replaced) this.unsubscribe(path);
-
-    for (const subscriber of [...(this.subscribersByDirectory.get(directory) ?? [])]) {
-      const interest = subscriber.interests.get(directory);
-      if (!interest) continue;
-      const onChange = (change: Change): void => {
-        if (name !== null) this.recheck(directory, name);
-        subscriber.onChange(change);
-      };
-      if (name === null || interest.contents.has(path)) onChange(undefined);
-      else if (event !== "rename") continue;
-      else if (interest.pathComponents.has(name)) onChange(undefined);
-      else {
-        const listing = interest.listings.find(({ accepts }) => accepts(name));
-        if (listing) onChange({ directory: listing.directory, name });
+  private dropOldest(subscriber: Subscriber, count: number): void {
+    for (const dropped of subscriber.reads.splice(0, count)) {
+      for (const directory of dropped.interests.keys()) {
+        if (subscriber.reads.some(({ interests }) => interests.has(directory))) continue;
+        const watching = this.subscribersByDirectory.get(directory);
+        if (!watching?.delete(subscriber) || watching.size > 0) continue;
+        this.subscribersByDirectory.delete(directory);
+        this.directories.remove(directory);
       }
     }
   }
 
-  /** Checks the file again shortly after an event. Bun drops a quick second event, such as a creation after a deletion. */
-  private recheck(directory: string, name: string): void {
-    const path = join(directory, name);
-    if (this.rechecks.has(path)) return;
-    this.rechecks.add(path);
-    const before = versionOf(path);
-    setTimeout(() => {
-      this.rechecks.delete(path);
-      if (versionOf(path) !== before) this.dispatch(directory, "rename", name);
-    }, BUN_DEDUPLICATION_MS);
+  /**
+   * Bun drops a quick second event for a file, such as a creation after a deletion. So the file is looked at before
+   * the subscribers read it, and again shortly after.
+   */
+  private async onEvent(directory: string, event: string, name: string | null): Promise<void> {
+    const path = join(directory, name ?? "");
+    // Drops the watch on a replaced directory. The new one can get the same inode number, and would look unchanged.
+    if (event === "rename" && name !== null) this.directories.remove(path);
+
+    const changes = [...(this.subscribersByDirectory.get(directory) ?? [])].flatMap((subscriber) => {
+      const found = subscriber.reads.map((paths) => paths.changeFor(directory, event, name));
+      const relevant = found.filter((change) => change !== false);
+      return relevant.length > 0 ? { subscriber, change: relevant.includes(undefined) ? undefined : relevant[0] } : [];
+    });
+    if (changes.length > 0 && name !== null && !this.rechecks.has(path)) {
+      this.rechecks.add(path);
+      const before = await versionOf(path);
+      setTimeout(async () => {
+        this.rechecks.delete(path);
+        if ((await versionOf(path)) !== before) await this.onEvent(directory, "rename", name);
+      }, BUN_DEDUPLICATION_MS);
+    }
+    for (const { subscriber, change } of changes) if (this.subscribers.has(subscriber)) subscriber.onChange(change);
   }
 
   private fallBackToPolling(error: Error): void {
+    if (this.isPolling) return;
     this.isPolling = true;
     const limit = isOutOfDescriptors()
       ? "LimitNOFILE= in the unit"
@@ -202,17 +161,21 @@ export class FileWatcher {
   private schedulePoll(): void {
     this.cancelPoll?.();
     this.cancelPoll = this.clock.after(this.isPolling ? POLL_WITHOUT_EVENTS_MS : POLL_MS, () => {
-      if (this.isPolling && [...this.directories.values()].every(({ watcher }) => watcher)) {
+      if (this.isPolling && !this.directories.anyFailed) {
         this.isPolling = false;
         this.problems.set("inotify", undefined, []);
       }
       this.schedulePoll();
-      for (const { onChange } of [...this.subscribers]) onChange(undefined, true);
+      this.callAll(true);
     });
+  }
+
+  private callAll(polled?: boolean): void {
+    for (const { onChange } of [...this.subscribers]) onChange(undefined, polled);
   }
 }
 
-function versionOf(path: string): string {
-  const stats = tryLstat(path);
+async function versionOf(path: string): Promise<string> {
+  const stats = await lstat(path).catch(() => undefined);
   return `${stats?.ino}:${stats?.isDirectory() ? stats.birthtimeMs : stats?.ctimeMs}:${stats?.size}`;
 }

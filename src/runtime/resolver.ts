@@ -1,53 +1,55 @@
-import { readlinkSync, type Stats } from "node:fs";
+import type { Stats } from "node:fs";
 import { isAbsolute, join } from "node:path";
-import { lstat } from "./files.ts";
+import { lstat, readlink } from "./async-files.ts";
 
 const MAX_LINK_DEPTH = 40;
 
-/** Like realpath, but reports each directory entry before it looks at it. Returns undefined for a missing path. */
-export function createResolver(
-  onStep: (directory: string, name: string) => void,
-): (path: string) => string | undefined {
-  const resolved = new Map<string, string | undefined>();
+/** A path without links, and what was there. */
+export interface Resolved {
+  readonly path: string;
+  readonly stats: Stats;
+}
 
-  function step(directory: string, name: string, depth: number): string | undefined {
-    const entry = join(directory, name);
-    if (name === "" || name === "." || name === "..") return entry;
-    if (resolved.has(entry)) return resolved.get(entry);
-    onStep(directory, name);
-    const stats = tryLstat(entry);
-    let real = stats && entry;
-    if (stats?.isSymbolicLink()) {
-      const target = depth < MAX_LINK_DEPTH ? tryReadlink(entry) : undefined;
-      real = target && walk(directory, target, depth + 1);
-    }
-    resolved.set(entry, real);
-    return real;
+interface Entry extends Resolved {
+  /** Set for a link. */
+  readonly target?: string;
+}
+
+/**
+ * Like realpath, but waits for `onStep` before it looks at each directory entry. It gives undefined for a path that is
+ * missing, unreadable or hung: the caller's own read meets the same error, and reports it.
+ */
+export function createResolver(
+  onStep: (directory: Resolved, name: string) => Promise<void>,
+): (path: string) => Promise<Resolved | undefined> {
+  // Links are not followed in here, or two that lead to each other would wait for each other.
+  const entries = new Map<string, Promise<Entry | undefined>>();
+
+  function entryAt(path: string, before?: () => Promise<void>): Promise<Entry | undefined> {
+    const entry = entries.get(path) ?? readEntry(path, before).catch(() => undefined);
+    entries.set(path, entry);
+    return entry;
   }
 
-  function walk(from: string, path: string, depth: number): string | undefined {
-    let current: string | undefined = isAbsolute(path) ? "/" : from;
-    for (const name of path.split("/")) current = current && step(current, name, depth);
+  async function walk(from: Resolved | undefined, path: string, depth: number): Promise<Resolved | undefined> {
+    let current = isAbsolute(path) ? await entryAt("/") : from;
+    for (const name of path.split("/")) {
+      const directory: Resolved | undefined = current;
+      if (!directory || depth > MAX_LINK_DEPTH) return undefined;
+      if (name === "" || name === ".") continue;
+      const entry = await entryAt(join(directory.path, name), () => onStep(directory, name));
+      current = entry?.target ? await walk(directory, entry.target, depth + 1) : entry;
+    }
     return current;
   }
 
-  return (path) => walk(isAbsolute(path) ? "/" : process.cwd(), path, 0);
+  return (path) => walk(undefined, isAbsolute(path) ? path : `${process.cwd()}/${path}`, 0);
 }
 
-// These two ignore errors. The caller's own read hits the same error and reports it, and the poll retries the watch.
-
-export function tryLstat(path: string): Stats | undefined {
-  try {
-    return lstat(path);
-  } catch {
-    return undefined;
-  }
-}
-
-export function tryReadlink(path: string): string | undefined {
-  try {
-    return readlinkSync(path);
-  } catch {
-    return undefined;
-  }
+async function readEntry(path: string, before?: () => Promise<void>): Promise<Entry | undefined> {
+  await before?.();
+  const stats = await lstat(path);
+  if (!stats?.isSymbolicLink()) return stats && { path, stats };
+  const target = await readlink(path);
+  return target ? { path, stats, target } : undefined;
 }

@@ -125,7 +125,7 @@ test("a link that leads nowhere is offered, as by the vendor, with a warning", a
 test("a start before kubelet does not wait for a held device that is there", async () => {
   const { kubelet, agent } = await serve(["a"], [{ paths: [{ path: "a" }] }]);
   await kubelet.admit("holder", NAME);
-  expect(agent.missingDevices()).toEqual([]);
+  expect(await agent.missingDevices()).toEqual([]);
 });
 
 test("a node that another resource selects too is reported", async () => {

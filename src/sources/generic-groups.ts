@@ -2,18 +2,25 @@ import { basename, join } from "node:path";
 import type { GenericGroup } from "../config/generic-schema.ts";
 import { type Device, NO_EDITS } from "../model/device.ts";
 import { compileGoGlob } from "../model/go-glob.ts";
+import { listDirectory, lstat, stat } from "../runtime/async-files.ts";
 import type { Cancel } from "../runtime/clock.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
-import { listDirectory, lstat, stat } from "../runtime/files.ts";
+import { inBatches } from "../runtime/in-batches.ts";
 import { some } from "../runtime/text.ts";
 import { Globs, isGlob } from "./globs.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
+import { HungPaths } from "./hung-paths.ts";
 import type { Source, SourceContext } from "./source.ts";
 
 /** The kernel removes a USB device's node a moment before its entry in sysfs, and only the node raises a file event. */
 const SYSFS_LAG_MS = 100;
 
 type PathEntry = GenericGroup["paths"][number];
+
+interface Matches {
+  readonly entry: PathEntry;
+  readonly matches: readonly string[];
+}
 
 interface UsbDevice {
   readonly vendor?: string;
@@ -32,8 +39,9 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
   let cancelRescan: Cancel | undefined;
 
   /** Scans again shortly if sysfs still lists a device whose node is gone. */
-  function rescanIfUnplugging(bus: readonly UsbDevice[]): void {
-    const nodeless = bus.flatMap(({ node }) => (lstat(join(directories.dev, node)) ? [] : node)).join();
+  async function rescanIfUnplugging(bus: readonly UsbDevice[], hung: HungPaths): Promise<void> {
+    const stats = await inBatches(bus, ({ node }) => lstat(join(directories.dev, node)).catch(hung.skip));
+    const nodeless = bus.flatMap(({ node }, index) => (stats[index] ? [] : node)).join();
     if (nodeless && nodeless !== lastNodeless) {
       cancelRescan?.();
       cancelRescan = clock.after(SYSFS_LAG_MS, changed);
@@ -43,10 +51,15 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
 
   return {
     async scan(notice) {
-      const fromPaths = groups.map(({ paths }) => pair(paths, globs, notice));
-      if (usesUsb) new Globs().expand(`${directories.dev}/bus/usb/*/*`, notice);
-      const bus = usesUsb ? await readUsbBus(directories) : [];
-      rescanIfUnplugging(bus);
+      const hung = new HungPaths();
+      const matchesOf = async (entry: PathEntry): Promise<Matches> => ({
+        entry,
+        matches: await find(entry.path, globs, notice, hung),
+      });
+      const fromPaths = await Promise.all(groups.map(({ paths }) => Promise.all(paths.map(matchesOf)).then(pair)));
+      if (usesUsb) await new Globs().expand(`${directories.dev}/bus/usb/*/*`, notice);
+      const bus = usesUsb ? await readUsbBus(directories, hung) : [];
+      await rescanIfUnplugging(bus, hung);
 
       const devices = new Map<string, Device>();
       for (const [index, { usb, count }] of groups.entries()) {
@@ -55,7 +68,11 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
           devices.set(device.id, { ...device, replicas });
         }
       }
-      return { devices: [...devices.values()], warnings: [...globs.warnings(), ...danglingIn([...devices.values()])] };
+      const dangling = await danglingIn([...devices.values()], hung);
+      return {
+        devices: [...devices.values()],
+        warnings: [...new Set([...globs.warnings(), ...dangling, ...hung.warnings()])],
+      };
     },
     edits: (granted) => ({
       ...NO_EDITS,
@@ -67,10 +84,8 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
 }
 
 /** Device i gets match i of each path. A path with fewer matches reuses them, each up to its `limit`. */
-function pair(entries: readonly PathEntry[], globs: Globs, notice: Notice): Device[] {
-  const lists = entries
-    .map((entry) => ({ entry, matches: find(entry.path, globs, notice) }))
-    .filter(({ entry, matches }) => matches.length > 0 || !entry.optional);
+function pair(all: readonly Matches[]): Device[] {
+  const lists = all.filter(({ entry, matches }) => matches.length > 0 || !entry.optional);
   const longest = Math.max(0, ...lists.map(({ matches }) => matches.length));
   const length = Math.min(longest, ...lists.map(({ entry, matches }) => matches.length * entry.limit));
   return Array.from({ length }, (_, index) => {
@@ -93,30 +108,31 @@ function pair(entries: readonly PathEntry[], globs: Globs, notice: Notice): Devi
   });
 }
 
-function find(pattern: string, globs: Globs, notice: Notice): string[] {
-  return globs
-    .expand(join(pattern), notice)
-    .map(({ path }) => path)
-    .filter((path) => {
-      if (!isGlob(basename(pattern)) || lstat(path)?.isSymbolicLink()) notice.path(path);
-      return lstat(path);
-    })
-    .map((path) => Buffer.from(path))
-    .sort(Buffer.compare)
-    .map(String);
+async function find(pattern: string, globs: Globs, notice: Notice, hung: HungPaths): Promise<string[]> {
+  const isLiteral = !isGlob(basename(pattern));
+  const present = await inBatches(await globs.expand(join(pattern), notice), async ({ path }) => {
+    if (isLiteral) await notice.path(path);
+    const stats = await lstat(path).catch(hung.skip);
+    if (stats?.isSymbolicLink()) await notice.path(path);
+    return stats ? [Buffer.from(path)] : [];
+  });
+  return present.flat().sort(Buffer.compare).map(String);
 }
 
-async function readUsbBus(roots: Roots): Promise<UsbDevice[]> {
+async function readUsbBus(roots: Roots, hung: HungPaths): Promise<UsbDevice[]> {
   const directory = `${roots.sys}/bus/usb/devices`;
-  const entries = listDirectory(directory).map(async (name) => {
-    const device = new SysDevice(roots, devpathBehind(join(directory, name)) ?? `/bus/usb/devices/${name}`);
+  const read = async (name: string): Promise<UsbDevice | undefined> => {
+    const devpath = (await devpathBehind(join(directory, name))) ?? `/bus/usb/devices/${name}`;
+    const device = new SysDevice(roots, devpath, "usb");
     const [vendor, product, serial, bus, number] = await Promise.all(
       ["idVendor", "idProduct", "serial", "busnum", "devnum"].map(async (key) => (await device.attribute(key))?.trim()),
     );
-    if (!bus || !number) return [];
+    if (!bus || !number) return undefined;
     return { vendor, product, serial, node: `bus/usb/${bus.padStart(3, "0")}/${number.padStart(3, "0")}` };
-  });
-  return (await Promise.all(entries)).flat().sort((one, other) => (one.node < other.node ? -1 : 1));
+  };
+  const names = (await listDirectory(directory).catch(hung.skip)) ?? [];
+  const devices = await inBatches(names, (name) => read(name).catch(hung.skip));
+  return devices.filter((device) => device !== undefined).sort((one, other) => (one.node < other.node ? -1 : 1));
 }
 
 function joinUsb(entries: GenericGroup["usb"], bus: readonly UsbDevice[], { dev }: Roots): Device[] {
@@ -129,10 +145,11 @@ function joinUsb(entries: GenericGroup["usb"], bus: readonly UsbDevice[], { dev 
   return nodes.length > 0 ? [{ id, numaNodes: [], attributes: {}, nodes }] : [];
 }
 
-function danglingIn(devices: readonly Device[]): string[] {
-  const dangling = devices
-    .flatMap(({ nodes, mounts = [] }) => [...nodes, ...mounts])
-    .flatMap(({ hostPath }) => (lstat(hostPath) && !stat(hostPath) ? hostPath : []));
+async function danglingIn(devices: readonly Device[], hung: HungPaths): Promise<string[]> {
+  const paths = devices.flatMap(({ nodes, mounts = [] }) => [...nodes, ...mounts]).map(({ hostPath }) => hostPath);
+  const isDangling = async (path: string): Promise<boolean> => !(await stat(path)) && !!(await lstat(path));
+  const results = await inBatches(paths, (path) => isDangling(path).catch(hung.skip));
+  const dangling = paths.filter((_, index) => results[index]);
   return dangling.length > 0
     ? [`offered, but no container will start, since the link leads nowhere: ${some(dangling)}`]
     : [];

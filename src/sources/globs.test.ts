@@ -20,24 +20,26 @@ test.each([
   [12, "*/*/*/node", "1000 directories"],
   [30, "*/*/*", "20000 matches"],
   [400, "*/none*", "100000 entries"],
-])("among %d links that lead back up, %s is refused early, by name", (links, glob, limit) => {
+])("among %d links that lead back up, %s is refused early, by name", async (links, glob, limit) => {
   const pattern = join(loop(scratchDirectory(), links), glob);
   let listed = 0;
   const notice = { ...noticeNothing, entries: () => listed++ };
-  expect(() => new Globs().expand(pattern, notice)).toThrow(`${pattern} is too wide: it passes the limit of ${limit}`);
+  await expect(new Globs().expand(pattern, notice)).rejects.toThrow(
+    `${pattern} is too wide: it passes the limit of ${limit}`,
+  );
   expect(listed).toBeLessThan(1000);
 });
 
-test("the files in a directory named outright count as matches", () => {
+test("the files in a directory named outright count as matches", async () => {
   const pattern = join(loop(scratchDirectory(), 150), "*/up0");
-  expect(() => new Globs({ listsDirectories: true }).expand(pattern, noticeNothing)).toThrow("20000 matches");
+  await expect(new Globs({ listsDirectories: true }).expand(pattern, noticeNothing)).rejects.toThrow("20000 matches");
 });
 
-test("files beside the directories that a pattern enters do not count as directories", () => {
+test("files beside the directories that a pattern enters do not count as directories", async () => {
   const root = scratchDirectory();
   for (let number = 0; number <= 1000; number++) write(join(root, `file${number}`));
   const path = plug(join(root, "bus/node"));
-  expect(new Globs().expand(join(root, "*/n*"), noticeNothing)).toEqual([{ path }]);
+  expect(await new Globs().expand(join(root, "*/n*"), noticeNothing)).toEqual([{ path }]);
 });
 
 describe.each([
@@ -82,12 +84,12 @@ describe.each([
   });
 });
 
-test("a name that is not UTF-8 is reported on the way to a match, and in a directory named outright", () => {
+test("a name that is not UTF-8 is reported on the way to a match, and in a directory named outright", async () => {
   const root = scratchDirectory();
   mkdirSync(Buffer.concat([Buffer.from(join(root, "bus")), Buffer.of(0xff)]));
   for (const pattern of [join(root, "*/node"), root]) {
     const globs = new Globs({ listsDirectories: true });
-    globs.expand(pattern, noticeNothing);
+    await globs.expand(pattern, noticeNothing);
     expect(globs.warnings()).toEqual([`skipped, since its name is not UTF-8: ${root}/bus\uFFFD`]);
   }
 });

@@ -1,8 +1,10 @@
-import { type Dirent, readdirSync } from "node:fs";
+import type { Dirent } from "node:fs";
 import { join } from "node:path";
+import { listEntries, lstat, stat } from "../runtime/async-files.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
-import { lstat, stat, unlessMissing } from "../runtime/files.ts";
+import { inBatches } from "../runtime/in-batches.ts";
 import { some } from "../runtime/text.ts";
+import { HungPaths } from "./hung-paths.ts";
 
 /** What one pattern may cost. Each directory takes an inotify watch, and each match a few system calls at every scan. */
 const LIMITS = { directories: 1000, entries: 100_000, matches: 20_000 };
@@ -40,10 +42,10 @@ export class Globs {
    * any level causes a scan. A literal segment is kept whether or not it exists. A pattern that has grown past a limit
    * keeps its earlier matches, so that those devices are still followed. One that has none throws.
    */
-  expand(pattern: string, notice: Notice): readonly GlobMatch[] {
+  async expand(pattern: string, notice: Notice): Promise<readonly GlobMatch[]> {
     try {
       const walk = new Walk(pattern, notice, this.options);
-      const matches = walk.run();
+      const matches = await walk.run();
       this.lastMatches.set(pattern, matches);
       this.warningsByPattern.set(pattern, walk.warnings());
       return matches;
@@ -51,7 +53,10 @@ export class Globs {
       const earlier = this.lastMatches.get(pattern);
       if (!(error instanceof GlobLimitError) || !earlier) throw error;
       this.warningsByPattern.set(pattern, [`${error.message}; only its earlier matches are followed`]);
-      for (const path of earlier.flatMap(({ path, children }) => children ?? path)) notice.path(path);
+      await inBatches(
+        earlier.flatMap(({ path, children }) => children ?? path),
+        (path) => notice.path(path),
+      );
       return earlier;
     }
   }
@@ -66,6 +71,7 @@ export class Globs {
 class Walk {
   private readonly used = { directories: 0, entries: 0, matches: 0 };
   private readonly misencoded: string[] = [];
+  private readonly hung = new HungPaths();
 
   constructor(
     private readonly pattern: string,
@@ -73,43 +79,44 @@ class Walk {
     private readonly options: GlobOptions,
   ) {}
 
-  run(): GlobMatch[] {
+  async run(): Promise<GlobMatch[]> {
     const { compile = compileSegment, listsDirectories } = this.options;
     const segments = this.pattern.split("/").filter(Boolean);
     let paths = ["/"];
     for (const [index, segment] of segments.entries()) {
       if (isGlob(segment)) {
         const [accepts, kind] = [compile(segment), index < segments.length - 1 ? "directories" : "matches"] as const;
-        paths = paths.flatMap((directory) => this.list(directory, kind, accepts));
+        paths = (await inBatches(paths, (directory) => this.list(directory, kind, accepts))).flat();
       } else paths = paths.map((directory) => join(directory, segment));
     }
     if (!listsDirectories || isGlob(segments.at(-1) ?? "")) return paths.map((path) => ({ path }));
-    return paths.map((path) => {
-      this.notice.path(path);
-      return stat(path)?.isDirectory() ? { path, children: this.list(path, "matches", () => true) } : { path };
+    return inBatches(paths, async (path) => {
+      await this.notice.path(path);
+      const stats = await stat(path).catch(this.hung.skip);
+      return stats?.isDirectory() ? { path, children: await this.list(path, "matches", () => true) } : { path };
     });
   }
 
   warnings(): string[] {
-    return this.misencoded.length > 0 ? [`skipped, since its name is not UTF-8: ${some(this.misencoded)}`] : [];
+    const misencoded =
+      this.misencoded.length > 0 ? [`skipped, since its name is not UTF-8: ${some(this.misencoded.sort())}`] : [];
+    return [...misencoded, ...this.hung.warnings()];
   }
 
-  private list(directory: string, kind: "directories" | "matches", accepts: Accepts): string[] {
-    this.notice.entries(directory, accepts);
-    const entries = unlessMissing(() => readdirSync(directory, { withFileTypes: true })) ?? [];
+  private async list(directory: string, kind: "directories" | "matches", accepts: Accepts): Promise<string[]> {
+    await this.notice.entries(directory, accepts);
+    const entries = (await listEntries(directory).catch(this.hung.skip)) ?? [];
     this.count("entries", entries.length);
     const accepted = entries.filter((entry) => accepts(entry.name) && (kind === "matches" || mayBeDirectory(entry)));
     this.count(kind, accepted.length);
-    return accepted
-      .map(({ name }) => name)
-      .sort()
-      .flatMap((name) => {
-        const path = join(directory, name);
-        // Bytes that are not UTF-8 are read as U+FFFD, which names another file. Kubelet's API could not carry them.
-        if (!name.includes("\uFFFD") || lstat(path)) return path;
-        this.misencoded.push(path);
-        return [];
-      });
+    const paths: string[] = [];
+    for (const name of accepted.map(({ name }) => name).sort()) {
+      const path = join(directory, name);
+      // Bytes that are not UTF-8 are read as U+FFFD, which names another file. Kubelet's API could not carry them.
+      if (name.includes("\uFFFD") && !(await lstat(path).catch(this.hung.skip))) this.misencoded.push(path);
+      else paths.push(path);
+    }
+    return paths;
   }
 
   private count(kind: keyof typeof LIMITS, amount: number): void {

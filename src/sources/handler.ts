@@ -8,6 +8,8 @@ import { type DiscoveredDevice, type DiscoveryRequest, HandlerDevices } from "..
 import { toDeviceId } from "../model/names.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
+import { inBatches } from "../runtime/in-batches.ts";
+import { sharedCall } from "../runtime/shared-call.ts";
 import { StoredFile } from "../runtime/stored-file.ts";
 import { Registry, registrationsFile } from "./handlers/external/registry.ts";
 import type { ExternalHandlers } from "./handlers/external/subscription.ts";
@@ -15,7 +17,7 @@ import type { Discovery } from "./handlers/handler.ts";
 import { type HandlerContext, openHandler } from "./handlers/open-handler.ts";
 import { requestOf } from "./handlers/resource-request.ts";
 import type { HardwareSources } from "./hardware/hardware.ts";
-import { hardwareOfDiscovered } from "./hardware-keys.ts";
+import { hardwareOfDiscovered, unhealthyFrom } from "./hardware-keys.ts";
 import type { Scan, Source, SourceContext } from "./source.ts";
 
 /** How long `discover` and `doctor` wait for an external handler's first list. */
@@ -35,80 +37,89 @@ export function handlerSource(
   changed: () => void,
 ): Source {
   const { directories, clock, dryRun } = context;
+  let storedHandlers: ExternalHandlers;
   const handlers: HandlerContext = {
     clock,
     hardware,
     devDirectory: directories.dev,
-    externalHandlers: context.handlers ?? (() => storedRegistrations(context)),
+    externalHandlers: context.handlers ?? (() => storedHandlers),
     settings: () => spec,
   };
   const builtIn = spec.handler ? undefined : sourceOf(spec);
   const path = join(stateDirectoryOf(directories, spec.name), "found.json");
   const file = dryRun ? undefined : new StoredFile(path, FoundFile);
-  let found: HandlerDevices = (file?.content?.builtIn === builtIn && file?.content) || { devices: [], shared: false };
+  let found: HandlerDevices = { devices: [], shared: false };
+  let hasReadFile = false;
+  let fileError: string | undefined;
+  let closed = false;
   let current: { readonly request: DiscoveryRequest; readonly discovery: Discovery } | undefined;
-  // A search of the network takes seconds and may fail, so the first scan gives the stored list without waiting.
-  let answerFromFile = builtIn !== undefined && !dryRun;
 
-  function close(): void {
+  function stopDiscovery(): void {
     current?.discovery.close?.();
     current = undefined;
   }
 
   /** Restarts the discovery if a secret file has changed, and stops it if one cannot be read. */
-  function currentDiscovery(notice: Notice): Discovery {
+  async function currentDiscovery(notice: Notice): Promise<Discovery | undefined> {
     let request: DiscoveryRequest | undefined;
     try {
-      request = requestOf(spec, notice);
+      request = await requestOf(spec, notice);
     } finally {
-      if (!Bun.deepEquals(request, current?.request)) close();
+      if (!Bun.deepEquals(request, current?.request)) stopDiscovery();
     }
+    if (spec.handler && !context.handlers) storedHandlers ??= await storedRegistrations(context);
+    if (closed) return undefined;
     current ??= { request, discovery: openHandler(handlers, { ...request, previous: found }, changed) };
     return current.discovery;
   }
 
-  function save(): string[] {
-    try {
-      file?.save({ ...found, builtIn });
-      return file?.readError ? [file.readError.message] : [];
-    } catch (error) {
-      return [messageOf(error)];
-    }
-  }
+  const save = sharedCall(async () => {
+    const error = await file?.save({ ...found, builtIn }).then(() => file.formatError, messageOf);
+    if (error === fileError) return;
+    fileError = error;
+    changed();
+  });
 
-  function scanWith(warnings: readonly string[]): Scan {
-    return { devices: found.devices.map((device) => toDevice(device, directories.sys)), warnings };
+  async function scanWith(warnings: readonly string[]): Promise<Scan> {
+    return { devices: await inBatches(found.devices, (device) => toDevice(device, directories.sys)), warnings };
   }
 
   return {
     async scan(notice) {
-      if (answerFromFile) {
-        answerFromFile = false;
+      if (file && !hasReadFile) {
+        hasReadFile = true;
+        const { content } = await file.read();
+        if (content && content.builtIn === builtIn) found = content;
         changed();
-        return scanWith([]);
+        // A search of the network takes seconds and may fail, so the first scan gives the stored list without waiting.
+        return builtIn ? scanWith([]) : undefined;
       }
-      const findings = await currentDiscovery(notice).scan(notice);
+      const findings = await (await currentDiscovery(notice))?.scan(notice);
       if (!findings) return undefined;
       found = { devices: findings.devices, shared: findings.shared };
-      return scanWith([...findings.warnings, ...save()]);
+      void save();
+      return scanWith([...findings.warnings, ...(fileError ? [fileError] : [])]);
     },
     explain: (devices) => (builtIn && devices.length === 0 ? ["no device answered, or none passed the filters"] : []),
     edits,
-    close,
+    close() {
+      closed = true;
+      stopDiscovery();
+    },
   };
 }
 
 /** For `discover` and `doctor`, which call the handlers that registered with the agent and open no socket. */
-function storedRegistrations({ directories, clock }: SourceContext): ExternalHandlers {
-  const { content, readError } = registrationsFile(directories.state);
+async function storedRegistrations({ directories, clock }: SourceContext): Promise<ExternalHandlers> {
+  const { content, readError } = await registrationsFile(directories.state).read();
   if (readError) throw new Error(readError.message);
   return { registry: new Registry(content?.registrations ?? []), clock, graceMs: () => PREVIEW_MS, awaitsSilent: true };
 }
 
-function toDevice(device: DiscoveredDevice, sysRoot: string): Device {
+async function toDevice(device: DiscoveredDevice, sysRoot: string): Promise<Device> {
   const { id, properties, nodes, mounts } = device;
-  const hardware = hardwareOfDiscovered(sysRoot, device);
-  return { id: toDeviceId(id), numaNodes: [], attributes: properties, nodes, mounts, hardware };
+  const keys = await hardwareOfDiscovered(sysRoot, device).then((hardware) => ({ hardware }), unhealthyFrom);
+  return { id: toDeviceId(id), numaNodes: [], attributes: properties, nodes, mounts, ...keys };
 }
 
 /** Each property becomes a variable with one value for each device, in the same order, joined with commas. */

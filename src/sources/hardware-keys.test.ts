@@ -135,8 +135,8 @@ test("a control node that is offered by itself is hardware like any other", asyn
   expect(await keysOf(node, { paths: node.plug("kfd") })).toEqual([[NULL]]);
 });
 
-test("a path that is missing or cannot be read is its own key", () => {
+test("a path that is missing or cannot be read is its own key", async () => {
   const node = new TestNode();
   const paths = [node.path("dev/absent"), node.plug("loop", node.path("dev/loop")), `/${"x".repeat(300)}`];
-  expect(hardwareOf(node.path("sys"), nodesAt(...paths))).toEqual(paths);
+  expect(await hardwareOf(node.path("sys"), nodesAt(...paths))).toEqual(paths);
 });

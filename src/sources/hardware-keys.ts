@@ -1,11 +1,11 @@
 // A hardware key is a path that names one piece of hardware in the same way in every resource. Two devices conflict
 // when a key of one equals, or lies below, a key of the other, as a tty lies below its USB device.
 
-import { realpathSync, type Stats } from "node:fs";
 import { join } from "node:path";
-import type { DeviceNode } from "../model/device.ts";
+import type { Device, DeviceNode } from "../model/device.ts";
 import type { DiscoveredDevice } from "../model/discovered.ts";
-import { listDirectory, stat } from "../runtime/files.ts";
+import { ignoreUnlessHung, listDirectory, realpath, stat } from "../runtime/async-files.ts";
+import { messageOf } from "../runtime/errors.ts";
 import { isNode, numberOf } from "./device-node.ts";
 import { devpathBehind } from "./hardware/sys-device.ts";
 
@@ -29,50 +29,49 @@ const CONTROL_NODES = [
 ];
 
 /** The keys of a device with these nodes. Control nodes count only if the device consists of nothing else. */
-export function hardwareOf(sysRoot: string, nodes: readonly DeviceNode[]): string[] {
-  const paths = nodes.flatMap(({ hostPath }) => (statsOf(hostPath)?.isDirectory() ? nodesIn(hostPath) : hostPath));
-  const own = paths.length > 1 ? paths.filter((path) => !isControlNode(path)) : paths;
-  return usable((own.length > 0 ? own : paths).map((path) => hardwareAt(sysRoot, path)));
+export async function hardwareOf(sysRoot: string, nodes: readonly DeviceNode[]): Promise<string[]> {
+  const paths = (await Promise.all(nodes.map(({ hostPath }) => nodesAt(hostPath)))).flat();
+  const areControl = paths.length > 1 ? await Promise.all(paths.map(isControlNode)) : [];
+  const own = paths.filter((_, index) => !areControl[index]);
+  return usable(await Promise.all((own.length > 0 ? own : paths).map((path) => hardwareAt(sysRoot, path))));
 }
 
 /** The keys of a handler's device. A udev handler also names its devpath, which is all that a PCI device may have. */
-export function hardwareOfDiscovered(sysRoot: string, { nodes, properties }: DiscoveredDevice): string[] {
-  return usable([properties.UDEV_DEVPATH ?? "", ...hardwareOf(sysRoot, nodes)]);
+export async function hardwareOfDiscovered(
+  sysRoot: string,
+  { nodes, properties }: DiscoveredDevice,
+): Promise<string[]> {
+  return usable([properties.UDEV_DEVPATH ?? "", ...(await hardwareOf(sysRoot, nodes))]);
 }
 
 /**
  * The key of one node, through any link or copy: its devpath, or its device number where sysfs has no entry, as for
- * NVIDIA's nodes. A path that leads to no node is its own key.
+ * NVIDIA's nodes. A path that leads to no node, or cannot be read, is its own key. It rejects only if a path hangs.
  */
-export function hardwareAt(sysRoot: string, path: string): string {
-  const stats = statsOf(path);
+export async function hardwareAt(sysRoot: string, path: string): Promise<string> {
+  const stats = await stat(path).catch(ignoreUnlessHung);
   if (!stats || !isNode(stats)) return path;
-  return devpathBehind(`${sysRoot}/dev/${numberOf(stats)}`) ?? `/dev/${numberOf(stats)}`;
+  return (await devpathBehind(`${sysRoot}/dev/${numberOf(stats)}`)) ?? `/dev/${numberOf(stats)}`;
+}
+
+/** For `catch`: the fields of a device whose keys cannot be read. */
+export function unhealthyFrom(error: unknown): Pick<Device, "hardware" | "unhealthyReason"> {
+  return { hardware: [], unhealthyReason: messageOf(error) };
 }
 
 function usable(keys: readonly string[]): string[] {
   return [...new Set(keys)].filter((key) => key.startsWith("/") && key.length <= MAX_KEY_LENGTH);
 }
 
-function isControlNode(path: string): boolean {
-  const names = [path, orUndefined(() => realpathSync(path))];
+async function isControlNode(path: string): Promise<boolean> {
+  const names = [path, await realpath(path).catch(ignoreUnlessHung)];
   return CONTROL_NODES.some((ending) => names.some((name) => name?.endsWith(ending)));
 }
 
-function nodesIn(directory: string): string[] {
-  const names = orUndefined(() => listDirectory(directory)) ?? [];
-  return names.map((name) => join(directory, name)).filter((path) => isNode(statsOf(path)));
-}
-
-function statsOf(path: string): Stats | undefined {
-  return orUndefined(() => stat(path));
-}
-
-/** One unreadable path must not fail the scan of every other device. */
-function orUndefined<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch {
-    return undefined;
-  }
+/** The path itself, or the nodes in it if it is a directory. */
+async function nodesAt(path: string): Promise<string[]> {
+  if (!(await stat(path).catch(ignoreUnlessHung))?.isDirectory()) return [path];
+  const children = ((await listDirectory(path).catch(ignoreUnlessHung)) ?? []).map((name) => join(path, name));
+  const stats = await Promise.all(children.map((child) => stat(child).catch(ignoreUnlessHung)));
+  return children.filter((_, index) => isNode(stats[index]));
 }

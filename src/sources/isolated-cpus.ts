@@ -1,8 +1,9 @@
-import { readFileSync } from "node:fs";
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Device } from "../model/device.ts";
+import { guarded, listDirectory } from "../runtime/async-files.ts";
 import { cannot } from "../runtime/errors.ts";
-import { listDirectory } from "../runtime/files.ts";
+import { inBatches } from "../runtime/in-batches.ts";
 import type { Source } from "./source.ts";
 
 /** The kernel's largest NR_CPUS. */
@@ -13,10 +14,11 @@ export function isolatedCpus(sysRoot: string): Source {
   const cpus = join(sysRoot, "devices/system/cpu");
   const file = join(cpus, "isolated");
   return {
-    scan(notice) {
-      notice.content(file);
+    async scan(notice) {
+      await notice.content(file);
       try {
-        return { devices: parseCpuList(readFileSync(file, "utf8")).map((cpu) => describeCpu(cpus, cpu)), warnings: [] };
+        const isolated = parseCpuList(await guarded(file, () => readFile(file, "utf8")));
+        return { devices: await inBatches(isolated, (cpu) => describeCpu(cpus, cpu)), warnings: [] };
       } catch (error) {
         throw cannot(`read ${file}`, error);
       }
@@ -40,8 +42,8 @@ export function parseCpuList(text: string): number[] {
   return [...cpus].sort((one, other) => one - other);
 }
 
-function describeCpu(cpus: string, cpu: number): Device {
-  const node = listDirectory(join(cpus, `cpu${cpu}`)).find((name) => /^node\d+$/.test(name));
+async function describeCpu(cpus: string, cpu: number): Promise<Device> {
+  const node = (await listDirectory(join(cpus, `cpu${cpu}`))).find((name) => /^node\d+$/.test(name));
   const cpuid = `/dev/cpu/${cpu}/cpuid`;
   return {
     id: String(cpu),

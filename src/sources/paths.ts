@@ -2,16 +2,17 @@ import type { Stats } from "node:fs";
 import { dirname } from "node:path";
 import type { ResourceSpec } from "../config/config.ts";
 import { nearest } from "../model/nearest.ts";
+import { listDirectory, lstat, stat } from "../runtime/async-files.ts";
 import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
-import { listDirectory, lstat, stat } from "../runtime/files.ts";
+import { inBatches } from "../runtime/in-batches.ts";
 import { some } from "../runtime/text.ts";
 import { isNode, numberOf } from "./device-node.ts";
 import { Globs } from "./globs.ts";
 import { type Description, describe } from "./hardware/describe.ts";
 import { identify, type MatchedNode } from "./hardware/identify.ts";
 import type { IdentityStore } from "./hardware/identity-store.ts";
-import { inBatches } from "./hardware/in-batches.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
+import { HungPaths } from "./hung-paths.ts";
 import type { Source } from "./source.ts";
 
 const UNKNOWN: Description = { numaNodes: [], attributes: {} };
@@ -34,39 +35,47 @@ export function paths(
   const globs = new Globs({ listsDirectories: true });
   return {
     async scan(notice) {
-      const finder = new NodeFinder(globs, notice);
-      const byPattern = patterns.map((pattern) => finder.find(pattern));
+      const hung = new HungPaths();
+      const finder = new NodeFinder(globs, notice, hung);
+      const byPattern = await Promise.all(patterns.map((pattern) => finder.find(pattern)));
       const incomplete = spec.group === "all" && byPattern.some(({ length }) => length === 0);
       const matches = incomplete ? [] : byPattern.flat();
 
       const numbers = [...new Set(matches.flatMap(({ number }) => number ?? []))];
-      const descriptions = new Map<string | undefined, Description>(
-        await inBatches(numbers, async (number) => [number, await describeNumber(roots, number)] as const),
+      const descriptions = new Map(
+        await inBatches(
+          numbers,
+          async (number) => [number, await describeNumber(roots, number).catch(hung.skip)] as const,
+        ),
       );
       // Two links to one piece of hardware, such as by-id and by-path, are one device.
       const found = new Map<string | undefined, MatchedNode>();
       for (const { path, nodes, number } of matches) {
-        const description = descriptions.get(number) ?? UNKNOWN;
-        const key = description.location ? number : path;
-        if (found.has(key) || (description.location && !stat(path))) continue;
+        const description = number === undefined ? UNKNOWN : descriptions.get(number);
+        const key = description?.location ? number : path;
+        if (!description || found.has(key) || (description.location && !(await stat(path).catch(hung.skip)))) continue;
         found.set(key, {
           ...description,
           name: path.startsWith("/dev/") ? path.slice("/dev/".length) : path,
           nodes: nodes.map((node) => ({ hostPath: node, containerPath: node, permissions: "rw" })),
+          // Saves reading each node again. A group's keys depend on all its nodes, so those are left to `Sources`.
+          ...(number !== undefined &&
+            spec.group === "none" && { hardware: [description.attributes.devpath ?? `/dev/${number}`] }),
         });
       }
-      const devices = identify([...found.values()], spec, identities);
-      return { devices, warnings: [...globs.warnings(), ...finder.warnings(), ...identities.save()] };
+      const devices = await identify([...found.values()], spec, identities);
+      const warnings = [globs, finder, hung].flatMap((part) => part.warnings());
+      return { devices, warnings: [...new Set([...warnings, ...identities.save()])] };
     },
-    explain: () => patterns.flatMap(whyNoPath),
+    explain: async () => (await Promise.all(patterns.map((one) => whyNoPath(one).catch(() => [])))).flat(),
   };
 }
 
 async function describeNumber(roots: Roots, number: string): Promise<Description> {
-  const devpath = devpathBehind(`${roots.sys}/dev/${number}`);
+  const devpath = await devpathBehind(`${roots.sys}/dev/${number}`);
   if (!devpath) return UNKNOWN;
   const isVirtual = /^\/devices\/virtual\/(?!nvme)/.test(devpath);
-  return isVirtual ? { numaNodes: [], attributes: { devpath } } : describe(new SysDevice(roots, devpath));
+  return isVirtual ? { numaNodes: [], attributes: { devpath } } : describe(await SysDevice.open(roots, devpath));
 }
 
 class NodeFinder {
@@ -76,41 +85,47 @@ class NodeFinder {
   constructor(
     private readonly globs: Globs,
     private readonly notice: Notice,
+    private readonly hung: HungPaths,
   ) {}
 
-  find(pattern: string): Match[] {
-    return this.globs.expand(pattern, this.notice).flatMap(({ path, children = [] }) => {
-      const stats = this.follow(path);
+  async find(pattern: string): Promise<Match[]> {
+    const matches = await inBatches(await this.globs.expand(pattern, this.notice), async ({ path, children = [] }) => {
+      const stats = await this.follow(path).catch(this.hung.skip);
       if (stats && isNode(stats)) return [{ path, nodes: [path], number: numberOf(stats) }];
       if (stats && !stats.isDirectory()) this.plainFiles.push(path);
       // `/dev/snd` means the whole directory, but `/dev/input/*` does not mean `by-id` too.
-      const nodes = children.filter((child) => isNode(this.follow(child)));
+      const inside = await inBatches(children, (child) => this.follow(child).catch(this.hung.skip));
+      const nodes = children.filter((_, index) => isNode(inside[index]));
       return nodes.length > 0 ? [{ path, nodes }] : [];
     });
+    return matches.flat();
   }
 
   warnings(): string[] {
+    const [dangling, plainFiles] = [some(this.dangling.sort()), some(this.plainFiles.sort())];
     return [
-      ...(this.dangling.length > 0 ? [`skipped, since the link leads nowhere: ${some(this.dangling)}`] : []),
-      ...(this.plainFiles.length > 0 ? [`skipped, since it is not a device node: ${some(this.plainFiles)}`] : []),
+      ...(dangling ? [`skipped, since the link leads nowhere: ${dangling}`] : []),
+      ...(plainFiles ? [`skipped, since it is not a device node: ${plainFiles}`] : []),
     ];
   }
 
-  private follow(path: string): Stats | undefined {
-    const own = lstat(path);
+  private async follow(path: string): Promise<Stats | undefined> {
+    const own = await lstat(path);
     if (!own?.isSymbolicLink()) return own;
-    this.notice.path(path);
-    const target = stat(path);
+    await this.notice.path(path);
+    const target = await stat(path);
     if (!target) this.dangling.push(path);
     return target;
   }
 }
 
-function whyNoPath(pattern: string): string[] {
-  if (new Globs().expand(pattern, noticeNothing).some(({ path }) => lstat(path))) return [];
+async function whyNoPath(pattern: string): Promise<string[]> {
+  const globs = new Globs();
+  for (const { path } of await globs.expand(pattern, noticeNothing)) if (await lstat(path)) return [];
+  if (globs.warnings().length > 0) return [];
   let [directory, name] = [dirname(pattern), pattern];
-  while (!stat(directory)) [directory, name] = [dirname(directory), directory];
+  while (!(await stat(directory))) [directory, name] = [dirname(directory), directory];
   const missing = name.slice(directory.length).replace(/^\//, "");
-  const guess = nearest(missing.replace(/[*?]|\[.*?\]/g, ""), listDirectory(directory));
+  const guess = nearest(missing.replace(/[*?]|\[.*?\]/g, ""), await listDirectory(directory));
   return [`nothing matches ${pattern}: ${directory} has no ${missing}${guess ? `; the nearest is ${guess}` : ""}`];
 }

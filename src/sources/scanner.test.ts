@@ -77,8 +77,8 @@ test("a lone file event is scanned at once, and those that closely follow a scan
 
 test("a burst of real file events costs a few scans, and the last one sees everything", async () => {
   const [directory, results] = [scratchDirectory(), []];
-  const scan = (notice) => {
-    notice.entries(directory);
+  const scan = async (notice) => {
+    await notice.entries(directory);
     return listDirectory(directory).filter((name) => stat(join(directory, name))).length;
   };
   const files = new FileWatcher(systemClock, recordLog().problems);

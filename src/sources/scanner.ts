@@ -13,7 +13,7 @@ const MAX_REST_MS = 500;
 export interface Scannable<T> {
   /**
    * Returns everything there is, or undefined while that is not known yet. Undefined, a throw and a timeout all remove
-   * no device. It runs again when a file given to `notice` before the first await changes, and on a slow poll.
+   * no device. It runs again when a file given to `notice` changes, and on a slow poll.
    */
   scan(notice: Notice): T | undefined | Promise<T | undefined>;
   close?(): void;
@@ -39,6 +39,7 @@ export class Scanner<T> {
   /** File events before this time wait for `restTimer`. */
   private restsUntil = 0;
   private scanning = false;
+  private hadEventDuringScan = false;
   private closed = false;
 
   /** `open` gets a function that asks for a scan, for changes that no file shows. The constructor throws if it does. */
@@ -81,12 +82,13 @@ export class Scanner<T> {
   }
 
   /**
-   * A lone event is scanned at once. After a scan, events wait for as long as it took, and then share one scan. Bun
-   * delivers queued events before it runs a timer, so a burst costs a few scans, and not one for each event.
+   * A lone event is scanned at once. Events during a scan or just after it wait for as long as it took, and then share
+   * one scan. So a burst costs a few scans, and not one for each event.
    */
   private onFileEvent(): void {
     const restMs = this.restsUntil - this.options.clock.now();
-    if (restMs > 0) {
+    if (this.scanning) this.hadEventDuringScan = true;
+    else if (restMs > 0) {
       this.restsUntil = Infinity;
       this.restTimer.set(restMs);
     } else this.rescan();
@@ -98,7 +100,7 @@ export class Scanner<T> {
     const cancelDeadline = clock.after(DEADLINE_MS, () => {
       if (!this.closed) onError(`the scan has not finished in ${DEADLINE_MS / 1000} s`);
     });
-    this.scanning = true;
+    [this.scanning, this.hadEventDuringScan] = [true, false];
     try {
       const result = await this.watch.track((notice) => this.target.scan(notice));
       if (result !== undefined && !this.closed) onResult(result, (clock.now() - start) / 1000);
@@ -107,6 +109,7 @@ export class Scanner<T> {
       this.restsUntil = Math.max(this.restsUntil, end + Math.min(end - start, MAX_REST_MS));
       this.scanning = false;
       cancelDeadline();
+      if (this.hadEventDuringScan && !this.closed) this.onFileEvent();
     }
     return undefined;
   }

@@ -1,11 +1,11 @@
 import { join } from "node:path";
 import { type ResourceSpec, stateDirectoryOf } from "../config/config.ts";
 import { type SourceKey, sourceOf } from "../config/resource-schema.ts";
+import { inBatches } from "../runtime/in-batches.ts";
 import { genericGroups } from "./generic-groups.ts";
 import { HardwareSources } from "./hardware/hardware.ts";
 import { IdentityStore } from "./hardware/identity-store.ts";
-import { inBatches } from "./hardware/in-batches.ts";
-import { hardwareOf } from "./hardware-keys.ts";
+import { hardwareOf, unhealthyFrom } from "./hardware-keys.ts";
 import { isolatedCpus } from "./isolated-cpus.ts";
 import type { NvidiaSources } from "./nvidia/nvidia.ts";
 import { paths } from "./paths.ts";
@@ -22,9 +22,10 @@ export class Sources {
   private nvidia?: NvidiaSources;
 
   private readonly openers: Openers = {
-    paths: (patterns, spec) => paths(patterns, spec, this.context.directories, this.identityStoreOf(spec)),
-    udev: (_, spec, changed) => this.hardware.open(spec, this.identityStoreOf(spec), changed),
-    usb: (_, spec, changed) => this.hardware.open(spec, this.identityStoreOf(spec), changed),
+    paths: (patterns, spec, changed) =>
+      paths(patterns, spec, this.context.directories, this.identityStoreOf(spec, changed)),
+    udev: (_, spec, changed) => this.hardware.open(spec, this.identityStoreOf(spec, changed), changed),
+    usb: (_, spec, changed) => this.hardware.open(spec, this.identityStoreOf(spec, changed), changed),
     isolatedCpus: () => isolatedCpus(this.context.directories.sys),
     generic: (groups, _, changed) => genericGroups(groups, this.context, changed),
     handler: (_, spec, changed) => this.openHandlerSource(spec, changed),
@@ -56,18 +57,23 @@ export class Sources {
     return handlerSource(spec, this.context, this.hardware, changed);
   }
 
-  /** Gives each device hardware keys made from its nodes, unless its source has set them. */
+  /** Gives each device hardware keys made from its nodes, unless its source has set them. A hung node is unhealthy. */
   private async withHardware(scan: Scan | undefined): Promise<Scan | undefined> {
     if (!scan) return undefined;
     const { sys } = this.context.directories;
     const devices = await inBatches(scan.devices, (one) =>
-      one.hardware ? one : { ...one, hardware: hardwareOf(sys, one.nodes) },
+      one.hardware
+        ? one
+        : hardwareOf(sys, one.nodes).then(
+            (hardware) => ({ ...one, hardware }),
+            (error: unknown) => ({ ...one, ...unhealthyFrom(error) }),
+          ),
     );
     return { ...scan, devices };
   }
 
-  private identityStoreOf({ name }: ResourceSpec): IdentityStore {
+  private identityStoreOf({ name }: ResourceSpec, changed: () => void): IdentityStore {
     const { directories, dryRun } = this.context;
-    return new IdentityStore(join(stateDirectoryOf(directories, name), "hardware.json"), !dryRun);
+    return new IdentityStore(join(stateDirectoryOf(directories, name), "hardware.json"), !dryRun, changed);
   }
 }

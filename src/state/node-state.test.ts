@@ -13,6 +13,7 @@ import { Lazy } from "../runtime/lazy.ts";
 import { AkriNode, configuration, discovered } from "../testing/akri-node.ts";
 import { FakeClock } from "../testing/fake-clock.ts";
 import { device, recordLog, scratchDirectory, write } from "../testing/fixtures.ts";
+import { useInstantFiles } from "../testing/instant-files.ts";
 import { ApiSwitch } from "./api-switch.ts";
 import { HardwareIndex, overlap } from "./hardware-index.ts";
 import { NodeState } from "./node-state.ts";
@@ -35,6 +36,7 @@ function fakeBackend(clock) {
 
 /** The real tracker, NodeState and ApiSwitch on a fake clock. Holders are written to the real files. */
 function setUp(root = scratchDirectory()) {
+  useInstantFiles();
   const clock = new FakeClock();
   const { problems } = recordLog();
   const kubelet = new KubeletDirectories({ rootDir: root, devicePluginsDir: root });
@@ -44,6 +46,11 @@ function setUp(root = scratchDirectory()) {
     ...{ clock, problems, kubelet, podResources, files: { watch: () => watch }, directories: { state: root } },
     ...{ promptCheckpointWrite() {}, lockedByOtherAgent: async () => {} },
   });
+  const readFiles = () => {
+    tracker.readFiles();
+    clock.advance(0);
+  };
+  readFiles();
   const [plugins, dra] = APIS.map(() => fakeBackend(clock));
   const state = new NodeState(tracker, { clock, problems });
   new ApiSwitch({ clock, problems, state, tracker, plugins, dra: new Lazy(() => dra) });
@@ -65,7 +72,7 @@ function setUp(root = scratchDirectory()) {
       write(kubelet.checkpoint, JSON.stringify({ Data: { PodDeviceEntries: id ? [entry] : [] } }));
       mkdirSync(join(kubelet.pods, "uid"), { recursive: true });
     }
-    tracker.readFiles();
+    readFiles();
   };
   const backendOf = (api) => (api === "dra" ? dra : plugins);
   const messages = () => problems.list().map(({ message }) => message);
@@ -74,6 +81,7 @@ function setUp(root = scratchDirectory()) {
     clock,
     state,
     tracker,
+    readFiles,
     watch,
     podResources,
     plugins,
@@ -111,10 +119,10 @@ describe("a switch of API", () => {
   });
 
   test("from DRA waits while the record of claims is damaged", () => {
-    const { clock, tracker, plugins, set, claimsPath, messages } = setUp();
+    const { clock, readFiles, plugins, set, claimsPath, messages } = setUp();
     set("x/r", "dra");
     write(claimsPath("x/r"), "{");
-    tracker.readFiles();
+    readFiles();
     set("x/r", "device-plugin");
     clock.advance(10_000);
     expect([plugins.ids("x/r"), messages()]).toEqual([[], [expect.stringContaining("it is damaged")]]);
@@ -222,12 +230,12 @@ test("claims from before their record was damaged still count after a restart, a
   write(`${before.claimsPath("x/r")}.damaged`);
   const later = { uid: "later", namespace: "ns", name: "later", devices: [{ request: "r", id: "b" }] };
   write(before.claimsPath("x/r"), JSON.stringify({ version: 1, claims: [later] }));
-  before.tracker.readFiles();
-  const { tracker } = setUp(before.root);
+  before.readFiles();
+  const { tracker, readFiles } = setUp(before.root);
   const held = () => tracker.of("x/r").map(({ replicaId }) => replicaId);
   expect(held()).toEqual(["b", "a"]);
   rmSync(before.claimsPath("x/r"));
-  tracker.readFiles();
+  readFiles();
   expect(held()).toEqual(["a"]);
 });
 

@@ -1,6 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { AkriAgent } from "../akri/agent/akri-agent.ts";
+import { ConfigurationCache } from "../akri/agent/configuration-cache.ts";
 import { CONFIGURATION, INSTANCE } from "../akri/objects.ts";
 import { AllocationTracker } from "../allocations/tracker.ts";
 import { keyOf } from "../kube/objects.ts";
@@ -11,6 +12,7 @@ import { noticeNothing } from "../runtime/file-watcher.ts";
 import { FakeAkriApi } from "./akri-api.ts";
 import { FakeClock } from "./fake-clock.ts";
 import { recordLog, scratchDirectory, write } from "./fixtures.ts";
+import { useInstantFiles } from "./instant-files.ts";
 
 export function discovered(id, more = {}) {
   return { id, properties: { ID: id }, mounts: [], nodes: [], ...more };
@@ -65,6 +67,7 @@ export class AkriNode {
     stateDirectory = scratchDirectory(),
     offline = false,
   } = {}) {
+    useInstantFiles();
     const { log, problems } = recordLog();
     const kubelet = new KubeletDirectories({ rootDir: stateDirectory, devicePluginsDir: stateDirectory });
     const online = Promise.withResolvers();
@@ -113,23 +116,23 @@ export class AkriNode {
       directories: { state: stateDirectory },
       lockedByOtherAgent: async () => {},
     });
-    this.agent = new AkriAgent(
-      { route: "direct", configuredNames: [] },
-      {
-        ...{ node, client, log, stateDirectory },
-        sysDirectory: stateDirectory,
-        runtimeDirectory: `${stateDirectory}/run`,
-        handler: () => handler,
-        ...common,
-        tracker: this.tracker,
-        onChange: (name, resource) => {
-          this.changes.push(`${resource ? "+" : "-"}${name}`);
-          if (resource) this.resources.set(name, resource);
-          else this.resources.delete(name);
-        },
-        onDiscovery() {},
+    const cache = ConfigurationCache.readAll(stateDirectory, stateDirectory);
+    this.tracker.readFiles();
+    clock.advance(0);
+    this.agent = new AkriAgent({ route: "direct", configuredNames: [] }, Bun.peek(cache), {
+      ...{ node, client, log, stateDirectory },
+      sysDirectory: stateDirectory,
+      runtimeDirectory: `${stateDirectory}/run`,
+      handler: () => handler,
+      ...common,
+      tracker: this.tracker,
+      onChange: (name, resource) => {
+        this.changes.push(`${resource ? "+" : "-"}${name}`);
+        if (resource) this.resources.set(name, resource);
+        else this.resources.delete(name);
       },
-    );
+      onDiscovery() {},
+    });
   }
 
   /** The Warning Events on the API server. */

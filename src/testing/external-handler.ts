@@ -1,4 +1,4 @@
-import { rmSync } from "node:fs";
+import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
@@ -41,6 +41,7 @@ export class TestHandler {
       decode,
       "serverStream",
     );
+    mkdirSync(this.outside(this.directory), { recursive: true });
     if (!this.network) rmSync(this.outside(this.endpoint), { force: true });
     const address = this.network ? "127.0.0.1:0" : `unix://${this.outside(this.endpoint)}`;
     const port = await new Promise((resolve, reject) => {

@@ -1,24 +1,23 @@
-import { join } from "node:path";
 import type { Allocation } from "../../allocations/allocation.ts";
 import { controllerOf, keyOf } from "../../kube/objects.ts";
 import { Links } from "../../kubelet/links.ts";
 import type { DiscoveredDevice, HandlerDevices } from "../../model/discovered.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { sharedCall } from "../../runtime/shared-call.ts";
 import { some } from "../../runtime/text.ts";
 import { FlapDamper } from "../../sources/flap-damper.ts";
-import type { Findings } from "../../sources/handlers/handler.ts";
-import { hardwareOfDiscovered } from "../../sources/hardware-keys.ts";
 import { resourceName, slotIndex } from "../names.ts";
 import type { Instance } from "../objects.ts";
 import { Allocator } from "./allocator.ts";
-import { type CachedConfiguration, ConfigurationCache, type Identity } from "./configuration-cache.ts";
+import { type CacheContents, ConfigurationCache, type Identity } from "./configuration-cache.ts";
 import type { ConfigurationContext } from "./context.ts";
 import { type DesiredInstance, desiredInstances } from "./desired-instances.ts";
+import type { Inspections } from "./inspection.ts";
 import { InstanceResources } from "./instance-resources.ts";
 import type { ParsedSpec } from "./parsed-spec.ts";
 import { type Reservation, Reservations } from "./reservations.ts";
 import type { NameRequester } from "./resource-names.ts";
-import { Search } from "./search.ts";
+import { Search, type SearchResult } from "./search.ts";
 import { firstFree, reservationsOf } from "./slots.ts";
 
 /** One Configuration on this node. Runs its handler and offers the devices found, with or without the API server. */
@@ -32,7 +31,8 @@ export class ActiveConfiguration implements NameRequester {
   /** True once the handler has answered. Until then, an Instance missing from `desired` may still have a device. */
   scanned = false;
   private found?: HandlerDevices;
-  /** False while a link or the cache file could not be written. The next scan then retries, even if nothing changed. */
+  private inspections: Inspections = new Map();
+  /** False while the cache file is out of date. The next scan then retries, even if nothing changed. */
   private stateSaved = false;
   private search?: Search;
   private readonly damper: FlapDamper<DiscoveredDevice>;
@@ -43,6 +43,7 @@ export class ActiveConfiguration implements NameRequester {
   private readonly imported = new Map<string, string>();
   private readonly cache: ConfigurationCache;
   private closed = false;
+  private discarded = false;
 
   /** Throws if the handler rejects the spec. */
   constructor(
@@ -66,7 +67,7 @@ export class ActiveConfiguration implements NameRequester {
       configuration: identity.name,
       allocator: this.allocator,
       reservations: this.reservations,
-      links: new Links(join(this.cache.directory, "links"), context.runtimeDirectory),
+      links: new Links(this.cache.linksDirectory, context.runtimeDirectory, () => this.linksChanged(), context.clock),
       route: () => context.settings().route,
       onReservations: (instances) => this.reservationsChanged(instances),
     });
@@ -74,13 +75,14 @@ export class ActiveConfiguration implements NameRequester {
   }
 
   static restore(
-    { identity, recipe: spec, found, claims: reserved }: CachedConfiguration,
+    { identity, recipe: spec, found, claims: reserved, inspections }: CacheContents["cached"][number],
     context: ConfigurationContext,
   ): ActiveConfiguration {
     const active = new ActiveConfiguration(identity, spec, context, found);
     for (const reservation of reserved) active.reservations.restore(reservation);
     // Kernel-numbered device files may name other hardware after a reboot, so those are offered only after a scan.
-    if (!found?.devices.some(({ nodes }) => nodes.some(({ link }) => link !== undefined))) active.found = found;
+    if (!found?.devices.some(({ nodes }) => nodes.some(({ link }) => link !== undefined)))
+      [active.found, active.inspections] = [found, inspections];
     active.reconcile();
     return active;
   }
@@ -111,7 +113,7 @@ export class ActiveConfiguration implements NameRequester {
   /** Recomputes the desired Instances and their resources, and queues a write of the Instances that changed. */
   reconcile(): void {
     if (!this.found || this.closed) return;
-    const { node, names, configurationProblems, settings, changes, sysDirectory } = this.context;
+    const { node, names, configurationProblems, settings, changes } = this.context;
     const { key, spec, desired: previous, flapping } = this;
     const [configuration, { allowDevices = [] }] = [this.identity.name, settings()];
     const reserved = new Set(this.reservations.all().map(({ instance }) => instance));
@@ -122,7 +124,7 @@ export class ActiveConfiguration implements NameRequester {
       ...this.found,
       configuration,
       node,
-      sysDirectory,
+      inspections: this.inspections,
       spec,
       allowDevices,
       previous,
@@ -144,7 +146,7 @@ export class ActiveConfiguration implements NameRequester {
       this.resources.set(this.desired, !otherOwners.get(configuration));
     });
     this.logChanges(previous);
-    this.save();
+    void this.save();
     const changed = new Set([...previous.keys(), ...this.desired.keys()]);
     changes.emit(
       "instances",
@@ -155,7 +157,7 @@ export class ActiveConfiguration implements NameRequester {
 
   instanceChanged(name: string): void {
     if (!this.desired.has(name)) return;
-    if (this.importReservations(name)) this.reservationsChanged([name]);
+    if (this.importReservations(name)) void this.reservationsChanged([name]);
     else if (this.desired.get(name)?.shared) this.resources.refresh([name]);
   }
 
@@ -179,34 +181,34 @@ export class ActiveConfiguration implements NameRequester {
     const slot = pooled ? firstFree(this.allocator.statesOf(desired)) : id;
     if (slot === undefined || this.reservations.on(slot)) return;
     this.reservations.confirm({ instance: desired.name, slot, ...(pooled && { deviceId: id }) });
-    this.reservationsChanged([desired.name]);
+    void this.reservationsChanged([desired.name]);
   }
 
-  reservationsChanged(instances: readonly string[]): void {
+  /** Resolves once the reservations are on disk, or could not be written. */
+  async reservationsChanged(instances: readonly string[]): Promise<void> {
     if (this.closed) return;
     this.resources.refresh(instances);
-    this.save();
     this.context.changes.emit("instances", this.identity, instances);
+    await this.save();
   }
 
   /** Stops discovery. The cache and the links stay for the next start. */
-  close(): void {
+  async close(): Promise<void> {
     this.closed = true;
     this.search?.close();
     this.damper.close();
+    if (this.found) await this.save();
   }
 
   /** Stops discovery, withdraws the resources, and deletes the cache and the links. */
   discard(): void {
     const { names, log, configurationProblems } = this.context;
-    this.close();
-    names.request(this, new Set(), () => this.resources.withdraw());
+    this.discarded = true;
+    void this.close();
+    names.request(this, new Set(), () => {
+      this.cache.erase(this.resources.withdraw()).catch((error: unknown) => log("warn", messageOf(error)));
+    });
     configurationProblems.clear(this.key);
-    try {
-      this.cache.erase();
-    } catch (error) {
-      log("warn", messageOf(error));
-    }
   }
 
   /**
@@ -222,16 +224,19 @@ export class ActiveConfiguration implements NameRequester {
     return (variables.length === 0 && this.resources.instanceOfFreeId(deviceId)) || named[0];
   }
 
-  private scanSucceeded({ devices, shared, warnings }: Findings, seconds: number): void {
+  private scanSucceeded({ devices, shared, warnings, inspections }: SearchResult, seconds: number): void {
     const { configurationProblems, onDiscovery, changes } = this.context;
     const first = !this.scanned;
     const sorted = devices.toSorted((one, other) => (one.id < other.id ? -1 : Number(one.id > other.id)));
     const found = { shared, devices: sorted };
     const flapping = this.damper.observe(sorted);
-    if (!this.stateSaved || !Bun.deepEquals([found, flapping], [this.found, this.flapping]) || this.hardwareChanged()) {
-      [this.found, this.flapping, this.stateSaved] = [found, flapping, false];
+    if (!Bun.deepEquals([found, flapping, inspections], [this.found, this.flapping, this.inspections])) {
+      [this.found, this.flapping, this.inspections] = [found, flapping, inspections];
       this.reconcile();
-    } else this.resources.updateLinks();
+    } else {
+      this.resources.updateLinks();
+      if (!this.stateSaved) void this.save();
+    }
     this.scanned = true;
     this.lastAnswer = { handler: this.spec.handler.name, found };
     configurationProblems.set(this.key, "DiscoveryFailed", []);
@@ -240,15 +245,11 @@ export class ActiveConfiguration implements NameRequester {
     if (first) changes.emit("firstScan", this.identity);
   }
 
-  /** Whether a device's hardware keys have changed. A handler may list the same path for other hardware. */
-  private hardwareChanged(): boolean {
-    const { sysDirectory } = this.context;
-    return this.desired
-      .values()
-      .some(
-        ({ device, hardware, flapping }) =>
-          !flapping && !Bun.deepEquals(hardwareOfDiscovered(sysDirectory, device), hardware),
-      );
+  private linksChanged(): void {
+    if (this.closed) return;
+    this.resources.updateLinks();
+    // A pod's slot can be adopted only once its resource is offered.
+    this.context.changes.emit("instances", this.identity, [...this.desired.keys()]);
   }
 
   private scanFailed(message: string): void {
@@ -276,18 +277,18 @@ export class ActiveConfiguration implements NameRequester {
   }
 
   /** Reports a failed write and goes on. Allocations still work, but may not survive a power cut. */
-  private save(): void {
+  private readonly save: () => Promise<void> = sharedCall(async () => {
     const { node, configurationProblems } = this.context;
     const { identity, spec, found } = this;
-    try {
-      this.cache.save({ node, identity, recipe: spec, found, claims: this.reservations.all() });
-      this.stateSaved = !this.resources.hasLinkErrors();
-      configurationProblems.set(this.key, "StateNotSaved", []);
-    } catch (error) {
-      this.stateSaved = false;
-      configurationProblems.set(this.key, "StateNotSaved", [messageOf(error)]);
-    }
-  }
+    if (this.discarded) return;
+    const content = { node, identity, recipe: spec, found, claims: this.reservations.all() };
+    const errors = await this.cache.save(content).then(
+      () => [],
+      (error: unknown) => [messageOf(error)],
+    );
+    this.stateSaved = errors.length === 0;
+    if (!this.closed) configurationProblems.set(this.key, "StateNotSaved", errors);
+  });
 
   private logChanges(previous: ReadonlyMap<string, DesiredInstance>): void {
     const report = (message: string, these: typeof previous, those: typeof previous): void => {

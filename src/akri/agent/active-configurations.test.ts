@@ -3,6 +3,7 @@ import { existsSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { AkriNode, configuration, discovered } from "../../testing/akri-node.ts";
+import { eventually } from "../../testing/eventually.ts";
 import { scratchDirectory, write } from "../../testing/fixtures.ts";
 import { linkTarget } from "../../testing/link-target.ts";
 
@@ -86,10 +87,10 @@ test("devices past the limit on slots are withheld, and those already served sta
   expect(akri.problemMessages()).toEqual([expect.stringContaining("only 2 of 3 devices are served")]);
 });
 
-test("devices past the limit on devices are withheld, and those already served stay", () => {
+test("devices past the limit on devices are withheld, and those already served stay", async () => {
   const others = Array.from({ length: 1001 }, (_, index) => discovered(`d${index}`));
   const akri = serving().find([...others, discovered("foo0")]);
-  expect(akri.healthy("cam")).toHaveLength(1000);
+  await eventually(() => expect(akri.healthy("cam")).toHaveLength(1000));
   expect(akri.healthy(FOO)).toHaveLength(1);
   expect(akri.problemMessages()).toEqual([expect.stringContaining("only 1000 of 1002 devices are served")]);
 });

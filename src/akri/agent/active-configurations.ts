@@ -1,9 +1,10 @@
 import { keyOf } from "../../kube/objects.ts";
+import { Links } from "../../kubelet/links.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Problems } from "../../runtime/problems.ts";
 import type { Configuration } from "../objects.ts";
 import { ActiveConfiguration } from "./active-configuration.ts";
-import { ConfigurationCache } from "./configuration-cache.ts";
+import { type CacheContents, ConfigurationCache } from "./configuration-cache.ts";
 import type { ConfigurationContext } from "./context.ts";
 import { parseSpec } from "./parsed-spec.ts";
 
@@ -28,23 +29,22 @@ export class ActiveConfigurations {
     return this.context.settings().namespaces?.includes(namespace ?? "") ?? true;
   }
 
-  restore(): void {
-    const errors: string[] = [];
-    try {
-      const cache = ConfigurationCache.readAll(this.context.stateDirectory);
-      errors.push(...cache.errors);
-      for (const cached of cache.cached) {
-        const { node, identity } = cached;
-        try {
-          if (node !== this.context.node || !this.servesNamespace(identity.namespace)) {
-            new ConfigurationCache(this.context.stateDirectory, identity).erase();
-          } else this.byKey.set(keyOf(identity), ActiveConfiguration.restore(cached, this.context));
-        } catch (error) {
-          errors.push(`cannot serve ${keyOf(identity)} as it was: ${messageOf(error)}`);
-        }
+  restore(contents: CacheContents): void {
+    const { stateDirectory, runtimeDirectory, log } = this.context;
+    const errors = [...contents.errors];
+    for (const cached of contents.cached) {
+      const { node, identity } = cached;
+      if (node !== this.context.node || !this.servesNamespace(identity.namespace)) {
+        const cache = new ConfigurationCache(stateDirectory, identity);
+        const linksRemoved = new Links(cache.linksDirectory, runtimeDirectory).remove();
+        cache.erase(linksRemoved).catch((error: unknown) => log("warn", messageOf(error)));
+        continue;
       }
-    } catch (error) {
-      errors.push(messageOf(error));
+      try {
+        this.byKey.set(keyOf(identity), ActiveConfiguration.restore(cached, this.context));
+      } catch (error) {
+        errors.push(`cannot serve ${keyOf(identity)} as it was: ${messageOf(error)}`);
+      }
     }
     this.problems.set("remembered", undefined, errors);
   }

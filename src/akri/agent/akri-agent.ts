@@ -6,6 +6,7 @@ import type { Problems } from "../../runtime/problems.ts";
 import { ActiveConfigurations } from "./active-configurations.ts";
 import { AkriApi } from "./api.ts";
 import { ClusterSync } from "./cluster-sync.ts";
+import type { CacheContents } from "./configuration-cache.ts";
 import { ConfigurationProblems } from "./configuration-problems.ts";
 import type { ConfigurationContext, Settings } from "./context.ts";
 import { Informers } from "./informers.ts";
@@ -52,6 +53,7 @@ export class AkriAgent {
 
   constructor(
     public settings: Settings,
+    cache: CacheContents,
     options: AkriAgentOptions,
   ) {
     const { client, node, clock, log, problems, podResources } = options;
@@ -92,7 +94,7 @@ export class AkriAgent {
     this.reclaimer = new Reclaimer({ ...options, configurations: () => activeConfigurations.all() });
     changes.on("instances", (_, names) => names.length > 0 && this.reclaimer.wake());
 
-    activeConfigurations.restore();
+    activeConfigurations.restore(cache);
     this.reclaimer.wake();
   }
 
@@ -106,11 +108,11 @@ export class AkriAgent {
 
   /** Leaves Instances, reservations and finalizers in place, so that a restart does not disturb pods. */
   async stop(): Promise<void> {
-    for (const active of this.activeConfigurations.all()) active.close();
+    const saved = this.activeConfigurations.all().map((active) => active.close());
     this.configurationProblems.close();
     this.reclaimer.close();
     const stopped = [this.informers, this.cluster, this.events].map((part) => part.stop());
     this.stopping.abort();
-    await Promise.all(stopped);
+    await Promise.all([...saved, ...stopped]);
   }
 }

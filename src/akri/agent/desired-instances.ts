@@ -1,10 +1,9 @@
 import { WITHHELD_DEVICES } from "../../config/akri-schema.ts";
 import type { DeviceNode } from "../../model/device.ts";
 import type { DiscoveredDevice } from "../../model/discovered.ts";
-import { stat } from "../../runtime/files.ts";
 import { FLAPPING } from "../../sources/flap-damper.ts";
-import { hardwareOfDiscovered } from "../../sources/hardware-keys.ts";
 import { instanceHash, instanceName } from "../names.ts";
+import type { Inspection, Inspections } from "./inspection.ts";
 import { type ParsedSpec, variablesError } from "./parsed-spec.ts";
 
 /** The kernel's fixed device numbers, which identify these devices under any file name. */
@@ -32,9 +31,9 @@ export interface DesiredInstance {
 export interface DesiredInstancesInput {
   readonly configuration: string;
   readonly node: string;
-  readonly sysDirectory: string;
   readonly spec: ParsedSpec;
   readonly devices: readonly DiscoveredDevice[];
+  readonly inspections: Inspections;
   readonly shared: boolean;
   readonly allowDevices: readonly string[];
   readonly previous: ReadonlyMap<string, DesiredInstance>;
@@ -46,7 +45,7 @@ export interface DesiredInstancesInput {
 
 /** Makes an Instance of each device that may be offered. The result does not depend on the order of the devices. */
 export function desiredInstances(input: DesiredInstancesInput): { desired: DesiredInstance[]; warnings: string[] } {
-  const { configuration, node, spec, shared, allowDevices, previous, flapping } = input;
+  const { configuration, node, spec, shared, allowDevices, previous, flapping, inspections } = input;
   const warnings: string[] = [];
   const byId = new Map(input.devices.map((device) => [device.id, device]));
   for (const [id, device] of flapping) {
@@ -57,7 +56,8 @@ export function desiredInstances(input: DesiredInstancesInput): { desired: Desir
   const usable = [...byId.values()]
     .sort((one, other) => (one.id < other.id ? -1 : 1))
     .filter((device) => {
-      const error = withheldReason(device, allowDevices) ?? variablesError(device.properties);
+      const error =
+        withheldReason(device, inspections.get(device.id), allowDevices) ?? variablesError(device.properties);
       if (error) warnings.push(`${quote(device)} is withheld: ${error}`);
       return !error;
     });
@@ -75,7 +75,7 @@ export function desiredInstances(input: DesiredInstancesInput): { desired: Desir
     const nodes = device.nodes.map((one) => linkedUnder(hash, one));
     const instance = { name, hash, shared, capacity: spec.capacity, properties, device: { ...device, nodes } };
     if (flapping.has(device.id)) return [{ ...instance, hardware: [], flapping: true }];
-    return [{ ...instance, hardware: hardwareOfDiscovered(input.sysDirectory, device) }];
+    return [{ ...instance, hardware: inspections.get(device.id)?.hardware ?? [] }];
   });
   const most = Math.min(MAX_DEVICES, Math.floor(MAX_SLOTS / Math.max(1, spec.capacity)));
   if (desired.length <= most) return { desired, warnings };
@@ -88,18 +88,16 @@ function linkedUnder(hash: string, node: DeviceNode): DeviceNode {
   return node.link === undefined ? node : { ...node, link: `${hash}-${node.link}` };
 }
 
-function withheldReason({ nodes, mounts }: DiscoveredDevice, allowed: readonly string[]): string | undefined {
-  for (const { hostPath, containerPath } of [...nodes, ...mounts]) {
-    const number = characterDeviceAt(hostPath);
-    const withheld = WITHHELD_DEVICES.find((path) => path === containerPath || DEVICE_NUMBERS[path] === number);
-    if (withheld && !allowed.includes(withheld)) return `the node's akri.allowDevices does not list ${withheld}`;
-  }
-  return undefined;
-}
-
-function characterDeviceAt(path: string): number | undefined {
-  const stats = stat(path);
-  return stats?.isCharacterDevice() ? stats.rdev : undefined;
+function withheldReason(
+  { nodes, mounts }: DiscoveredDevice,
+  inspection: Inspection | undefined,
+  allowed: readonly string[],
+): string | undefined {
+  const places = [...nodes, ...mounts].map(({ containerPath }) => containerPath);
+  const withheld = WITHHELD_DEVICES.find(
+    (path) => !allowed.includes(path) && (places.includes(path) || inspection?.numbers.includes(DEVICE_NUMBERS[path])),
+  );
+  return withheld ? `the node's akri.allowDevices does not list ${withheld}` : inspection?.error;
 }
 
 function quote({ id }: DiscoveredDevice): string {

@@ -22,7 +22,7 @@ export interface InstanceResourcesOptions {
   readonly links: Links;
   readonly route: () => Route;
   /** Called after each attempt to reserve, even a failed one, with the Instances that it may have changed. */
-  readonly onReservations: (instances: readonly string[]) => void;
+  readonly onReservations: (instances: readonly string[]) => Promise<void>;
   /** Undefined means that the resource is no longer offered. */
   readonly onChange: (name: string, resource: Resource | undefined) => void;
   /** Waits briefly until kubelet reports the resource's devices as allocatable. */
@@ -36,6 +36,8 @@ export interface InstanceResourcesOptions {
 export class InstanceResources {
   readonly offered = new Map<string, Resource>();
   private desired: ReadonlyMap<string, DesiredInstance> = new Map();
+  /** Like `desired`, with the new Instances whose links are still being made. */
+  private wanted: ReadonlyMap<string, DesiredInstance> = new Map();
   private linkErrors: ReadonlyMap<string, string | undefined> = new Map();
   private pooled = false;
   /** By Instance, the pool ID of its next free slot. It is kept stable, since kubelet may be about to allocate it. */
@@ -45,10 +47,12 @@ export class InstanceResources {
 
   /** Replaces the Instances. `pooled` is false if the pool's resource name has another owner. */
   set(desired: ReadonlyMap<string, DesiredInstance>, pooled: boolean): void {
-    this.linkErrors = new Map(this.updateLinks(desired).map(({ id, unhealthyReason }) => [id, unhealthyReason]));
-    const names = new Set([...this.desired.keys(), ...desired.keys()]);
-    [this.desired, this.pooled] = [desired, pooled];
-    this.refresh([...names]);
+    const previous = this.desired;
+    [this.wanted, this.pooled] = [desired, pooled];
+    const linkErrors = this.link();
+    this.linkErrors = linkErrors ?? this.linkErrors;
+    this.desired = linkErrors ? desired : new Map([...desired].filter(([name]) => previous.has(name)));
+    this.refresh([...new Set([...previous.keys(), ...desired.keys()])]);
   }
 
   /** Updates the device lists of these Instances and of the pool, after slots were reserved or freed. */
@@ -61,15 +65,9 @@ export class InstanceResources {
     this.publish(this.options.configuration, pool, (ids, withheld) => this.allocateFromPool(ids, withheld));
   }
 
-  /** Makes the links match the Instances. Each scan calls it, in case the runtime directory was emptied. */
-  updateLinks(desired = this.desired): Device[] {
-    return this.options.links.update(
-      Array.from(desired.values(), (one) => ({ ...toDevice(one.name, one), nodes: one.device.nodes })),
-    );
-  }
-
-  hasLinkErrors(): boolean {
-    return this.linkErrors.values().some((error) => error !== undefined);
+  /** Takes in links that were made or have failed. Each scan calls it too, in case the runtime directory was emptied. */
+  updateLinks(): void {
+    if (!Bun.deepEquals(this.link(), this.linkErrors)) this.set(this.wanted, this.pooled);
   }
 
   /** The Instance that a free pool ID is offered for. */
@@ -77,11 +75,22 @@ export class InstanceResources {
     return this.desired.values().find(({ name }) => this.freeIds.get(name) === deviceId);
   }
 
-  withdraw(): void {
+  /** Resolves once the links have been removed. */
+  withdraw(): Promise<void> {
     for (const name of this.offered.keys()) this.options.onChange(name, undefined);
     this.offered.clear();
-    this.options.links.remove();
-    this.desired = new Map();
+    [this.desired, this.wanted] = [new Map(), new Map()];
+    return this.options.links.remove();
+  }
+
+  /** Makes the links match the Instances, and gives each one's error. Undefined while a link is still being made. */
+  private link(): Map<string, string | undefined> | undefined {
+    const devices = Array.from(this.wanted.values(), (one) => ({
+      ...toDevice(one.name, one),
+      nodes: one.device.nodes,
+    }));
+    const linked = this.options.links.update(devices);
+    return linked && new Map(linked.map(({ id, unhealthyReason }) => [id, unhealthyReason]));
   }
 
   /** Why no slot of this Instance may be given out. */
@@ -153,7 +162,7 @@ export class InstanceResources {
       await this.options.allocator.grantSlots(this.present(name), slots);
       return this.editsFor([name]);
     } finally {
-      this.options.onReservations([name]);
+      await this.options.onReservations([name]);
     }
   }
 
@@ -176,7 +185,7 @@ export class InstanceResources {
         granted.push((await allocator.grantAny(candidates, id)).name);
       }
     } finally {
-      onReservations([...touched.union(new Set(granted))]);
+      await onReservations([...touched.union(new Set(granted))]);
     }
     // Waits until kubelet knows the new free ID, since it may admit the next pod straight after this reply.
     const pool = this.offered.get(resourceName(configuration));

@@ -2,17 +2,23 @@ import type { DiscoveryRequest, HandlerDevices } from "../../model/discovered.ts
 import type { Notice } from "../../runtime/file-watcher.ts";
 import type { Discovery, Findings, Handler } from "../../sources/handlers/handler.ts";
 import { Scanner, type ScannerOptions } from "../../sources/scanner.ts";
+import { type Inspections, inspect } from "./inspection.ts";
 import type { ParsedSpec } from "./parsed-spec.ts";
 import { Properties, type PropertiesOptions, type Resolved } from "./properties.ts";
 
-export interface SearchOptions extends PropertiesOptions, ScannerOptions<Findings> {
+export interface SearchResult extends Findings {
+  readonly inspections: Inspections;
+}
+
+export interface SearchOptions extends PropertiesOptions, ScannerOptions<SearchResult> {
+  readonly sysDirectory: string;
   /** What this handler has found so far. */
   readonly previous: () => HandlerDevices | undefined;
 }
 
 /** Runs a discovery handler for one Configuration, and restarts it when a Secret or ConfigMap that it uses changes. */
 export class Search {
-  readonly scanner: Scanner<Findings>;
+  readonly scanner: Scanner<SearchResult>;
   private readonly properties: Properties;
   private running?: { readonly request: DiscoveryRequest; readonly discovery: Discovery };
 
@@ -34,11 +40,12 @@ export class Search {
     this.properties.close();
   }
 
-  private async scan(notice: Notice, rescan: () => void): Promise<Findings | undefined> {
+  private async scan(notice: Notice, rescan: () => void): Promise<SearchResult | undefined> {
     const current = this.current(rescan);
     const findings = await current?.discovery.scan(notice);
     if (!current || !findings) return undefined;
-    return { ...findings, warnings: [...current.warnings, ...findings.warnings] };
+    const inspections = await inspect(this.options.sysDirectory, findings.devices);
+    return { ...findings, inspections, warnings: [...current.warnings, ...findings.warnings] };
   }
 
   /** The discovery for the properties' current values. One whose values have changed or gone is stopped first. */

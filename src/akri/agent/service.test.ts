@@ -37,7 +37,7 @@ test("with no API server, a cached Configuration follows hot-plug and kubelet's 
 
   node.sysfs.remove(usb);
   await eventually(() => expect(node.sockets()).toEqual(["example.com-null.sock"]));
-  expect(agent.missingDevices()).toEqual([`${name}-0`]);
+  expect(await agent.missingDevices()).toEqual([`${name}-0`]);
   node.sysfs.usb("1-2", { idVendor: "10c4" });
   await node.restartKubelet();
   await node.holds("akri.sh/stick", ["stick-0"]);

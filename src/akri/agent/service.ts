@@ -1,7 +1,9 @@
 import { messageOf } from "../../runtime/errors.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import { type HandlerContext, openHandler } from "../../sources/handlers/open-handler.ts";
+import { resourceName } from "../names.ts";
 import { AkriAgent, type AkriAgentOptions } from "./akri-agent.ts";
+import { ConfigurationCache } from "./configuration-cache.ts";
 import type { Settings } from "./context.ts";
 
 const LEAVING_POLL_MS = 500;
@@ -58,8 +60,8 @@ export class AkriService {
     if (!this.running) return this.wanted ? ["Akri"] : [];
     return this.running.agent.activeConfigurations
       .all()
-      .flatMap(({ reservations, desired }) =>
-        reservations.all().flatMap(({ instance, slot }) => (desired.has(instance) ? [] : slot)),
+      .flatMap(({ reservations, resources }) =>
+        reservations.all().flatMap(({ instance, slot }) => (resources.offered.has(resourceName(instance)) ? [] : slot)),
       );
   }
 
@@ -73,7 +75,9 @@ export class AkriService {
       const handler: AkriAgentOptions["handler"] = (settings) => (request, changed) =>
         openHandler({ ...this.options, settings }, request, changed);
       const unlock = await this.options.lock();
-      if (this.wanted) this.running = { agent: new AkriAgent(this.wanted, { ...this.options, handler }), unlock };
+      const cache = await ConfigurationCache.readAll(this.options.stateDirectory, this.options.sysDirectory);
+      if (this.wanted)
+        this.running = { agent: new AkriAgent(this.wanted, cache, { ...this.options, handler }), unlock };
       else unlock();
     } else if (!this.wanted && this.running) {
       if (!this.running.agent.cluster.hasLeft()) return { againInMs: LEAVING_POLL_MS };

@@ -74,28 +74,28 @@ describe("udev", () => {
 describe("debugEcho", () => {
   const open = (details, settings) => debugEcho({ details }, () => settings);
 
-  test("has a device for each description, as typed, unless the file says OFFLINE", () => {
+  test("has a device for each description, as typed, unless the file says OFFLINE", async () => {
     const availabilityFile = join(scratchDirectory(), "availability");
     const discovery = open("descriptions: [foo0, 0403]", { shared: true, availabilityFile });
-    expect(discovery.scan(noticeNothing)).toMatchObject({
+    expect(await discovery.scan(noticeNothing)).toMatchObject({
       shared: true,
       devices: [{ id: "foo0", properties: { DEBUG_ECHO_DESCRIPTION: "foo0" } }, { id: "0403" }],
     });
     write(availabilityFile, "OFFLINE\n");
-    expect(discovery.scan(noticeNothing).devices).toEqual([]);
+    expect((await discovery.scan(noticeNothing)).devices).toEqual([]);
   });
 
-  test("follows a change of its settings at the next scan", () => {
+  test("follows a change of its settings at the next scan", async () => {
     const settings = { shared: false, availabilityFile: join(scratchDirectory(), "none") };
     const discovery = open("descriptions: [foo0]", settings);
-    expect(discovery.scan(noticeNothing).shared).toBe(false);
+    expect((await discovery.scan(noticeNothing)).shared).toBe(false);
     settings.shared = true;
-    expect(discovery.scan(noticeNothing).shared).toBe(true);
+    expect((await discovery.scan(noticeNothing)).shared).toBe(true);
   });
 
-  test("passes on a warning about its details", () => {
+  test("passes on a warning about its details", async () => {
     const discovery = open("descriptions: []\nshared: true", { availabilityFile: join(scratchDirectory(), "none") });
-    expect(discovery.scan(noticeNothing).warnings).toEqual(["discoveryDetails: shared is ignored"]);
+    expect((await discovery.scan(noticeNothing)).warnings).toEqual(["discoveryDetails: shared is ignored"]);
   });
 
   test("needs descriptions", () => {

@@ -1,11 +1,11 @@
-import { readFileSync } from "node:fs";
+import * as fs from "node:fs/promises";
 import type { ResourceSpec } from "../../config/config.ts";
 import type { HandlerSource } from "../../config/handler-schema.ts";
 import type { Filter, OnvifSource, OpcuaSource } from "../../config/network-schema.ts";
 import type { DiscoveryRequest } from "../../model/discovered.ts";
+import { guarded, stat } from "../../runtime/async-files.ts";
 import { cannot } from "../../runtime/errors.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
-import { stat } from "../../runtime/files.ts";
 
 const MAX_SECRET_BYTES = 1024 * 1024;
 
@@ -13,21 +13,29 @@ const MAX_SECRET_BYTES = 1024 * 1024;
  * Translates a resource's `handler`, `onvif` or `opcua` key into the request that an Akri Configuration would make. It
  * reads the secret files, and gives them to `notice` so that a rotation causes a new scan.
  */
-export function requestOf({ name, handler, onvif, opcua }: ResourceSpec, notice: Notice): DiscoveryRequest {
+export async function requestOf(
+  { name, handler, onvif, opcua }: ResourceSpec,
+  notice: Notice,
+): Promise<DiscoveryRequest> {
   if (handler) return externalRequest(handler, notice);
   if (onvif) return onvifRequest(onvif, notice);
   if (opcua) return opcuaRequest(opcua);
   throw new Error(`${name} uses no discovery handler`);
 }
 
-function externalRequest({ name, details, properties, secretFiles }: HandlerSource, notice: Notice): DiscoveryRequest {
+async function externalRequest(
+  { name, details, properties, secretFiles }: HandlerSource,
+  notice: Notice,
+): Promise<DiscoveryRequest> {
   const plain = Object.entries(properties).map(([key, text]) => [key, Buffer.from(text)] as const);
-  const secret = Object.entries(secretFiles).map(([key, path]) => [key, readSecret(path, notice)] as const);
+  const secret = await Promise.all(
+    Object.entries(secretFiles).map(async ([key, path]) => [key, await readSecret(path, notice)] as const),
+  );
   const secrets = secret.map(([, value]) => value);
   return { name, external: true, details, properties: new Map([...plain, ...secret]), secrets };
 }
 
-function onvifRequest(source: OnvifSource, notice: Notice): DiscoveryRequest {
+async function onvifRequest(source: OnvifSource, notice: Notice): Promise<DiscoveryRequest> {
   const details = {
     discoveryTimeoutSeconds: source.timeoutSeconds,
     uuids: akriFilter(source.uuids),
@@ -35,14 +43,14 @@ function onvifRequest(source: OnvifSource, notice: Notice): DiscoveryRequest {
     macAddresses: akriFilter(source.macAddresses),
     scopes: akriFilter(source.scopes),
   };
-  const logins = source.credentials.map(({ uuid = "default", username, passwordFile }) => {
+  const logins = source.credentials.map(async ({ uuid = "default", username, passwordFile }) => {
     // Editors and `echo` end a file with a line break, which is no part of the password.
-    const password = new TextDecoder().decode(readSecret(passwordFile, notice)).replace(/\r?\n$/, "");
+    const password = new TextDecoder().decode(await readSecret(passwordFile, notice)).replace(/\r?\n$/, "");
     return [uuid, { username, password }];
   });
   const properties = new Map([
     ["device_credential_list", Buffer.from(JSON.stringify(["credentials"]))],
-    ["credentials", Buffer.from(JSON.stringify(Object.fromEntries(logins)))],
+    ["credentials", Buffer.from(JSON.stringify(Object.fromEntries(await Promise.all(logins))))],
   ]);
   return { name: "onvif", details: JSON.stringify(details), properties };
 }
@@ -59,14 +67,14 @@ function akriFilter(filter: Filter | undefined): object | undefined {
   return filter && { action: filter.include ? "Include" : "Exclude", items: filter.include ?? filter.exclude };
 }
 
-function readSecret(path: string, notice: Notice): Buffer {
-  notice.content(path);
+async function readSecret(path: string, notice: Notice): Promise<Buffer> {
+  await notice.content(path);
   try {
-    const stats = stat(path);
+    const stats = await stat(path);
     if (stats && (!stats.isFile() || stats.size > MAX_SECRET_BYTES)) {
       throw new Error("it is not a regular file of at most 1 MiB");
     }
-    return readFileSync(path);
+    return await guarded(path, () => fs.readFile(path));
   } catch (error) {
     throw cannot(`read ${path}`, error);
   }

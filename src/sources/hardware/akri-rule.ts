@@ -16,7 +16,7 @@ const READERS: Record<Exclude<UdevKey, "SYMLINK">, (device: SysDevice, name: str
   SUBSYSTEM: ({ subsystem }) => asList(subsystem || undefined),
   KERNEL: ({ name }) => [name],
   DEVPATH: ({ devpath }) => [devpath],
-  DRIVER: ({ driver }) => asList(driver || undefined),
+  DRIVER: async (device) => asList(await device.driver()),
   ATTR: async (device, name) => asList(await device.attribute(name)),
   async ENV(device, name) {
     const [kernel, record] = await Promise.all([device.kernelProperties(), recordOf(device)]);
@@ -78,7 +78,7 @@ function anyOf(clauses: readonly AkriClause[]): Clause {
     async read(device) {
       let known = true;
       for (const { key, name, onParent, matches } of tests) {
-        for (const candidate of onParent ? device.lineage : [device]) {
+        for (const candidate of onParent ? await device.lineage() : [device]) {
           const values = await READERS[key](candidate, name);
           known &&= values !== undefined;
           for (const value of values ?? []) if (await matches(value)) return [value];

@@ -1,11 +1,12 @@
 import { join } from "node:path";
+import { stat } from "../../runtime/async-files.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { stat } from "../../runtime/files.ts";
+import { inBatches } from "../../runtime/in-batches.ts";
 import { some } from "../../runtime/text.ts";
+import { HungPaths } from "../hung-paths.ts";
 import { akriRule } from "./akri-rule.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import type { HardwareSources } from "./hardware.ts";
-import { inBatches } from "./in-batches.ts";
 import { type Clause, Rule } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
 import { throttleMatch } from "./throttle-match.ts";
@@ -89,33 +90,36 @@ function throttledRule({ parts }: Rule): Rule {
 async function search(tree: DeviceTree, compiled: readonly CompiledRule[]): ReturnType<UdevSearch["run"]> {
   const matches = new Map<string, UdevMatch>();
   const warnings: string[] = [];
+  const hung = new HungPaths();
   for (const { label, rule, notes, asUdev } of compiled) {
-    const selected = await matchesOf(await rule.select(tree));
+    const selected = await matchesOf(rule, tree, hung);
     for (const [devpath, match] of selected) matches.set(devpath, match);
-    const differences = asUdev ? compare(selected, await matchesOf(await asUdev.select(tree))) : [];
+    const differences = asUdev ? compare(selected, await matchesOf(asUdev, tree, hung)) : [];
     warnings.push(...[...notes, ...differences].map((note) => `${label}: ${note}`));
     await new Promise(setImmediate);
   }
+  warnings.push(...hung.warnings());
   return { matches: [...matches.values()].sort((one, other) => (one.devpath < other.devpath ? -1 : 1)), warnings };
 }
 
-async function matchesOf(devices: readonly SysDevice[]): Promise<Map<string, UdevMatch>> {
-  const matches = await inBatches(devices, matchOf);
+async function matchesOf(rule: Rule, tree: DeviceTree, hung: HungPaths): Promise<Map<string, UdevMatch>> {
+  const matches = await inBatches(await rule.select(tree, hung), (device) => matchOf(device).catch(hung.skip));
   return new Map(matches.flatMap((match) => (match ? [[match.devpath, match]] : [])));
 }
 
 /** As in Akri, a device without a device node is replaced by its nearest ancestor that has one. */
 async function matchOf(device: SysDevice): Promise<UdevMatch | undefined> {
-  const iommuGroup = device.lineage.find(({ subsystem }) => subsystem === "pci")?.linkName("iommu_group");
-  for (const candidate of device.lineage) {
+  const lineage = await device.lineage();
+  const iommuGroup = await lineage.find(({ subsystem }) => subsystem === "pci")?.linkName("iommu_group");
+  for (const candidate of lineage) {
     const node = await candidate.node();
     if (node === undefined) continue;
     // The device is being removed: the kernel deletes the device node before the sysfs entry.
-    if (!stat(join(device.roots.dev, node))) return undefined;
+    if (!(await stat(join(device.roots.dev, node)))) return undefined;
     return { devpath: candidate.devpath, node: join("/dev", node), iommuGroup };
   }
   // A removed device also seems to have no device node, but it has no uevent file either.
-  return stat(`${device.path}/uevent`) && { devpath: device.devpath, iommuGroup };
+  return (await stat(`${device.path}/uevent`)) && { devpath: device.devpath, iommuGroup };
 }
 
 function compare(byAkri: ReadonlyMap<string, UdevMatch>, byUdev: ReadonlyMap<string, UdevMatch>): string[] {

@@ -1,5 +1,5 @@
 import { dirname } from "node:path";
-import { listDirectory } from "../../runtime/files.ts";
+import { listDirectory } from "../../runtime/async-files.ts";
 import type { SysDevice } from "./sys-device.ts";
 import { stablePortOf, usbDeviceOf, usbInterfaceOf } from "./usb.ts";
 
@@ -34,8 +34,8 @@ export function describe(device: SysDevice): Promise<Description> {
 }
 
 async function read(device: SysDevice): Promise<Description> {
-  const usb = usbDeviceOf(device);
-  const pci = device.lineage.find(({ subsystem }) => subsystem === "pci");
+  const [usb, lineage] = [await usbDeviceOf(device), await device.lineage()];
+  const pci = lineage.find(({ subsystem }) => subsystem === "pci");
   const value = async (of: SysDevice | undefined, name: string): Promise<string | undefined> =>
     (await of?.attribute(name))?.trim() || undefined;
   const disk = device.subsystem === "block" ? await diskOf(device) : undefined;
@@ -44,7 +44,7 @@ async function read(device: SysDevice): Promise<Description> {
   const values = {
     subsystem: device.subsystem,
     devpath: device.devpath,
-    driver: device.lineage.find(({ driver }) => driver)?.driver,
+    driver: (await Promise.all(lineage.map((one) => one.driver()))).find(Boolean),
     vendor: usb ? await value(usb, "idVendor") : (await value(pci, "vendor"))?.replace("0x", ""),
     product: usb ? await value(usb, "idProduct") : (await value(pci, "device"))?.replace("0x", ""),
     manufacturer: await value(usb, "manufacturer"),
@@ -66,7 +66,7 @@ async function read(device: SysDevice): Promise<Description> {
 }
 
 async function diskOf(block: SysDevice): Promise<SysDevice | undefined> {
-  return block.lineage[(await block.attribute("partition")) ? 1 : 0];
+  return (await block.lineage())[(await block.attribute("partition")) ? 1 : 0];
 }
 
 async function locate(
@@ -74,14 +74,14 @@ async function locate(
   { serial, port }: Record<string, string>,
   disk: SysDevice | undefined,
 ): Promise<DeviceLocation | undefined> {
-  const usb = usbDeviceOf(device);
+  const usb = await usbDeviceOf(device);
   if (usb) {
-    const usbInterface = usbInterfaceOf(device);
+    const usbInterface = await usbInterfaceOf(device);
     const number = await usbInterface?.attribute("bInterfaceNumber");
     const part = [number && `if${number}`, await partBelow(usbInterface ?? usb, device)].filter(Boolean).join("-");
     return { serial: serial && `usb-${serial}`, port: `usb-${port}`, part };
   }
-  const anchor = device.lineage.find(
+  const anchor = (await device.lineage()).find(
     ({ subsystem, name }) => FIXED_BUSES.includes(subsystem) && !name.endsWith(".auto"),
   );
   if (disk && (anchor || serial)) {
@@ -96,7 +96,13 @@ async function locate(
 /** Names a device relative to its ancestor `anchor`: its kind, such as `ttyUSB`, then its ordinal at each level. */
 async function partBelow(anchor: SysDevice, device: SysDevice): Promise<string> {
   if (device === anchor) return "";
-  const steps = device.lineage.slice(0, device.lineage.indexOf(anchor)).reverse();
+  const lineage = await device.lineage();
+  const steps = lineage
+    .slice(
+      0,
+      lineage.findIndex(({ devpath }) => devpath === anchor.devpath),
+    )
+    .reverse();
   const ordinals = await Promise.all(steps.map(ordinalOf));
   // Only trailing zeros are dropped, so that `.0.1` differs from `.1`.
   const place = ordinals.map((ordinal) => `.${ordinal}`).join("");
@@ -123,5 +129,7 @@ async function ordinalOf(step: SysDevice): Promise<string> {
   const stem = step.name.replace(/\d+$/, "");
   const numberOf = (name: string): number =>
     name.startsWith(stem) ? Number(name.slice(stem.length) || Number.NaN) : Number.NaN;
-  return String(listDirectory(dirname(step.path)).filter((name) => numberOf(name) < numberOf(step.name)).length);
+  return String(
+    (await listDirectory(dirname(step.path))).filter((name) => numberOf(name) < numberOf(step.name)).length,
+  );
 }

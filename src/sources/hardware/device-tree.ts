@@ -1,11 +1,18 @@
-import { listDirectory } from "../../runtime/files.ts";
-import { inBatches } from "./in-batches.ts";
-import { devpathBehind, type Roots, SysDevice } from "./sys-device.ts";
+import { listDirectory } from "../../runtime/async-files.ts";
+import { inBatches } from "../../runtime/in-batches.ts";
+import type { HungPaths } from "../hung-paths.ts";
+import { type Ancestors, devpathBehind, type Roots, SysDevice } from "./sys-device.ts";
+
+interface Members {
+  readonly devices: readonly SysDevice[];
+  /** Why some of the subsystem's links could not be read. */
+  readonly errors: readonly unknown[];
+}
 
 interface Listing {
   /** The cached devices, keyed by their link under /sys/class or /sys/bus. */
   known: ReadonlyMap<string, SysDevice>;
-  members?: Promise<SysDevice[]>;
+  members?: Promise<Members>;
 }
 
 /**
@@ -14,20 +21,23 @@ interface Listing {
  */
 export class DeviceTree {
   private readonly listings = new Map<string, Listing>();
-  private ancestors = new Map<string, SysDevice | undefined>();
+  private ancestors: Ancestors = new Map();
 
   constructor(readonly roots: Roots) {}
 
-  async devices(wantsSubsystem: (subsystem: string) => boolean): Promise<SysDevice[]> {
+  async devices(wantsSubsystem: (subsystem: string) => boolean, hung: HungPaths): Promise<SysDevice[]> {
     const { sys } = this.roots;
-    const subsystems = new Set([...listDirectory(`${sys}/class`), ...listDirectory(`${sys}/bus`)]);
-    if (subsystems.size === 0) throw new Error(`there is no sysfs at ${sys}`);
-    const found: SysDevice[][] = [];
+    const listed = await Promise.all(["class", "bus"].map((kind) => listDirectory(`${sys}/${kind}`).catch(hung.skip)));
+    const subsystems = new Set(listed.flatMap((names) => names ?? []));
+    if (listed.every((names) => names?.length === 0)) throw new Error(`there is no sysfs at ${sys}`);
+    const found: (readonly SysDevice[])[] = [];
     for (const subsystem of [...subsystems].filter(wantsSubsystem)) {
       const listing: Listing = this.listings.get(subsystem) ?? { known: new Map() };
       this.listings.set(subsystem, listing);
       listing.members ??= this.list(subsystem, listing);
-      found.push(await listing.members);
+      const { devices, errors } = await listing.members;
+      for (const error of errors) hung.skip(error);
+      found.push(devices);
     }
     return found.flat();
   }
@@ -52,21 +62,24 @@ export class DeviceTree {
     this.ancestors = new Map();
   }
 
-  private async list(subsystem: string, listing: Listing): Promise<SysDevice[]> {
+  private async list(subsystem: string, listing: Listing): Promise<Members> {
     const { roots, ancestors } = this;
-    const links = [`${roots.sys}/class/${subsystem}`, `${roots.sys}/bus/${subsystem}/devices`].flatMap((directory) =>
-      listDirectory(directory).map((name) => `${directory}/${name}`),
-    );
+    const errors: unknown[] = [];
+    const record = (error: unknown): undefined => void errors.push(error);
+    const linksIn = async (directory: string): Promise<string[]> =>
+      ((await listDirectory(directory).catch(record)) ?? []).map((name) => `${directory}/${name}`);
+    const directories = [`${roots.sys}/class/${subsystem}`, `${roots.sys}/bus/${subsystem}/devices`];
+    const links = (await Promise.all(directories.map(linksIn))).flat();
     const present = new Set(links);
     const known = new Map([...listing.known].filter(([link]) => present.has(link)));
     await inBatches(
       links.filter((link) => !known.has(link)),
-      (link) => {
-        const devpath = devpathBehind(link);
-        if (devpath) known.set(link, new SysDevice(roots, devpath, ancestors, subsystem));
+      async (link) => {
+        const devpath = await devpathBehind(link).catch(record);
+        if (devpath) known.set(link, new SysDevice(roots, devpath, subsystem, ancestors));
       },
     );
     listing.known = known;
-    return [...known.values()];
+    return { devices: links.flatMap((link) => known.get(link) ?? []), errors };
   }
 }

@@ -1,7 +1,8 @@
 import { distance } from "fastest-levenshtein";
-import { stat } from "../../runtime/files.ts";
+import { stat } from "../../runtime/async-files.ts";
+import { inBatches } from "../../runtime/in-batches.ts";
+import { HungPaths } from "../hung-paths.ts";
 import type { DeviceTree } from "./device-tree.ts";
-import { inBatches } from "./in-batches.ts";
 import type { Clause, Rule, Values } from "./rule.ts";
 import type { SysDevice } from "./sys-device.ts";
 
@@ -10,26 +11,39 @@ interface Failure {
   readonly values: Values;
 }
 
+interface Candidate {
+  readonly device: string;
+  readonly failed: readonly Failure[];
+  readonly cost: number;
+}
+
 /** Explains a rule that matches nothing: names the nearest device, and the clauses that it fails. */
 export async function explain(tree: DeviceTree, rule: Rule): Promise<string | undefined> {
-  if ((await rule.select(tree)).length > 0) return undefined;
+  const hung = new HungPaths();
+  // The scan's own warning names a hung path, behind which the match may be.
+  if ((await rule.select(tree, hung)).length > 0 || hung.warnings().length > 0) return undefined;
   const { own, inherited, text, kind } = rule.parts;
-  const devices = (await tree.devices(() => true)).filter((device) => kind?.includes(device) ?? true);
-  const candidates = await inBatches(devices, async (device) => {
-    const byAncestor = await Promise.all(device.lineage.map((ancestor) => failures(inherited, ancestor)));
+  const rate = async (device: SysDevice): Promise<Candidate | undefined> => {
+    if (kind && !(await kind.includes(device))) return undefined;
+    const byAncestor = await Promise.all((await device.lineage()).map((ancestor) => failures(inherited, ancestor)));
     const failed = [...(await failures(own, device)), ...(minBy(byAncestor, cost) ?? [])];
     const node = await device.node();
     // A device without a node is rarely what was meant.
     return { device: node ? `/dev/${node}` : device.devpath, failed, cost: cost(failed) + (node ? 0 : 0.5) };
-  });
-  const nearest = minBy(candidates, (candidate) => candidate.cost);
+  };
+  const candidates = await inBatches(await tree.devices(() => true, hung), (device) => rate(device).catch(hung.skip));
+  const nearest = minBy(
+    candidates.filter((one) => one !== undefined),
+    (candidate) => candidate.cost,
+  );
   if (!nearest) return kind && `nothing matches ${text}; this machine has no ${kind.name}`;
   const reasons = nearest.failed.map(({ clause, values }) => {
     const found = values?.join(" or ");
     return `${clause.text} (it has ${found ? JSON.stringify(found) : "none"})`;
   });
   const database = `${tree.roots.udev}/data`;
-  const needsUdev = nearest.failed.some(({ clause }) => /^(ENV|TAG|SYMLINK)/.test(clause.text)) && !stat(database);
+  const needsUdev =
+    nearest.failed.some(({ clause }) => /^(ENV|TAG|SYMLINK)/.test(clause.text)) && !(await stat(database));
   const hint = needsUdev ? `; udev is not running here (there is no ${database})` : "";
   return `nothing matches ${text}; the nearest is ${nearest.device}, which fails ${reasons.join(" and ")}${hint}`;
 }

@@ -35,7 +35,7 @@ export class HardwareSources {
     return {
       async scan() {
         const { found, warnings } = await read((tree) => findSelected(tree, rules));
-        return { devices: identify(found, spec, identities), warnings: [...warnings, ...identities.save()] };
+        return { devices: await identify(found, spec, identities), warnings: [...warnings, ...identities.save()] };
       },
       async explain() {
         const misses = await read((tree) => Promise.all(rules.map((rule) => explain(tree, rule))));
@@ -57,6 +57,7 @@ export class HardwareSources {
     });
     return {
       read: async (reader) => {
+        await this.hotPlug?.ready;
         const start = clock.now();
         const result = await reader(tree).catch((error: unknown) => {
           tree.invalidateAll(); // Otherwise the failed read would stay cached.

@@ -1,8 +1,8 @@
-import { readdirSync } from "node:fs";
 import { basename, join, relative } from "node:path";
+import { listEntries, lstat } from "../../runtime/async-files.ts";
 import type { Cancel, Clock } from "../../runtime/clock.ts";
 import type { Change, FileWatcher, Notice, Watch } from "../../runtime/file-watcher.ts";
-import { lstat } from "../../runtime/files.ts";
+import { sharedCall } from "../../runtime/shared-call.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import { devpathBehind } from "./sys-device.ts";
 
@@ -21,6 +21,8 @@ const SUBSYSTEM_OF_DIRECTORY: Record<string, string> = { bus: "usb", vfio: "pci"
 
 /** Invalidates the sysfs cache on inotify events from /dev and udev's database, since sysfs sends none. */
 export class HotPlug {
+  /** Resolves once /dev is watched. A read of sysfs before that could miss an event. */
+  readonly ready: Promise<void>;
   private readonly watch: Watch;
   private events: Change[] = [];
   private burstStart = 0;
@@ -38,7 +40,7 @@ export class HotPlug {
     this.watch = files.watch((change, polled) => {
       if (!polled || clock.now() - this.lastFullRead >= this.slowestScanMs * POLL_TO_SCAN_RATIO) this.onEvent(change);
     });
-    this.track();
+    this.ready = this.track();
   }
 
   recordScanTime(elapsedMs: number): void {
@@ -55,30 +57,33 @@ export class HotPlug {
     if (this.events.length === 0) this.burstStart = clock.now();
     if (this.events.length <= MAX_EVENTS) this.events.push(change);
     this.cancelFlush?.();
-    this.cancelFlush = clock.after(Math.min(QUIET_MS, this.burstStart + LONGEST_BURST_MS - clock.now()), () =>
-      this.flush(),
+    this.cancelFlush = clock.after(
+      Math.min(QUIET_MS, this.burstStart + LONGEST_BURST_MS - clock.now()),
+      () => void this.flush(),
     );
   }
 
-  private flush(): void {
+  private readonly flush = sharedCall(async () => {
     const events = this.events;
     this.events = [];
-    const { sys, dev, udev } = this.tree.roots;
     const entries = events.filter((event) => event !== undefined);
-    // A new directory needs a full reread: its device nodes were created before it was watched.
-    const newDirectory = (): boolean =>
-      entries.some(({ directory, name }) => lstat(join(directory, name))?.isDirectory());
-    if (entries.length < events.length || events.length > MAX_EVENTS || newDirectory()) {
-      this.track();
+    const isPartial = entries.length === events.length && events.length <= MAX_EVENTS;
+    if (!(isPartial && (await this.invalidate(entries).catch(() => false)))) {
+      await this.track();
       this.tree.invalidateAll();
       [this.lastFullRead, this.slowestScanMs] = [this.clock.now(), 0];
-      this.onChange();
-      return;
     }
+    this.onChange();
+  });
 
+  /** Invalidates the devices that these entries belong to, or returns false if that is not enough. */
+  private async invalidate(entries: readonly NonNullable<Change>[]): Promise<boolean> {
+    const { sys, dev, udev } = this.tree.roots;
     const [names, subsystems, devpaths] = [new Set<string>(), new Set<string | undefined>(), [] as string[]];
     for (const { directory, name } of entries) {
-      if (directory === join(udev, "data")) devpaths.push(...devpathsOfRecord(sys, name));
+      if (directory === join(udev, "data")) devpaths.push(...(await devpathsOfRecord(sys, name)));
+      // A new directory's device nodes were created before it was watched.
+      else if ((await lstat(join(directory, name)))?.isDirectory()) return false;
       else {
         const node = relative(dev, join(directory, name));
         names.add(name).add(node);
@@ -86,35 +91,31 @@ export class HotPlug {
       }
     }
     this.tree.invalidate(({ name, subsystem }) => names.has(name) || subsystems.has(subsystem), devpaths);
-    this.onChange();
+    return true;
   }
 
-  private track(): void {
+  private async track(): Promise<void> {
     const { dev, udev } = this.tree.roots;
-    this.watch.track((notice) => {
-      notice.entries(join(udev, "data"), (name) => !name.startsWith("."));
-      noticeTree(notice, dev);
-    });
+    await this.watch.track((notice) =>
+      Promise.all([notice.entries(join(udev, "data"), (name) => !name.startsWith(".")), noticeTree(notice, dev)]),
+    );
   }
 }
 
-function noticeTree(notice: Notice, directory: string): void {
-  notice.entries(directory, (name) => !UNWATCHED.test(basename(name)));
-  try {
-    for (const entry of readdirSync(directory, { withFileTypes: true })) {
-      if (entry.isDirectory() && !UNWATCHED.test(entry.name)) noticeTree(notice, join(directory, entry.name));
-    }
-  } catch {
-    // The directory is gone or unreadable; the fallback poll covers it.
-  }
+async function noticeTree(notice: Notice, directory: string): Promise<void> {
+  await notice.entries(directory, (name) => !UNWATCHED.test(basename(name)));
+  // The fallback poll covers a directory that cannot be read.
+  const entries = await listEntries(directory).catch(() => []);
+  const below = entries.filter((entry) => entry.isDirectory() && !UNWATCHED.test(entry.name));
+  await Promise.all(below.map(({ name }) => noticeTree(notice, join(directory, name))));
 }
 
 /** Udev names a record `c188:0` or `b8:0` for a node, and `+pci:0000:00:02.0` for a device without one. */
-function devpathsOfRecord(sys: string, record: string): string[] {
+async function devpathsOfRecord(sys: string, record: string): Promise<string[]> {
   const [, kind, number] = /^([bc])(\d+:\d+)$/.exec(record) ?? [];
   const [, subsystem, name] = /^\+([^:]+):(.+)$/.exec(record) ?? [];
   const links = number
     ? [`${sys}/dev/${kind === "b" ? "block" : "char"}/${number}`]
     : [`${sys}/class/${subsystem}/${name}`, `${sys}/bus/${subsystem}/devices/${name}`];
-  return links.flatMap((link) => devpathBehind(link) ?? []);
+  return (await Promise.all(links.map(devpathBehind))).filter((devpath) => devpath !== undefined);
 }

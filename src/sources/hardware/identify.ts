@@ -17,12 +17,30 @@ export interface MatchedNode extends Description {
   readonly hardware?: readonly string[];
 }
 
-/** Gives each match an ID that is independent of the kernel's numbering, and groups matches into devices by `group`. */
-export function identify(
+type Identities = Pick<IdentityStore, "ownerOf" | "containerPathOf">;
+
+const NO_IDENTITIES: Identities = { ownerOf: (_, [port]) => port, containerPathOf: (_, current) => current };
+
+/**
+ * Gives each match an ID that is independent of the kernel's numbering, and groups matches into devices by `group`. The
+ * store is read only if a match needs it. While it cannot be, those matches are unhealthy and have no link, since their
+ * IDs may be other devices'.
+ */
+export async function identify(
   found: readonly MatchedNode[],
-  { ids, group }: ResourceSpec,
-  identities: IdentityStore,
-): Device[] {
+  spec: ResourceSpec,
+  store: IdentityStore,
+): Promise<Device[]> {
+  const needsStore = spec.ids !== "path" && found.some(({ location }) => location);
+  const error = needsStore ? await store.load() : undefined;
+  if (!error) return toDevices(found, spec, store);
+  return toDevices(found, spec, NO_IDENTITIES).map((device) => {
+    if (device.nodes.every(({ link }) => link === undefined)) return device;
+    return { ...device, unhealthyReason: error, nodes: device.nodes.map(({ link: _, ...node }) => node) };
+  });
+}
+
+function toDevices(found: readonly MatchedNode[], { ids, group }: ResourceSpec, identities: Identities): Device[] {
   const located = found.flatMap(({ location }) => (location && ids !== "path" ? location : []));
   const owners = new Map<string | undefined, string | undefined>();
   for (const [serial, locations] of Map.groupBy(located, ({ serial }) => serial)) {

@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { messageOf } from "../../runtime/errors.ts";
-import { StoredFile } from "../../runtime/stored-file.ts";
+import { sharedCall } from "../../runtime/shared-call.ts";
+import { isUnread, StoredFile } from "../../runtime/stored-file.ts";
 
 /** The limit for each table, so that a test bench that sees new hardware all day cannot fill the disk. */
 const MAX_RECORDS = 4096;
@@ -22,25 +23,36 @@ export class IdentityStore {
   private readonly serials = new Map<string, SerialRecord>();
   private readonly containerPaths = new Map<string, string>();
   private readonly file: StoredFile<typeof Stored>;
-  private readonly warning?: string;
+  private isLoaded = false;
+  private warning?: string;
+  private writeError?: string;
   private changed = false;
 
-  /** Throws if the file is unreadable, since IDs assigned without it could change later. */
+  /** `onWarning` is called when a write changes what `save` returns. */
   constructor(
     path: string,
     private readonly writable: boolean,
+    private readonly onWarning: () => void,
   ) {
     this.file = new StoredFile(path, Stored, { isPublic: true });
-    const { content, readError, damagedPath } = this.file;
+  }
+
+  /** Reads the file once. Until that succeeds it returns the error, and the store must not be used. */
+  async load(): Promise<string | undefined> {
+    if (this.isLoaded) return undefined;
+    const { path, damagedPath } = this.file;
+    const { content, readError } = await this.file.read();
+    if (isUnread(readError)) return readError.message;
+    this.isLoaded = true;
     for (const { serial, ...record } of content?.serials ?? []) this.serials.set(serial, record);
     for (const { id, path } of content?.containerPaths ?? []) this.containerPaths.set(id, path);
-    if (readError?.kind === "unreadable") throw new Error(readError.message);
     if (readError?.kind === "newer") this.warning = readError.message;
-    if (readError?.kind === "damaged" && writable) {
+    if (readError?.kind === "damaged" && this.writable) {
       // The next save sets it aside. Doing so here would fail every scan while the disk is read-only.
       this.changed = true;
       this.warning = `${path} was damaged and is kept as ${damagedPath}; devices that share a serial may have new IDs`;
     }
+    return undefined;
   }
 
   /** Returns the port whose device is identified by this serial. Others with the same serial are identified by port. */
@@ -59,21 +71,27 @@ export class IdentityStore {
     return this.containerPaths.get(id) ?? current;
   }
 
-  /** Writes any changes, and returns warnings. It does not throw, so devices are still offered if the disk is full. */
+  /** Starts to write any changes, and returns warnings. A full or hung disk neither fails nor delays the scan. */
   save(): string[] {
-    if (this.changed && this.writable) {
-      try {
-        this.file.save({
-          serials: [...this.serials].map(([serial, record]) => ({ serial, ...record })),
-          containerPaths: [...this.containerPaths].map(([id, path]) => ({ id, path })),
-        });
-        this.changed = false;
-      } catch (error) {
-        return [messageOf(error)];
-      }
-    }
-    return this.warning ? [this.warning] : [];
+    if (this.changed && this.writable) void this.write();
+    const warning = this.writeError ?? this.warning;
+    return warning ? [warning] : [];
   }
+
+  private readonly write = sharedCall(async () => {
+    const previous = this.writeError;
+    this.changed = false;
+    try {
+      await this.file.save({
+        serials: [...this.serials].map(([serial, record]) => ({ serial, ...record })),
+        containerPaths: [...this.containerPaths].map(([id, path]) => ({ id, path })),
+      });
+      this.writeError = undefined;
+    } catch (error) {
+      [this.changed, this.writeError] = [true, messageOf(error)];
+    }
+    if (this.writeError !== previous) this.onWarning();
+  });
 
   private remember<T>(records: Map<string, T>, key: string, value: T): void {
     records.set(key, value);

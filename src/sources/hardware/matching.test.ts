@@ -2,6 +2,7 @@ import { describe, expect, spyOn, test } from "bun:test";
 import { parseConfig } from "../../config/config.ts";
 import { FakeSysfs } from "../../testing/fake-sysfs.ts";
 import { afterTest, scratchDirectory } from "../../testing/fixtures.ts";
+import { HungPaths } from "../hung-paths.ts";
 import { DeviceTree } from "./device-tree.ts";
 import { explain } from "./explain.ts";
 import { rulesOf } from "./hardware.ts";
@@ -123,14 +124,15 @@ test("rules share one reading of sysfs, and after a hot-plug only the new device
   const tree = new DeviceTree(sysfs.roots);
   const [first] = rulesFor(udev('ATTR{idVendor}=="10c4"'));
   const [second] = rulesFor(udev('ATTR{idVendor}=="0403"'));
-  const before = await tree.devices(() => true);
-  await Promise.all([first.select(tree), second.select(tree)]);
-  expect((await tree.devices(() => true)).every((device, index) => device === before[index])).toBe(true);
+  const hung = new HungPaths();
+  const before = await tree.devices(() => true, hung);
+  await Promise.all([first.select(tree, hung), second.select(tree, hung)]);
+  expect((await tree.devices(() => true, hung)).every((device, index) => device === before[index])).toBe(true);
 
   const reads = spyOn(SysDevice.prototype, "attribute");
   afterTest(() => reads.mockRestore());
   sysfs.usb("1-4", { idVendor: "10c4" });
   tree.invalidate(() => false);
-  expect(await first.select(tree)).toHaveLength(2);
+  expect(await first.select(tree, hung)).toHaveLength(2);
   expect(reads.mock.contexts.map(({ name }) => name)).toEqual(["1-4"]);
 });

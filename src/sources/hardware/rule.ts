@@ -1,5 +1,6 @@
+import { inBatches } from "../../runtime/in-batches.ts";
+import type { HungPaths } from "../hung-paths.ts";
 import type { DeviceTree } from "./device-tree.ts";
-import { inBatches } from "./in-batches.ts";
 import type { SysDevice } from "./sys-device.ts";
 
 /** A device's values for a key: several for tags and links. Undefined fails both `==` and `!=`. */
@@ -18,7 +19,7 @@ export interface RuleParts {
   /** Lets the scan skip whole subsystems. It is only an optimisation: the clauses decide a match. */
   wantsSubsystem(subsystem: string): boolean;
   /** Limits the near misses in `explain`, so that a console is not reported as the nearest to a USB selector. */
-  readonly kind?: { readonly name: string; includes(device: SysDevice): boolean };
+  readonly kind?: { readonly name: string; includes(device: SysDevice): Promise<boolean> };
   /** The clauses on the device itself, cheapest first. */
   readonly own: readonly Clause[];
   /** The parent clauses, such as ATTRS. All must match the same device: this one or an ancestor. */
@@ -33,11 +34,11 @@ export class Rule {
   constructor(readonly parts: RuleParts) {}
 
   /** Returns the matching devices. Results are cached, so only new or invalidated devices are read. */
-  async select(tree: DeviceTree): Promise<SysDevice[]> {
-    const candidates = await tree.devices(this.parts.wantsSubsystem);
+  async select(tree: DeviceTree, hung: HungPaths): Promise<SysDevice[]> {
+    const candidates = await tree.devices(this.parts.wantsSubsystem, hung);
     await inBatches(
       candidates.filter((device) => !this.results.has(device)),
-      async (device) => this.results.set(device, await this.matches(device)),
+      (device) => this.matches(device).then((matches) => this.results.set(device, matches), hung.skip),
     );
     return candidates.filter((device) => this.results.get(device));
   }
@@ -50,10 +51,10 @@ export class Rule {
   private matchesAtOrAbove(device: SysDevice): Promise<boolean> {
     let result = this.inheritedResults.get(device);
     if (!result) {
-      const [, parent] = device.lineage;
-      result = allMatch(this.parts.inherited, device).then(
-        (matched) => matched || (!!parent && this.matchesAtOrAbove(parent)),
-      );
+      result = allMatch(this.parts.inherited, device).then(async (matched) => {
+        const [, parent] = matched ? [] : await device.lineage();
+        return parent ? this.matchesAtOrAbove(parent) : matched;
+      });
       this.inheritedResults.set(device, result);
     }
     return result;

@@ -1,12 +1,13 @@
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import type { DeviceNode } from "../../model/device.ts";
-import { stat } from "../../runtime/files.ts";
+import { firstExisting, stat } from "../../runtime/async-files.ts";
+import { inBatches } from "../../runtime/in-batches.ts";
 import { count, some } from "../../runtime/text.ts";
 import { hardwareOf } from "../hardware-keys.ts";
+import { HungPaths } from "../hung-paths.ts";
 import { describe } from "./describe.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import type { MatchedNode } from "./identify.ts";
-import { inBatches } from "./in-batches.ts";
 import type { Rule } from "./rule.ts";
 import type { Roots, SysDevice } from "./sys-device.ts";
 
@@ -16,44 +17,53 @@ export async function findSelected(
   rules: readonly Rule[],
 ): Promise<{ found: MatchedNode[]; warnings: string[] }> {
   const matches = new Map<string, SysDevice>();
+  const hung = new HungPaths();
   const askedForPci = new Set<string>();
   for (const rule of rules) {
     // A rule without a SUBSYSTEM clause wants every subsystem, which asking for "mem" reveals.
     const onlyPci = rule.parts.wantsSubsystem("pci") && !rule.parts.wantsSubsystem("mem");
-    for (const device of await rule.select(tree)) {
+    for (const device of await rule.select(tree, hung)) {
       matches.set(device.devpath, device);
       if (onlyPci) askedForPci.add(device.devpath);
     }
   }
   const devices = [...matches.values()].sort((one, other) => (one.devpath < other.devpath ? -1 : 1));
-  const [vfio, others] = [devices.filter(isVfio), devices.filter((device) => !isVfio(device))];
 
   const withoutNode: string[] = [];
-  const plain = await inBatches(others, async (device): Promise<MatchedNode[]> => {
+  const vfioGroups = new Map<SysDevice, string | undefined>();
+  const findPlain = async (device: SysDevice): Promise<MatchedNode[]> => {
+    if (await isVfio(device)) {
+      vfioGroups.set(device, await device.linkName("iommu_group"));
+      return [];
+    }
     const [description, node] = await Promise.all([describe(device), device.node()]);
     const described = { ...description, hardware: [device.devpath] };
     // Checked last: the kernel removes the device node first, so if it exists, the sysfs reads above were complete.
-    if (node && stat(join(tree.roots.dev, node)))
+    if (node && (await stat(join(tree.roots.dev, node))))
       return [{ ...described, name: node, nodes: [toNode(tree.roots, node)] }];
     // Of devices without a node, only PCI ones that were asked for are kept: parent keys also match USB interfaces.
     if (!node && askedForPci.has(device.devpath)) return [{ ...described, name: device.name, nodes: [] }];
     withoutNode.push(node ? `${device.name} (${join(tree.roots.dev, node)} is missing)` : device.name);
     return [];
-  });
-  const groups = Map.groupBy(vfio, (device) => device.linkName("iommu_group"));
-  const found = [
-    ...plain.flat(),
-    ...(await Promise.all(Array.from(groups, ([group, members]) => findVfio(tree.roots, group, members)))),
-  ];
+  };
+  const plain = await inBatches(devices, (device) => findPlain(device).catch(hung.skip));
+  const groups = Map.groupBy(
+    devices.filter((device) => vfioGroups.has(device)),
+    (device) => vfioGroups.get(device),
+  );
+  const vfio = await inBatches([...groups], ([group, members]) =>
+    findVfio(tree.roots, group, members).catch(hung.skip),
+  );
+  const found = [...plain, ...vfio].flatMap((one) => one ?? []);
 
   const unusable = found.length === 0 && withoutNode.length > 0;
   const warning = `the rules match ${count(withoutNode.length, "device")}, but none has a device node: ${some(withoutNode.sort())}`;
-  return { found, warnings: unusable ? [warning] : [] };
+  return { found, warnings: [...(unusable ? [warning] : []), ...hung.warnings()] };
 }
 
-function isVfio(device: SysDevice): boolean {
+async function isVfio(device: SysDevice): Promise<boolean> {
   // Vendors' variants, such as mlx5_vfio_pci, work the same way.
-  return device.subsystem === "pci" && /vfio.pci$/.test(device.driver);
+  return device.subsystem === "pci" && /vfio.pci$/.test((await device.driver()) ?? "");
 }
 
 /** An IOMMU group can be opened by one process only, so its functions are one device. */
@@ -61,14 +71,14 @@ async function findVfio(roots: Roots, group: string | undefined, members: readon
   const first = members[0] as SysDevice;
   const description = await describe(first);
   const attributes = { ...description.attributes, pciAddress: members.map(({ name }) => name).join() };
-  const node = [`vfio/${group}`, `vfio/noiommu-${group}`].find((name) => stat(join(roots.dev, name)));
-  const nodes = node ? [toNode(roots, node), toNode(roots, "vfio/vfio")] : [];
+  const node = await firstExisting([`${roots.dev}/vfio/${group}`, `${roots.dev}/vfio/noiommu-${group}`]);
+  const nodes = node ? [toNode(roots, relative(roots.dev, node)), toNode(roots, "vfio/vfio")] : [];
   const unhealthyReason = node
     ? undefined
     : group
       ? `/dev/vfio/${group} is missing`
       : "it is in no IOMMU group; is the IOMMU on?";
-  const hardware = [...members.map(({ devpath }) => devpath), ...hardwareOf(roots.sys, nodes)];
+  const hardware = [...members.map(({ devpath }) => devpath), ...(await hardwareOf(roots.sys, nodes))];
   return { ...description, attributes, name: first.name, nodes, unhealthyReason, hardware };
 }
 

@@ -1,9 +1,7 @@
-import { readlinkSync } from "node:fs";
-import { readFile } from "node:fs/promises";
 import { basename, dirname } from "node:path";
 import type { Directories } from "../../config/config.ts";
+import { ignoreUnlessHung, lstat, readlink, readText } from "../../runtime/async-files.ts";
 import { errorCode } from "../../runtime/errors.ts";
-import { lstat } from "../../runtime/files.ts";
 
 /** Sysfs returns many different errors for "no value". Only these are real failures. */
 const OUT_OF_RESOURCES = ["EMFILE", "ENFILE", "ENOMEM"];
@@ -19,47 +17,46 @@ export interface UdevRecord {
   readonly links: readonly string[];
 }
 
-/**
- * A device in sysfs. Each value is read at first use and then cached. File contents are read asynchronously, because a
- * driver can block such a read for seconds.
- */
+/** By devpath, the nearest device at or above it. Devices share one, so that a common parent is read only once. */
+export type Ancestors = Map<string, Promise<SysDevice | undefined>>;
+
+/** A device in sysfs. Each value is read at first use and then cached. A read rejects if the driver blocks it. */
 export class SysDevice {
   readonly name: string;
   private cache?: Map<string, unknown>;
 
-  /** `ancestors` is shared between devices, so that a common parent is read only once. */
   constructor(
     readonly roots: Roots,
     readonly devpath: string,
-    private readonly ancestors = new Map<string, SysDevice | undefined>(),
-    private knownSubsystem?: string,
+    readonly subsystem: string,
+    private readonly ancestors: Ancestors = new Map(),
   ) {
     this.name = devpath.slice(devpath.lastIndexOf("/") + 1).replaceAll("!", "/");
+  }
+
+  /** For a device whose subsystem is not known yet. */
+  static async open(roots: Roots, devpath: string, ancestors?: Ancestors): Promise<SysDevice> {
+    return new SysDevice(roots, devpath, (await linkNameAt(`${roots.sys}${devpath}/subsystem`)) ?? "", ancestors);
   }
 
   get path(): string {
     return this.roots.sys + this.devpath;
   }
 
-  get subsystem(): string {
-    this.knownSubsystem ??= this.linkName("subsystem") ?? "";
-    return this.knownSubsystem;
-  }
-
-  get driver(): string {
-    return this.linkName("driver") ?? "";
+  driver(): Promise<string | undefined> {
+    return this.linkName("driver");
   }
 
   /** Itself, then its ancestors. */
-  get lineage(): readonly SysDevice[] {
-    return this.cached("lineage", () => [this, ...(this.deviceAtOrAbove(dirname(this.devpath))?.lineage ?? [])]);
+  lineage(): Promise<readonly SysDevice[]> {
+    return this.cached("lineage", async () => {
+      const parent = await this.deviceAtOrAbove(dirname(this.devpath));
+      return [this, ...((await parent?.lineage()) ?? [])];
+    });
   }
 
-  linkName(link: string): string | undefined {
-    return this.cached(`link ${link}`, () => {
-      const target = readLink(`${this.path}/${link}`);
-      return target && basename(target);
-    });
+  linkName(link: string): Promise<string | undefined> {
+    return this.cached(`link ${link}`, () => linkNameAt(`${this.path}/${link}`));
   }
 
   /** A sysfs attribute, without its final newline. */
@@ -103,16 +100,16 @@ export class SysDevice {
   }
 
   /** Skips directories without a uevent file, such as the `tty` in `ttyUSB0/tty/ttyUSB0`, which are not devices. */
-  private deviceAtOrAbove(devpath: string): SysDevice | undefined {
+  private async deviceAtOrAbove(devpath: string): Promise<SysDevice | undefined> {
     if (!devpath.startsWith("/devices/")) return undefined;
-    if (!this.ancestors.has(devpath)) {
-      const isDevice = lstat(`${this.roots.sys}${devpath}/uevent`) !== undefined;
-      const device = isDevice
-        ? new SysDevice(this.roots, devpath, this.ancestors)
-        : this.deviceAtOrAbove(dirname(devpath));
-      this.ancestors.set(devpath, device);
-    }
-    return this.ancestors.get(devpath);
+    const { roots, ancestors } = this;
+    const device =
+      ancestors.get(devpath) ??
+      lstat(`${roots.sys}${devpath}/uevent`).then((isDevice) =>
+        isDevice ? SysDevice.open(roots, devpath, ancestors) : this.deviceAtOrAbove(dirname(devpath)),
+      );
+    ancestors.set(devpath, device);
+    return device;
   }
 
   private cached<T>(key: string, find: () => T): T {
@@ -123,8 +120,8 @@ export class SysDevice {
 }
 
 /** The devpath that a link such as /sys/class/tty/ttyUSB0 or /sys/dev/char/188:0 leads to. */
-export function devpathBehind(link: string): string | undefined {
-  const target = readLink(link) ?? "";
+export async function devpathBehind(link: string): Promise<string | undefined> {
+  const target = (await readlink(link).catch(noValue)) ?? "";
   const start = target.indexOf("/devices/");
   return start < 0 ? undefined : target.slice(start);
 }
@@ -139,18 +136,15 @@ function parseProperties(lines: readonly string[]): Map<string, string> {
 }
 
 function read(path: string): Promise<string | undefined> {
-  return readFile(path, "utf8").catch(noValue);
+  return readText(path).catch(noValue);
 }
 
-function readLink(path: string): string | undefined {
-  try {
-    return readlinkSync(path);
-  } catch (error) {
-    return noValue(error);
-  }
+async function linkNameAt(link: string): Promise<string | undefined> {
+  const target = await readlink(link).catch(noValue);
+  return target && basename(target);
 }
 
 function noValue(error: unknown): undefined {
   if (OUT_OF_RESOURCES.includes(errorCode(error) ?? "")) throw error;
-  return undefined;
+  return ignoreUnlessHung(error);
 }

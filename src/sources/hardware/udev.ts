@@ -1,6 +1,6 @@
 import { compileFnmatch } from "../../model/fnmatch.ts";
 import { parseUdevRule, type UdevClause, type UdevKey } from "../../model/udev-rule.ts";
-import { stat } from "../../runtime/files.ts";
+import { stat } from "../../runtime/async-files.ts";
 import { type Clause, Rule, type Values } from "./rule.ts";
 import type { SysDevice, UdevRecord } from "./sys-device.ts";
 
@@ -11,7 +11,7 @@ const READERS: Record<UdevKey, (device: SysDevice, clause: UdevClause) => Values
   SUBSYSTEM: (device) => [device.subsystem],
   KERNEL: (device) => [device.name],
   DEVPATH: (device) => [device.devpath],
-  DRIVER: (device) => [device.driver],
+  DRIVER: async (device) => [(await device.driver()) ?? ""],
   async ATTR(device, { name, pattern }) {
     const value = await device.attribute(name);
     return value === undefined ? undefined : [/\s$/.test(pattern) ? value : value.trimEnd()];
@@ -65,5 +65,5 @@ function compile(clause: UdevClause): Clause {
 export async function recordOf(device: SysDevice): Promise<UdevRecord | undefined> {
   const record = await device.udev();
   if (record) return record;
-  return (await device.node()) && stat(`${device.roots.udev}/data`) ? undefined : NO_RECORD;
+  return (await device.node()) && (await stat(`${device.roots.udev}/data`)) ? undefined : NO_RECORD;
 }

@@ -10,19 +10,19 @@ function isUsbDevice(device: SysDevice): boolean {
 }
 
 /** The nearest USB device at or above this one. Hubs further up are ignored, since their IDs are not this device's. */
-export function usbDeviceOf(device: SysDevice): SysDevice | undefined {
-  return device.lineage.find(isUsbDevice);
+export async function usbDeviceOf(device: SysDevice): Promise<SysDevice | undefined> {
+  return (await device.lineage()).find(isUsbDevice);
 }
 
-export function usbInterfaceOf(device: SysDevice): SysDevice | undefined {
-  const nearest = device.lineage.find(({ subsystem }) => subsystem === "usb");
+export async function usbInterfaceOf(device: SysDevice): Promise<SysDevice | undefined> {
+  const nearest = (await device.lineage()).find(({ subsystem }) => subsystem === "usb");
   return nearest && !isUsbDevice(nearest) ? nearest : undefined;
 }
 
 /** The controller and the chain of ports. Bus numbers are left out, since they follow the order of probing. */
 export async function stablePortOf(usb: SysDevice): Promise<string> {
-  const rootHub = usb.lineage.find((device) => device.name.startsWith("usb") && isUsbDevice(device));
-  const controller = rootHub?.lineage.slice(1).find(({ name }) => !name.endsWith(".auto"));
+  const rootHub = (await usb.lineage()).find((device) => device.name.startsWith("usb") && isUsbDevice(device));
+  const controller = (await rootHub?.lineage())?.slice(1).find(({ name }) => !name.endsWith(".auto"));
   // One controller has a second root hub for USB 3, with port numbers of its own.
   const superSpeed = Number(await rootHub?.attribute("speed")) >= SUPER_SPEED_MBPS;
   return `${controller?.name ?? "root"}${superSpeed ? "-ss" : ""}-${usb.name.split("-")[1] ?? 0}`;
@@ -31,7 +31,7 @@ export async function stablePortOf(usb: SysDevice): Promise<string> {
 export function usbRule(selector: UsbSelector): Rule {
   const { vendor, product, serial, port, subsystem = "usb" } = selector;
   const attribute = (find: typeof usbDeviceOf, name: string) => async (device: SysDevice) => {
-    const value = await find(device)?.attribute(name);
+    const value = await (await find(device))?.attribute(name);
     return value === undefined ? undefined : [value.trim()];
   };
   const own = [
@@ -43,14 +43,14 @@ export function usbRule(selector: UsbSelector): Rule {
     ...equals("serial", serial, attribute(usbDeviceOf, "serial")),
     ...equals("interface", selector.interface, attribute(usbInterfaceOf, "bInterfaceNumber")),
     ...equals("port", port, async (device) => {
-      const usb = usbDeviceOf(device);
+      const usb = await usbDeviceOf(device);
       return usb && [usb.name, await stablePortOf(usb)];
     }),
   ];
   const text = `usb: { ${Object.entries(selector)
     .map(([key, value]) => `${key}: ${value}`)
     .join(", ")} }`;
-  const kind = { name: "USB device", includes: (device: SysDevice) => usbDeviceOf(device) !== undefined };
+  const kind = { name: "USB device", includes: async (device: SysDevice) => (await usbDeviceOf(device)) !== undefined };
   return new Rule({ text, kind, wantsSubsystem: (name) => name === subsystem, own, inherited: [] });
 }
 

@@ -1,10 +1,11 @@
 import { dirname, join } from "node:path";
 import * as v from "valibot";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
+import { readText, stat } from "../../runtime/async-files.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { cannot, messageOf } from "../../runtime/errors.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
-import { readText, stat, writeAtomically } from "../../runtime/files.ts";
+import { writeAtomically } from "../../runtime/ordered-files.ts";
 import { WorkQueue } from "../../runtime/work-queue.ts";
 import { CDI_VENDOR, devRootOf } from "./edits.ts";
 import type { GpuSnapshot } from "./gpu.ts";
@@ -56,6 +57,7 @@ export class CdiSpec {
   names?: ReadonlySet<string>;
   error?: string;
   private readonly queue: WorkQueue<void>;
+  private closed = false;
   private running?: AbortController;
   private hardware?: { readonly fingerprint: string; readonly args: readonly string[] };
 
@@ -68,14 +70,21 @@ export class CdiSpec {
     this.queue = new WorkQueue({
       clock,
       backoff: BACKOFF,
-      handle: async () => this.setResult(await this.write()),
-      // If generating fails, the devices in the existing file stay usable.
-      onError: (_, error) => this.setResult(this.namesOnDisk(), cannot(`write ${job.path}`, error).message),
+      handle: async () => {
+        try {
+          return this.setResult(await this.write());
+        } catch (error) {
+          // If generating fails, the devices in the existing file stay usable.
+          this.setResult(await this.namesOnDisk(), cannot(`write ${job.path}`, error).message);
+          throw error;
+        }
+      },
+      onError() {},
     });
   }
 
-  sync({ gpus, lost, driverVersion }: GpuSnapshot, notice: Notice): void {
-    notice.path(this.job.path);
+  async sync({ gpus, lost, driverVersion }: GpuSnapshot, notice: Notice): Promise<void> {
+    await notice.path(this.job.path);
     const answering = gpus.filter((gpu) => gpu.fault === undefined);
     const devices = answering.flatMap((gpu) => gpu.migDevices?.map(({ uuid }) => uuid) ?? gpu.uuid);
     const fingerprint = JSON.stringify([driverVersion, devices, answering.map(({ index, minor }) => [index, minor])]);
@@ -84,21 +93,23 @@ export class CdiSpec {
       const restricted = lost.length + gpus.length > answering.length && this.job.args.includes("--mode=nvml");
       this.hardware = { fingerprint, args: restricted ? devices.map((uuid) => `--device-id=${uuid}`) : [] };
       this.queue.retryNow();
-    } else if (this.names?.size && !this.dryRun && !stat(this.job.path)) {
+    } else if (this.names?.size && !this.dryRun && !(await stat(this.job.path).catch(() => undefined))) {
       this.setResult(new Set());
       this.queue.retryNow();
     }
   }
 
   close(): void {
+    this.closed = true;
     void this.queue.stop();
     this.running?.abort();
   }
 
   private async write(): Promise<Set<string>> {
     const { path, toolDirectory, args, driverRoot, timeoutSeconds } = this.job;
-    const tool = findTool("nvidia-ctk", toolDirectory);
+    const tool = await findTool("nvidia-ctk", toolDirectory);
     if (!tool) throw new Error("nvidia-ctk is not installed");
+    if (this.closed) throw new Error("it is no longer wanted");
     const running = new AbortController();
     this.running = running;
     const cancel = this.clock.after(timeoutSeconds * 1000, () => running.abort());
@@ -107,7 +118,7 @@ export class CdiSpec {
     if (running.signal.aborted) throw new Error(`nvidia-ctk has not finished in ${timeoutSeconds} s`);
     if (error) throw error;
     const names = this.namesIn(output);
-    if (!this.dryRun) writeAtomically(path, output);
+    if (!this.dryRun) await writeAtomically(path, output, 0o644);
     return names;
   }
 
@@ -121,9 +132,9 @@ export class CdiSpec {
     }
   }
 
-  private namesOnDisk(): Set<string> {
+  private async namesOnDisk(): Promise<Set<string>> {
     try {
-      return this.namesIn(readText(this.job.path) ?? "");
+      return this.namesIn((await readText(this.job.path)) ?? "");
     } catch {
       return new Set();
     }

@@ -63,11 +63,11 @@ test("MPS cannot serve more replicas than it takes clients", async () => {
   await agent.logs("MPS serves at most 48 replicas of this GPU");
 });
 
-test("a device node gets the link that systemd looks for", () => {
+test("a device node gets the link that systemd looks for", async () => {
   const root = scratchDirectory();
-  expect(makeCharLinks(root, ["/dev/null", `${root}/absent`])).toEqual([]);
+  expect(await makeCharLinks(root, ["/dev/null", `${root}/absent`])).toEqual([]);
   expect(readlinkSync(`${root}/dev/char/1:3`)).toEndWith("../dev/null");
-  expect(makeCharLinks(write(`${root}/file`), ["/dev/null"])).toEqual([
+  expect(await makeCharLinks(write(`${root}/file`), ["/dev/null"])).toEqual([
     expect.stringContaining("cannot link the GPUs"),
   ]);
 });

@@ -1,7 +1,6 @@
 import { join } from "node:path";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
 import type { ContainerEdits, Device, DeviceNode, Mount } from "../../model/device.ts";
-import { stat } from "../../runtime/files.ts";
 
 export const CDI_VENDOR = "k8s.device-plugin.nvidia.com";
 export const CONTROL_NODES = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"];
@@ -19,8 +18,14 @@ export function imexNode(settings: NvidiaSettings, channel: number): DeviceNode 
   return toNode(settings, `/dev/nvidia-caps-imex-channels/channel${channel}`);
 }
 
-export function presentImexChannels(settings: NvidiaSettings): number[] {
-  return settings.imex.channels.filter((channel) => stat(imexNode(settings, channel).hostPath));
+/** The host paths that a container gets only if they exist. */
+export function optionalPaths(settings: NvidiaSettings): string[] {
+  const channels = settings.imex.channels.map((channel) => imexNode(settings, channel));
+  return [...CONTROL_NODES.map((path) => toNode(settings, path)), ...channels].map(({ hostPath }) => hostPath);
+}
+
+export function presentImexChannels(settings: NvidiaSettings, present: ReadonlySet<string>): number[] {
+  return settings.imex.channels.filter((channel) => present.has(imexNode(settings, channel).hostPath));
 }
 
 export function usesCdi({ listStrategy }: NvidiaSettings): boolean {
@@ -46,19 +51,23 @@ export function mpsMounts(resource: string, mpsRoot: string): [pipe: Mount, shm:
   ];
 }
 
-/** Builds the Allocate reply of NVIDIA's plugin. `cdiExtras` are CDI devices for every container, as `class=name`. */
+/**
+ * Builds the Allocate reply of NVIDIA's plugin. `cdiExtras` are CDI devices for every container, as `class=name`, and
+ * `present` has those of `optionalPaths` that exist.
+ */
 export function gpuEdits(
   resource: string,
   settings: NvidiaSettings,
   granted: readonly Device[],
   cdiExtras: readonly string[],
+  present: ReadonlySet<string>,
 ): ContainerEdits {
   const { listStrategy, mpsRoot } = settings;
   if (settings.onePerContainer && granted.length > 1) {
     throw new Error(`a container may have one ${resource} at most, but this one asks for ${granted.length}`);
   }
   const ids = [...new Set(granted.map((device) => runtimeId(device, settings)))];
-  const channels = presentImexChannels(settings);
+  const channels = presentImexChannels(settings, present);
   const env: Record<string, string> = {};
   const mounts: Mount[] = [];
   const annotations: Record<string, string> = {};
@@ -85,7 +94,7 @@ export function gpuEdits(
   }
   const nodes = passesNodes(settings)
     ? [
-        ...CONTROL_NODES.map((path) => toNode(settings, path)).filter(({ hostPath }) => stat(hostPath)),
+        ...CONTROL_NODES.map((path) => toNode(settings, path)).filter(({ hostPath }) => present.has(hostPath)),
         ...granted.flatMap((device) => device.nodes),
         ...channels.map((channel) => imexNode(settings, channel)),
       ]

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
+import { readText, stat } from "../../runtime/async-files.ts";
 import type { Cancel } from "../../runtime/clock.ts";
 import { cannot, messageOf } from "../../runtime/errors.ts";
-import { readText, stat } from "../../runtime/files.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import type { SourceContext } from "../source.ts";
 import { type Gpu, type GpuSnapshot, isWellFormed, type LostGpu, type Xid } from "./gpu.ts";
@@ -44,6 +44,9 @@ export class GpuMonitor {
   /** Unknown until a worker has been tried. */
   private hasFfi?: boolean;
   private log?: KernelLog;
+  private bootId = "";
+  /** Identifies this boot and this load of the driver: sysfs gives a module's directory a new inode at each load. */
+  private driverLoad = "";
   private closed = false;
 
   constructor(private readonly options: GpuMonitorOptions) {
@@ -72,6 +75,8 @@ export class GpuMonitor {
   private async poll(): Promise<Outcome> {
     const { discovery, driverRoot, timeoutSeconds } = this.options.settings;
     const intervalMs = (timeoutSeconds * 1000) / 4;
+    if (!this.options.xidHistory.isReady) await this.options.xidHistory.refresh();
+    if (this.closed) return undefined;
     this.attempt = new AbortController();
     const tools = { driverRoot, signal: this.attempt.signal };
     try {
@@ -93,6 +98,7 @@ export class GpuMonitor {
       for await (const message of workerMessages(Math.min(intervalMs, WORKER_INTERVAL_MS), tools)) {
         tools.signal.throwIfAborted();
         this.resetWatchdog();
+        await this.identifyDriverLoad();
         if ("survey" in message) this.accept(message.survey, "NVML");
         else if ("xid" in message) this.record(message.xid);
         else if ("error" in message) throw new Error(message.error);
@@ -108,7 +114,7 @@ export class GpuMonitor {
 
   private async pollWithoutFfi(tools: ToolOptions): Promise<void> {
     const { discovery, driverRoot, procDir } = this.options.settings;
-    const tool = discovery === "proc" ? undefined : findTool("nvidia-smi", join(driverRoot, "usr/bin"));
+    const tool = discovery === "proc" ? undefined : await findTool("nvidia-smi", join(driverRoot, "usr/bin"));
     if (!tool && discovery === "nvidia-smi") throw new Error("nvidia-smi is not installed");
     const snapshot = tool
       ? await this.smi.read((...args) => {
@@ -117,6 +123,7 @@ export class GpuMonitor {
           return runTool(tool, args, tools);
         })
       : await readProcGpus(procDir);
+    await this.identifyDriverLoad();
     tools.signal.throwIfAborted();
     const origin = tool ? "nvidia-smi" : "/proc/driver/nvidia";
     // Queued before the snapshot is accepted, so that XIDs logged while the agent was down apply to the first list.
@@ -148,7 +155,7 @@ export class GpuMonitor {
     const { xidHistory, policies, changed, log } = this.options;
     const snapshot = withEarlierGpus(found, this.snapshot?.gpus ?? []);
     const quietMs = 1000 * Math.max(...policies().map(({ recoverAfterSeconds }) => recoverAfterSeconds));
-    const recovered = xidHistory.clearRecovered(snapshot.gpus, this.driverLoad(), quietMs);
+    const recovered = xidHistory.clearRecovered(snapshot.gpus, this.driverLoad, quietMs);
     if (method !== this.method)
       log("info", `finding NVIDIA GPUs through ${method}`, { driver: snapshot.driverVersion });
     const same = !this.errors.delete("poll") && method === this.method && Bun.deepEquals(snapshot, this.snapshot);
@@ -161,7 +168,7 @@ export class GpuMonitor {
     const { xidHistory, policies, changed } = this.options;
     if (!policies().some((health) => isFatalXid(event.xid, health))) return false;
     for (const gpu of event.gpu ? [event.gpu] : (this.snapshot?.gpus.map(({ uuid }) => uuid) ?? [])) {
-      if (xidHistory.record({ ...event, gpu }, this.driverLoad())) changed();
+      if (xidHistory.record({ ...event, gpu }, this.driverLoad)) changed();
     }
     return true;
   }
@@ -172,7 +179,7 @@ export class GpuMonitor {
       const opening = !this.log;
       this.log ??= new KernelLog(settings.kernelLog);
       const xids = this.log.read();
-      const boot = this.bootId();
+      const boot = this.bootId;
       const savedSequence = xidHistory.kernelLog?.boot === boot ? xidHistory.kernelLog.sequence : undefined;
       // Without a saved position for this boot, skips the existing log: its errors may have been fixed long ago.
       const after = savedSequence ?? (opening ? this.log.sequence : -1);
@@ -189,13 +196,10 @@ export class GpuMonitor {
     return { againInMs: KERNEL_LOG_POLL_MS };
   }
 
-  private bootId(): string {
-    return readText(join(this.options.settings.procDir, "sys/kernel/random/boot_id"))?.trim() ?? "";
-  }
-
-  /** Identifies this boot and this load of the driver: sysfs gives a module's directory a new inode at each load. */
-  private driverLoad(): string {
-    return `${this.bootId()}/${stat(join(this.options.directories.sys, "module/nvidia"))?.ino ?? ""}`;
+  private async identifyDriverLoad(): Promise<void> {
+    const { settings, directories } = this.options;
+    this.bootId = (await readText(join(settings.procDir, "sys/kernel/random/boot_id")))?.trim() ?? "";
+    this.driverLoad = `${this.bootId}/${(await stat(join(directories.sys, "module/nvidia")))?.ino ?? ""}`;
   }
 }
 

@@ -3,8 +3,9 @@ import type { ResourceSpec } from "../../config/config.ts";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
 import type { ContainerEdits, Device } from "../../model/device.ts";
 import type { AllocationRequest, Slots } from "../../model/resource.ts";
+import { ignoreUnlessHung, readText, stat } from "../../runtime/async-files.ts";
+import { messageOf } from "../../runtime/errors.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
-import { readText, stat } from "../../runtime/files.ts";
 import { devpathBehind } from "../hardware/sys-device.ts";
 import { hardwareAt } from "../hardware-keys.ts";
 import type { Scan, Source } from "../source.ts";
@@ -39,13 +40,14 @@ export interface GpuSourceOptions {
 
 /** One resource's GPUs. It scans the monitor's latest snapshot, and never waits for the driver. */
 export class GpuSource implements Source {
-  private hadControlNode?: boolean;
+  /** The optional paths that the last scan found. Allocate reads no file, so that it cannot hang. */
+  private present?: ReadonlySet<string>;
 
   constructor(private readonly options: GpuSourceOptions) {}
 
-  scan(notice: Notice): Scan | undefined {
+  async scan(notice: Notice): Promise<Scan | undefined> {
     const { monitor, xidHistory, settings, cdiSpecs, assignmentOf, dryRun } = this.options;
-    this.watchForDriver(notice);
+    const hung = await this.findOptionalPaths(notice);
     const { snapshot, method } = monitor;
     const errors = [...monitor.errors.values()];
     if (!snapshot) {
@@ -53,23 +55,25 @@ export class GpuSource implements Source {
       return { devices: [], warnings: errors.map((error) => `waiting for NVIDIA's driver: ${error}`) };
     }
 
-    notice.content(xidHistory.path);
-    xidHistory.refresh();
+    await notice.content(xidHistory.path);
+    await xidHistory.refresh();
     const specs = [...cdiSpecs.values()];
-    for (const spec of specs) spec.sync(snapshot, notice);
+    for (const spec of specs) await spec.sync(snapshot, notice);
     // Waits for the CDI specs: after a reboot, kubelet restarts pods as soon as it has the device list.
     if (specs.some(({ names }) => !names)) return undefined;
 
     const { units, derived, warnings } = assignmentOf(snapshot);
-    const missing = this.missingRequirement(notice);
-    const migNodes = units.some(({ mig }) => mig) ? readMigNodes(settings.procDir) : undefined;
-    const devices = units.map((unit) => {
-      const capabilities = unit.mig ? migNodes?.(unit.gpu, unit.mig) : [];
-      const device = this.describe(unit, snapshot, capabilities ?? []);
-      const noNodes = !capabilities && edits.passesNodes(settings) ? "the driver lists no nodes for it" : undefined;
-      const unhealthyReason = this.unhealthyReasonOf(unit, device) ?? missing ?? noNodes;
-      return unhealthyReason === undefined ? device : { ...device, unhealthyReason };
-    });
+    const missing = hung ?? (await this.missingRequirement(notice).catch(messageOf));
+    const migNodes = units.some(({ mig }) => mig) ? await readMigNodes(settings.procDir) : undefined;
+    const devices = await Promise.all(
+      units.map(async (unit) => {
+        const capabilities = unit.mig ? migNodes?.(unit.gpu, unit.mig) : [];
+        const device = await this.describe(unit, snapshot, capabilities ?? []);
+        const noNodes = !capabilities && edits.passesNodes(settings) ? "the driver lists no nodes for it" : undefined;
+        const unhealthyReason = this.unhealthyReasonOf(unit, device) ?? device.unhealthyReason ?? missing ?? noNodes;
+        return unhealthyReason === undefined ? device : { ...device, unhealthyReason };
+      }),
+    );
     const nodes = [
       ...edits.CONTROL_NODES.map((path) => edits.toNode(settings, path)),
       ...devices.flatMap(({ nodes }) => nodes),
@@ -80,20 +84,23 @@ export class GpuSource implements Source {
       ...snapshot.lost.map(({ index, cause }) => `GPU ${index} does not answer: ${cause}`),
       ...warnings,
       ...[xidHistory.problem, ...specs.map(({ error }) => error)].filter((problem) => problem !== undefined),
-      ...(dryRun ? [] : makeCharLinks(edits.devRootOf(settings), new Set(nodes.map(({ hostPath }) => hostPath)))),
+      ...(dryRun ? [] : await makeCharLinks(edits.devRootOf(settings), new Set(nodes.map(({ hostPath }) => hostPath)))),
     ];
     return { devices, method, derived, warnings: allWarnings };
   }
 
   edits(granted: readonly Device[]): ContainerEdits {
     const { spec, settings, cdiSpecs } = this.options;
+    const { present = new Set<string>() } = this;
     const extras: [CdiClass, string][] = [
-      ...edits.presentImexChannels(settings).map((channel): [CdiClass, string] => ["imex-channel", String(channel)]),
+      ...edits
+        .presentImexChannels(settings, present)
+        .map((channel): [CdiClass, string] => ["imex-channel", String(channel)]),
       ...settings.features.toSorted().map((feature): [CdiClass, string] => [feature, "all"]),
     ];
     const found = extras.filter(([cdiClass, name]) => cdiSpecs.get(cdiClass)?.names?.has(name));
     const cdiExtras = found.map((extra) => extra.join("="));
-    return edits.gpuEdits(spec.name, settings, granted, cdiExtras);
+    return edits.gpuEdits(spec.name, settings, granted, cdiExtras, present);
   }
 
   /** Chooses by NVLink and PCIe topology. Applies only to whole GPUs without replicas. */
@@ -120,22 +127,29 @@ export class GpuSource implements Source {
     this.options.close();
   }
 
-  private watchForDriver(notice: Notice): void {
-    const { hostPath } = edits.toNode(this.options.settings, "/dev/nvidiactl");
-    notice.path(hostPath);
-    const present = stat(hostPath) !== undefined;
-    if (present && this.hadControlNode === false) this.options.monitor.retry();
-    this.hadControlNode = present;
+  /** Also wakes the monitor when the driver's control node appears. Returns the error of a path that hangs. */
+  private async findOptionalPaths(notice: Notice): Promise<string | undefined> {
+    const { settings, monitor } = this.options;
+    const present = new Set<string>();
+    const find = async (path: string): Promise<undefined> => {
+      await notice.path(path);
+      if (await stat(path)) present.add(path);
+    };
+    const errors = await Promise.all(edits.optionalPaths(settings).map((path) => find(path).catch(messageOf)));
+    const control = edits.toNode(settings, "/dev/nvidiactl").hostPath;
+    if (present.has(control) && this.present?.has(control) === false) monitor.retry();
+    this.present = present;
+    return errors.find((error) => error !== undefined);
   }
 
-  private describe(unit: Unit, { driverVersion }: GpuSnapshot, capabilities: readonly string[]): Device {
+  private async describe(unit: Unit, { driverVersion }: GpuSnapshot, capabilities: readonly string[]): Promise<Device> {
     const { settings, sysRoot } = this.options;
     const { gpu, mig } = unit;
     const [node, pciDevice] = [`/dev/nvidia${gpu.minor}`, join(sysRoot, "bus/pci/devices", gpu.pciAddress)];
-    const gpuKeys = [hardwareAt(sysRoot, edits.toNode(settings, node).hostPath), devpathBehind(pciDevice) ?? []].flat();
+    const { gpuKeys, ...placement } = await locate(sysRoot, edits.toNode(settings, node).hostPath, pciDevice);
     return {
       id: uuidOf(unit),
-      numaNodes: numaNodesOf(pciDevice),
+      ...placement,
       attributes: {
         uuid: uuidOf(unit),
         index: indexOf(unit),
@@ -163,7 +177,7 @@ export class GpuSource implements Source {
   }
 
   /** Reports the first missing IMEX channel or MPS path, without which no GPU of this resource works. */
-  private missingRequirement(notice: Notice): string | undefined {
+  private async missingRequirement(notice: Notice): Promise<string | undefined> {
     const { spec, settings } = this.options;
     const required = new Map<string, string>();
     for (const channel of settings.imex.required ? settings.imex.channels : []) {
@@ -174,18 +188,24 @@ export class GpuSource implements Source {
       for (const path of [join(pipe.hostPath, "control"), shm.hostPath]) required.set(path, "the MPS control daemon");
     }
     for (const [path, what] of required) {
-      notice.path(path);
-      if (!stat(path)) return `waiting for ${what}: there is no ${path}`;
+      await notice.path(path);
+      if (!(await stat(path))) return `waiting for ${what}: there is no ${path}`;
     }
     return undefined;
   }
 }
 
-function numaNodesOf(pciDevice: string): number[] {
+/** A GPU's hardware keys and NUMA node. If one of its paths hangs, it is unhealthy. */
+async function locate(
+  sysRoot: string,
+  node: string,
+  pciDevice: string,
+): Promise<{ gpuKeys: string[]; numaNodes: number[]; unhealthyReason?: string }> {
   try {
-    const node = Number.parseInt(readText(join(pciDevice, "numa_node")) ?? "", 10);
-    return node >= 0 ? [node] : [];
-  } catch {
-    return []; // The GPU is offered without a NUMA node.
+    const gpuKeys = [await hardwareAt(sysRoot, node), (await devpathBehind(pciDevice)) ?? []].flat();
+    const numaNode = Number.parseInt((await readText(join(pciDevice, "numa_node")).catch(ignoreUnlessHung)) ?? "", 10);
+    return { gpuKeys, numaNodes: numaNode >= 0 ? [numaNode] : [] };
+  } catch (error) {
+    return { gpuKeys: [], numaNodes: [], unhealthyReason: messageOf(error) };
   }
 }

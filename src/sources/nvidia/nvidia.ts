@@ -31,7 +31,9 @@ export class NvidiaSources {
   private readonly xidHistory: XidHistory;
 
   constructor(private readonly context: SourceContext) {
-    this.xidHistory = new XidHistory(context.directories.state, context.clock, context.dryRun);
+    this.xidHistory = new XidHistory(context.directories.state, context.clock, context.dryRun, () => {
+      for (const one of this.members) one.changed();
+    });
   }
 
   open(spec: ResourceSpec, settings: NvidiaSettings, onChange: () => void): Source {

@@ -1,13 +1,13 @@
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
+import { guarded, listDirectory, readText } from "../../runtime/async-files.ts";
 import { cannot, isMissing } from "../../runtime/errors.ts";
-import { listDirectory, readText } from "../../runtime/files.ts";
 import { type Gpu, type GpuSnapshot, type LostGpu, type MigDevice, toPciAddress } from "./gpu.ts";
 
-/** Finds GPUs in /proc/driver/nvidia. Reads are asynchronous, since each takes the GPU's lock and may block. */
+/** Finds GPUs in /proc/driver/nvidia. A GPU's own file takes its lock, and the monitor's deadline bounds that read. */
 export async function readProcGpus(procDir: string): Promise<GpuSnapshot> {
   const root = join(procDir, "driver/nvidia");
-  const addresses = await readdir(join(root, "gpus")).catch((error: unknown) => {
+  const addresses = await guarded(join(root, "gpus"), () => readdir(join(root, "gpus"))).catch((error: unknown) => {
     throw isMissing(error)
       ? new Error(`the driver is not loaded: there is no ${root}/gpus`)
       : cannot(`read ${root}`, error);
@@ -25,7 +25,9 @@ export async function readProcGpus(procDir: string): Promise<GpuSnapshot> {
     if (!uuid || Number.isNaN(minor)) lost.push({ index, cause: `${path} gives no UUID or no device minor` });
     else if (uuid.includes("?")) lost.push({ index, cause: "it is not initialised; run nvidia-persistenced" });
     else {
-      const partitioned = listDirectory(join(root, `capabilities/gpu${minor}/mig`)).some((name) => /^gi\d/.test(name));
+      const partitioned = (await listDirectory(join(root, `capabilities/gpu${minor}/mig`))).some((name) =>
+        /^gi\d/.test(name),
+      );
       const migDevices = partitioned ? [] : undefined;
       gpus.push({ uuid, index, minor, model: field("Model"), pciAddress: toPciAddress(address), migDevices });
     }
@@ -35,8 +37,8 @@ export async function readProcGpus(procDir: string): Promise<GpuSnapshot> {
 }
 
 /** Returns a lookup of a MIG device's two capability nodes. It gives undefined if the driver lists none. */
-export function readMigNodes(procDir: string): (gpu: Gpu, mig: MigDevice) => string[] | undefined {
-  const table = readText(join(procDir, "driver/nvidia-caps/mig-minors")) ?? "";
+export async function readMigNodes(procDir: string): Promise<(gpu: Gpu, mig: MigDevice) => string[] | undefined> {
+  const table = (await readText(join(procDir, "driver/nvidia-caps/mig-minors"))) ?? "";
   return ({ minor }, { gpuInstance, computeInstance }) => {
     const instance = `gpu${minor}/gi${gpuInstance}`;
     const minors = [instance, `${instance}/ci${computeInstance}`].map(

@@ -1,8 +1,8 @@
 import { basename, dirname, join } from "node:path";
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
+import { ensureAnswers, firstExisting, ignoreUnlessHung, stat } from "../../runtime/async-files.ts";
 import { cannot } from "../../runtime/errors.ts";
-import { stat } from "../../runtime/files.ts";
 import { selfCommand } from "../../runtime/self.ts";
 import type { WorkerMessage } from "./worker.ts";
 
@@ -23,18 +23,23 @@ export interface ToolResult {
 }
 
 /** Looks for libnvidia-ml under the driver root. Otherwise returns its bare name, for the dynamic loader to find. */
-function findLibrary(driverRoot: string): string {
+async function findLibrary(driverRoot: string): Promise<string> {
   const paths = driverRoot === "/" ? [] : LIBRARY_DIRECTORIES.map((directory) => join(driverRoot, directory, LIBRARY));
-  return paths.find((path) => stat(path)) ?? LIBRARY;
+  return (await firstExisting(paths)) ?? LIBRARY;
 }
 
-export function findTool(name: string, likelyDirectory: string): string | undefined {
-  return Bun.which(name, { PATH: `${likelyDirectory}:${process.env.PATH ?? "/usr/bin"}` }) ?? undefined;
+export async function findTool(name: string, likelyDirectory: string): Promise<string | undefined> {
+  for (const directory of [likelyDirectory, ...(process.env.PATH ?? "/usr/bin").split(":")]) {
+    const stats = await stat(join(directory, name)).catch(ignoreUnlessHung);
+    if (stats?.isFile() && stats.mode & 0o111) return join(directory, name);
+  }
+  return undefined;
 }
 
 /** Runs nvidia-smi or nvidia-ctk, which hang if the driver does. A failed run's output is returned too. */
 export async function runTool(tool: string, args: readonly string[], options: ToolOptions): Promise<ToolResult> {
-  const library = findLibrary(options.driverRoot);
+  const library = await findLibrary(options.driverRoot);
+  await ensureAnswers(tool);
   const child = Bun.spawn([tool, ...args], {
     env: { ...process.env, ...(library !== LIBRARY && { LD_LIBRARY_PATH: dirname(library) }) },
     stderr: "pipe",
@@ -52,7 +57,7 @@ export async function runTool(tool: string, args: readonly string[], options: To
 export async function* workerMessages(intervalMs: number, options: ToolOptions): AsyncGenerator<WorkerMessage> {
   // Drops the variables that disable the JIT in the agent, since bun:ffi needs it.
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^BUN_(JSC|GC)_/.test(name)));
-  const child = Bun.spawn(selfCommand("nvml-worker", findLibrary(options.driverRoot), String(intervalMs)), {
+  const child = Bun.spawn(selfCommand("nvml-worker", await findLibrary(options.driverRoot), String(intervalMs)), {
     env,
     stderr: "ignore",
     signal: options.signal,

@@ -3,7 +3,8 @@ import * as v from "valibot";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { StoredFile } from "../../runtime/stored-file.ts";
+import { sharedCall } from "../../runtime/shared-call.ts";
+import { isUnread, StoredFile } from "../../runtime/stored-file.ts";
 import type { Gpu, MigDevice, Xid } from "./gpu.ts";
 
 /** XIDs that an application causes, which leave the GPU usable. */
@@ -44,9 +45,12 @@ export class XidHistory {
   readonly path: string;
   /** Why the file cannot be read or written. The state in memory applies meanwhile. */
   problem?: string;
+  /** Whether the first `refresh` has ended. Before that, no GPU is known to be healthy. */
+  isReady = false;
+  private readonly file: StoredFile<typeof StateSchema>;
   private state = EMPTY;
-  /** The file's content when last read or written; undefined while it is damaged or from a newer version. */
-  private stored?: State;
+  /** The file's content when last read or written. */
+  private stored = EMPTY;
   private unsaved = false;
   /** When each XID last occurred, by the monotonic clock. After an agent restart, the recovery period starts over. */
   private readonly lastSeen = new WeakMap<Entry, number>();
@@ -55,9 +59,10 @@ export class XidHistory {
     stateDirectory: string,
     private readonly clock: Clock,
     private readonly dryRun = false,
+    private readonly onChange: () => void = () => {},
   ) {
     this.path = join(stateDirectory, "nvidia-faults.json");
-    this.refresh();
+    this.file = new StoredFile(this.path, StateSchema, { isPublic: true });
   }
 
   /** The position up to which the kernel log has been processed. */
@@ -69,17 +74,20 @@ export class XidHistory {
     this.save({ ...this.state, kernelLog });
   }
 
-  /** Rereads the file, which an operator may have edited or removed, and retries a failed write. */
-  refresh(): void {
-    const { content = EMPTY, readError } = this.open();
-    const stored = readError ? undefined : content;
-    if (stored && !Bun.deepEquals(stored, this.stored)) {
-      [this.state, this.unsaved, this.problem] = [stored, false, undefined];
-    }
-    if (readError?.kind !== "unreadable") this.stored = stored;
-    if (this.unsaved) this.save(this.state);
+  /**
+   * Rereads the file, which an operator may have edited or removed, and writes what is unsaved. It calls `onChange` if
+   * a scan would now give another result, and never rejects.
+   */
+  readonly refresh: () => Promise<void> = sharedCall(async () => {
+    const { content = EMPTY, readError } = await this.file.read();
+    const [wasReady, faults, problem] = [this.isReady, this.state.faults, this.problem];
+    if (!readError) this.merge(content);
+    this.isReady = true;
+    if (!wasReady || !Bun.deepEquals(faults, this.state.faults)) this.onChange();
+    if (this.unsaved && !isUnread(readError)) await this.write();
     else this.problem = readError && `${readError.message}; earlier XIDs are unknown`;
-  }
+    if (problem !== this.problem) this.onChange();
+  });
 
   /** Returns true if the XID is new. `driverLoad` changes at each reboot and each reload of the driver. */
   record({ gpu, xid, gpuInstance, computeInstance }: Xid & { gpu: string }, driverLoad: string): boolean {
@@ -124,19 +132,29 @@ export class XidHistory {
     return own[0] && `XID ${own[0].xid} at ${own[0].at}; back after ${health.recoverAfterSeconds} s without another`;
   }
 
+  /** Takes in a file that has changed, and keeps the XIDs that were recorded since it was last read. */
+  private merge(stored: State): void {
+    if (Bun.deepEquals(stored, this.stored)) return;
+    const known = [...this.stored.faults, ...stored.faults];
+    const added = this.state.faults.filter((entry) => !known.some((other) => Bun.deepEquals(entry, other)));
+    [this.state, this.stored] = [{ ...stored, faults: [...stored.faults, ...added] }, stored];
+    this.unsaved = added.length > 0 && !this.dryRun;
+  }
+
   private save(state: State): void {
     this.state = state;
     if (this.dryRun) return;
-    try {
-      this.open().overwrite(state);
-      [this.stored, this.unsaved, this.problem] = [state, false, undefined];
-    } catch (error) {
-      this.unsaved = true;
-      this.problem = `${messageOf(error)}; a restart would forget XIDs`;
-    }
+    this.unsaved = true;
+    void this.refresh();
   }
 
-  private open(): StoredFile<typeof StateSchema> {
-    return new StoredFile(this.path, StateSchema, { isPublic: true });
+  private async write(): Promise<void> {
+    const { state } = this;
+    try {
+      await this.file.overwrite(state);
+      [this.stored, this.unsaved, this.problem] = [state, state !== this.state, undefined];
+    } catch (error) {
+      this.problem = `${messageOf(error)}; a restart would forget XIDs`;
+    }
   }
 }

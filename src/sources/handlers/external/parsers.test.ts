@@ -156,19 +156,19 @@ test("fields that a later protocol may add are passed over", () => {
   expect(parseBytes(Buffer.from("10010a050a01614801", "hex"))).toEqual([discovered("a", { properties: {} })]);
 });
 
-test("format 1 of the stored registrations opens", () => {
+test("format 1 of the stored registrations opens", async () => {
   const state = scratchDirectory();
   write(
     join(state, "handlers.json"),
     '{"version":1,"registrations":[{"name":"a","endpoint":"/a.sock","shared":false},{"name":"b","endpoint":"http://127.0.0.1:80","shared":true}]}\n',
   );
-  expect(registrationsFile(state).content.registrations).toEqual([
+  expect((await registrationsFile(state).read()).content.registrations).toEqual([
     { name: "a", endpoint: "/a.sock", shared: false },
     { name: "b", endpoint: "http://127.0.0.1:80", shared: true },
   ]);
 });
 
-test("format 1 of a handler's stored list opens", () => {
+test("format 1 of a handler's stored list opens", async () => {
   const path = write(
     join(scratchDirectory(), "found.json"),
     `{"version":1,"shared":true,"devices":[{"id":"a","properties":{"URL":"u:a"},
@@ -177,7 +177,7 @@ test("format 1 of a handler's stored list opens", () => {
   );
   const mounts = [{ hostPath: "/srv", containerPath: "/data", readOnly: true }];
   const nodes = [{ hostPath: "/dev/null", containerPath: "/dev/a", permissions: "r" }];
-  expect(new StoredFile(path, HandlerDevices).content).toEqual({
+  expect((await new StoredFile(path, HandlerDevices).read()).content).toEqual({
     shared: true,
     devices: [{ id: "a", properties: { URL: "u:a" }, mounts, nodes }],
   });

@@ -1,4 +1,4 @@
-import { mkdirSync } from "node:fs";
+import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { Code, ConnectError } from "@connectrpc/connect";
 import * as v from "valibot";
@@ -9,11 +9,13 @@ import {
   Registration as RegistrationService,
 } from "../../../rpc/gen/discovery/v0_pb.ts";
 import { GrpcServer } from "../../../rpc/server.ts";
+import { guarded } from "../../../runtime/async-files.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { cannot, messageOf } from "../../../runtime/errors.ts";
 import type { FileWatcher, Watch } from "../../../runtime/file-watcher.ts";
 import type { Log } from "../../../runtime/log.ts";
 import type { Problems } from "../../../runtime/problems.ts";
+import { isUnread } from "../../../runtime/stored-file.ts";
 import { type Listener, listen } from "../../../runtime/unix-socket.ts";
 import { type Outcome, WorkQueue } from "../../../runtime/work-queue.ts";
 import { parseEndpoint, Registration } from "./registration.ts";
@@ -44,13 +46,14 @@ export class HandlerRegistrationServer {
   private wanted = false;
   private graceSeconds = 0;
   private unsaved = false;
+  private isLoaded = false;
 
   constructor(private readonly options: HandlerRegistrationOptions) {
     const { directories, clock, files, problems } = options;
     this.file = registrationsFile(directories.state);
-    this.registry = new Registry(this.file.content?.registrations ?? [], () => {
+    this.registry = new Registry([], () => {
       this.unsaved = true;
-      this.save();
+      this.queue.add();
     });
     this.handlers = { registry: this.registry, clock, graceMs: () => this.graceSeconds * 1000 };
     this.queue = new WorkQueue({
@@ -70,6 +73,7 @@ export class HandlerRegistrationServer {
   async stop(): Promise<void> {
     this.watch.close();
     await this.queue.stop();
+    if (this.isLoaded) await this.save();
     this.closeSocket();
     await this.server.hangUp();
   }
@@ -77,18 +81,20 @@ export class HandlerRegistrationServer {
   private async converge(): Promise<Outcome> {
     const { directories, problems } = this.options;
     const path = join(directories.handlers, REGISTRATION_SOCKET);
-    this.watch.track((notice) => this.wanted && notice.path(path));
+    await this.watch.track((notice) => this.wanted && notice.path(path));
+    const readError = await this.load();
     if (!this.wanted || !this.listener?.isReachable()) this.closeSocket();
     if (this.wanted && !this.listener) {
       try {
-        mkdirSync(directories.handlers, { recursive: true, mode: 0o700 });
+        await guarded(directories.handlers, () => mkdir(directories.handlers, { recursive: true, mode: 0o700 }));
       } catch (error) {
         throw cannot(`create ${directories.handlers}`, error);
       }
       this.listener = await listen(path, (socket) => this.server.accept(socket));
     }
     problems.set("handlers", undefined, []);
-    this.save();
+    const fileError = readError ?? (await this.save());
+    problems.set("handlers-file", undefined, fileError && this.wanted ? [fileError] : []);
     return undefined;
   }
 
@@ -106,19 +112,28 @@ export class HandlerRegistrationServer {
     return {};
   }
 
+  /** Takes in the stored registrations once, and until that succeeds returns the error. */
+  private async load(): Promise<string | undefined> {
+    if (this.isLoaded) return undefined;
+    const { content, readError } = await this.file.read();
+    if (isUnread(readError)) return readError.message;
+    this.isLoaded = true;
+    this.registry.restore(content?.registrations ?? []);
+    return undefined;
+  }
+
   /** Only the agent that has the socket writes the file. A failed write is retried, and refuses no handler. */
-  private save(): void {
-    let problem: string | undefined;
+  private async save(): Promise<string | undefined> {
     try {
       if (this.unsaved && this.listener) {
-        this.file.save({ registrations: this.registry.all() });
         this.unsaved = false;
+        await this.file.save({ registrations: this.registry.all() });
       }
+      return this.file.formatError;
     } catch (error) {
-      problem = messageOf(error);
+      this.unsaved = true;
+      return messageOf(error);
     }
-    problem ??= this.file.readError?.message;
-    this.options.problems.set("handlers-file", undefined, problem && this.wanted ? [problem] : []);
   }
 }
 

@@ -49,6 +49,16 @@ export class Registry {
     return isNew;
   }
 
+  /** Adds stored registrations, as older than those that have come in meanwhile. */
+  restore(stored: readonly Registration[]): void {
+    for (const [name, registrations] of Map.groupBy(stored, ({ name }) => name)) {
+      const newer = this.named(name);
+      const older = registrations.filter(({ endpoint }) => !newer.some((one) => one.endpoint === endpoint));
+      this.byName.set(name, [...older, ...newer].slice(-MAX_ENDPOINTS_PER_NAME));
+      this.notify(name);
+    }
+  }
+
   forget(name: string, endpoint: string): void {
     this.set(name, this.without(name, endpoint));
     this.notify(name);
