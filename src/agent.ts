@@ -47,6 +47,9 @@ export interface Services {
   readonly isVendorMode?: boolean;
 }
 
+/** Resolves when the previous agent has let go. `unscanned` lists the resources that this one could not offer yet. */
+export type Standby = (unscanned: () => string[]) => Promise<void>;
+
 /**
  * Wires the agent together. The inventory and Akri write resources to NodeState, which checks them against the
  * allocation tracker. ApiSwitch passes them on to the device plugin or DRA backend, which serves kubelet.
@@ -77,6 +80,7 @@ export class Agent {
   private kubeconfig?: string;
   private socketWatch?: Watch;
   private isConfigured = false;
+  private isStandingBy = false;
   private isStopping = false;
 
   /** Each part uses only those above it. */
@@ -132,7 +136,15 @@ export class Agent {
     // The writers of NodeState.
     this.handlerServer = new Lazy(() => this.loadHandlerServer());
     this.sources = new Sources({ ...common, handlers: () => this.handlerServer.get().handlers });
-    this.inventory = new Inventory({ ...common, state, tracker, lockedByOtherAgent, sources: this.sources });
+    const isStandingBy = (): boolean => this.isStandingBy;
+    this.inventory = new Inventory({
+      ...common,
+      state,
+      tracker,
+      lockedByOtherAgent,
+      isStandingBy,
+      sources: this.sources,
+    });
     this.akri = new Lazy(() => this.loadAkri());
 
     // The readers of NodeState.
@@ -141,15 +153,18 @@ export class Agent {
     this.http = new HttpServer({ ...services, metrics: activity.metrics, unready, report: () => this.report() });
   }
 
-  static async start(config: Config, services: Services): Promise<Agent> {
+  /** With `standby`, the agent first loads and scans beside the one that it replaces. */
+  static async start(config: Config, services: Services, standby?: Standby): Promise<Agent> {
     const agent = new Agent(config, services);
     try {
+      if (standby) await agent.standBy(standby);
       await agent.acquireNode();
     } catch (error) {
       await agent.stop();
       throw error;
     }
     await agent.configure(config);
+    if (standby) await agent.takeOver();
     return agent;
   }
 
@@ -213,6 +228,23 @@ export class Agent {
     this.activity.close();
     // Last, because the locks on the resources are valid for as long as this socket answers.
     this.socket.close();
+  }
+
+  /** Does all of the start that needs no lock, so that little is left for the time in which kubelet has no devices. */
+  private async standBy(standby: Standby): Promise<void> {
+    const { resources, akri } = this.startConfig;
+    this.isStandingBy = true;
+    await this.tracker.refresh();
+    if (resources.some(({ api }) => api === "dra")) this.dra.get();
+    if (akri) this.akri.get();
+    this.inventory.configure(resources);
+    await Promise.allSettled([this.host.warmUp(), this.host.kubeletView()]);
+    await standby(() => this.inventory.unscanned());
+  }
+
+  private takeOver(): Promise<void> {
+    this.isStandingBy = false;
+    return this.inventory.takeOver();
   }
 
   /** Opens the socket that makes this agent's locks valid, and removes the sockets of crashed agents. */

@@ -1,13 +1,15 @@
 import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { loadConfig } from "../config/load.ts";
-import { installedUnits, installFiles, putExecutable } from "../install/files.ts";
+import { snapshot } from "../install/changes.ts";
+import { installedUnits, installFiles, programFiles, putExecutable } from "../install/files.ts";
+import { HandoverError, handOver } from "../install/handover.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, pathsUnder, UNIT } from "../install/layout.ts";
 import { adaptToSystemd, systemdVersion } from "../install/old-systemd.ts";
 import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
 import { hasSystemd, isActiveOrEnabled, startUnit, systemctl } from "../install/systemctl.ts";
-import { findVendorUnit, takenOverUnits, takeOver, type VendorUnit } from "../install/takeover.ts";
-import { InputError } from "../runtime/errors.ts";
+import { findVendorUnit, takenOverUnits, takeOver, takeoverPath, type VendorUnit } from "../install/takeover.ts";
+import { InputError, messageOf } from "../runtime/errors.ts";
 import { IS_COMPILED } from "../runtime/self.ts";
 import type { VendorName } from "../vendors/names.ts";
 import { type ExitStatus, print } from "./output.ts";
@@ -33,26 +35,43 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
   // A broken config is refused: the running agent may have no stored copy of the last good one to restart from.
   if (!options.root && !vendorUnit) await loadConfig(undefined);
 
+  const unit = vendorUnit?.name ?? UNIT;
+  const rollBack = snapshot([...programFiles(layout), ...(vendorUnit ? [takeoverPath(layout, unit)] : [])]);
   const upgrade = layout.packaged ? [] : putExecutable(layout, process.execPath);
-  const changes = [
-    ...upgrade,
-    ...(vendorUnit ? takeOver(layout, vendorUnit) : installFiles(layout, options.beforeKubelet)),
-    ...adaptToSystemd(layout, installedUnits(layout), await systemdVersion(layout.root)),
-  ];
+  const written = vendorUnit ? takeOver(layout, vendorUnit) : installFiles(layout, options.beforeKubelet);
+  const adapted = adaptToSystemd(layout, installedUnits(layout), await systemdVersion(layout.root));
+  const changes = [...upgrade, ...written, ...adapted];
   print(...(changes.length > 0 ? changes : ["The files are up to date."]));
   if (options.root) return 0;
 
   await systemctl("daemon-reload");
-  const verb = changes.length > 0 ? "restart" : "start";
-  if (vendorUnit) await startVendorUnit(vendorUnit, verb, layout);
-  else {
-    await startUnit(verb, UNIT);
-    print(`${UNIT} is enabled and running.`);
+  // The drop-in for an old systemd changes the unit's type, which takes a restart.
+  const handsOver = (name: string): Promise<boolean> | false => adapted.length === 0 && handOver(name);
+  try {
+    const verb = changes.length === 0 || (await handsOver(unit)) ? "start" : "restart";
+    if (vendorUnit) await startVendorUnit(vendorUnit, verb, layout);
+    else {
+      await startUnit(verb, UNIT);
+      print(`${UNIT} is enabled and running.`);
+    }
+  } catch (error) {
+    if (!(error instanceof HandoverError)) throw error;
+    // Otherwise the next restart or boot would run the agent that has just failed.
+    print("Putting the previous files back.", ...rollBack());
+    await systemctl("daemon-reload");
+    throw error;
   }
-  // All units share one executable, so an upgrade restarts the other running units too.
-  for (const unit of upgrade.length > 0 ? [UNIT, CONTROLLER_UNIT, ...takenOverUnits(layout)] : []) {
-    if (unit !== (vendorUnit?.name ?? UNIT) && (await isActiveOrEnabled(unit))) await startUnit("try-restart", unit);
+  // All units share one executable, so an upgrade replaces the processes of the other running units too.
+  const errors: string[] = [];
+  for (const other of upgrade.length > 0 ? [UNIT, CONTROLLER_UNIT, ...takenOverUnits(layout)] : []) {
+    try {
+      if (other === unit || !(await isActiveOrEnabled(other)) || (await handsOver(other))) continue;
+      await startUnit("try-restart", other);
+    } catch (error) {
+      errors.push(messageOf(error));
+    }
   }
+  if (errors.length > 0) throw new Error(errors.join("\n"));
   return 0;
 }
 

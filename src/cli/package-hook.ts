@@ -1,6 +1,7 @@
 import { loadConfig } from "../config/load.ts";
 import { adoptEarlierInstall, removeAdoptionLinks } from "../install/adopt.ts";
 import { installedUnits, isEnabled, putStarterConfig } from "../install/files.ts";
+import { handOver } from "../install/handover.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, UNIT } from "../install/layout.ts";
 import { adaptToSystemd, systemdVersion } from "../install/old-systemd.ts";
 import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
@@ -22,11 +23,14 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
     return 0;
   }
   const fresh = event === "installed" && (await setUp(layout));
-  await warnOnError("the units were not adapted to this version of systemd", async () =>
-    print(...adaptToSystemd(layout, installedUnits(layout), await systemdVersion(layout.root))),
-  );
+  let adapted: string[] = [];
+  await warnOnError("the units were not adapted to this version of systemd", async () => {
+    adapted = adaptToSystemd(layout, installedUnits(layout), await systemdVersion(layout.root));
+  });
+  print(...adapted);
   if (live) await systemctl("daemon-reload");
-  if (live && start) await restartUnits(layout, fresh);
+  // The drop-in for an old systemd changes a unit's type, which takes a restart.
+  if (live && start) await restartUnits(layout, fresh, adapted.length === 0);
   return 0;
 }
 
@@ -39,24 +43,24 @@ async function setUp(layout: Layout): Promise<boolean> {
   return true;
 }
 
-async function restartUnits(layout: Layout, fresh: boolean): Promise<void> {
+async function restartUnits(layout: Layout, fresh: boolean, mayHandOver: boolean): Promise<void> {
+  const replaceIfRunning = async (unit: string): Promise<void> => {
+    if (mayHandOver && (await handOver(unit))) return;
+    // A masked or missing unit makes even try-restart fail.
+    if ((await unitProperty(unit, "ActiveState")) !== "inactive") await startUnit("try-restart", unit);
+  };
   await warnOnError(
     `${UNIT} was not started anew; once this is put right, run: systemctl restart ${UNIT}`,
     async () => {
       // On a broken config the old agent stays, since it may have no stored copy of the last good one to restart from.
       await loadConfig(await configPathOf(UNIT));
       if (fresh && isEnabled(layout, UNIT)) await startUnit("restart", UNIT);
-      else await restartIfRunning(UNIT);
+      else await replaceIfRunning(UNIT);
     },
   );
   for (const unit of [CONTROLLER_UNIT, ...takenOverUnits(layout)]) {
-    await warnOnError(`${unit} did not restart`, () => restartIfRunning(unit));
+    await warnOnError(`${unit} did not restart`, () => replaceIfRunning(unit));
   }
-}
-
-async function restartIfRunning(unit: string): Promise<void> {
-  // A masked or missing unit makes even try-restart fail.
-  if ((await unitProperty(unit, "ActiveState")) !== "inactive") await startUnit("try-restart", unit);
 }
 
 /** Only warns: a failed package script leaves the package half installed, and blocks apt or dnf. */

@@ -239,6 +239,22 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .addHelpText("after", examplesText(["wait-ready"]))
     .action(async () => onStatus(await (await import("./wait-ready.ts")).waitReady()));
 
+  program
+    .command("start-successor", { hidden: true })
+    .description("Start the agent that replaces the unit's main process; only the drop-in for a handover calls it")
+    .argument("<pid-file>")
+    .argument("<command...>")
+    .addHelpText("after", examplesText(["start-successor /run/devplugd.pid -- devplugd run"]))
+    .action(async (pidFile, command) =>
+      onStatus(await (await import("./handover-steps.ts")).startSuccessor(pidFile, command)),
+    );
+
+  program
+    .command("stop-predecessor", { hidden: true })
+    .description("End the unit's main process; only the drop-in for a handover calls it")
+    .addHelpText("after", examplesText(["stop-predecessor"]))
+    .action(async () => onStatus(await (await import("./handover-steps.ts")).stopPredecessor()));
+
   return program;
 }
 

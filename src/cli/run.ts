@@ -14,6 +14,7 @@ import { ServiceManager } from "../runtime/systemd.ts";
 import { some } from "../runtime/text.ts";
 import { VERSION } from "../version.ts";
 import type { ExitStatus } from "./output.ts";
+import { standbyFor } from "./standby.ts";
 
 const DEVICE_POLL_MS = 25;
 
@@ -41,6 +42,9 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   // With nothing to serve, only a systemd unit waits for the fix. A vendor mode never does, as a flag may be at fault.
   const waitsForFix = !origin.isVendorMode && process.env.NOTIFY_SOCKET !== undefined;
   if (configError && config.resources.length === 0 && !config.akri && !waitsForFix) throw configError;
+  const predecessor = Number(process.env.DEVPLUGD_PREDECESSOR) || undefined;
+  // The old agent may have a good config that it could not store, or may understand a file that this release does not.
+  if (configError && predecessor && !origin.isVendorMode) throw configError;
   const logFor = ({ log }: Config): Log =>
     createLog({ level: options.logLevel ?? log.level, format: options.logFormat ?? log.format });
   let currentLog = logFor(config);
@@ -56,7 +60,12 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   const systemd = new ServiceManager(systemClock, problems);
 
   log("info", "starting", { version: VERSION, resources: config.resources.length });
-  const agent = await Agent.start(config, services).catch((error: unknown) => {
+  // A successor pings at once, since its predecessor's last ping may be nearly too old.
+  systemd.feedWatchdog(predecessor !== undefined);
+  const standby = predecessor
+    ? standbyFor(predecessor, { ...services, runtimeDirectory: config.directories.runtime, systemd, stopSignal })
+    : undefined;
+  const agent = await Agent.start(config, services, standby).catch((error: unknown) => {
     throw isDenied(error) && process.getuid?.() !== 0
       ? new Error(`${messageOf(error)}\nThe agent needs root: run it with sudo, or try devplugd demo.`)
       : error;
@@ -75,9 +84,8 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
     if (error) throw error;
   };
   process.on("SIGHUP", () => reloader.reload("asked"));
-  systemd.feedWatchdog();
   const stopCollecting = collectAfterGrowth(systemClock, problems);
-  void waitForDevices(agent, services, options.waitForDevices ?? 0).then(() => systemd.ready());
+  if (!standby) void waitForDevices(agent, services, options.waitForDevices ?? 0).then(() => systemd.ready());
 
   log("info", "stopping", { cause: await stopSignal });
   stopCollecting();

@@ -1,6 +1,5 @@
-import { InputError } from "../runtime/errors.ts";
 import { readText } from "../runtime/files.ts";
-import { readySocketOf } from "../runtime/systemd.ts";
+import { mainPid, readySocketOf } from "../runtime/systemd.ts";
 import { isServed } from "../runtime/unix-socket.ts";
 import type { ExitStatus } from "./output.ts";
 
@@ -8,8 +7,7 @@ const POLL_MS = 10;
 
 /** Runs as ExecStartPost=, so the unit's TimeoutStartSec= bounds the wait. */
 export async function waitReady(): Promise<ExitStatus> {
-  const pid = Number(process.env.MAINPID);
-  if (!(pid > 0)) throw new InputError("MAINPID is not set: only a unit's ExecStartPost= runs this command.");
+  const pid = mainPid();
   while (!(await isServed(readySocketOf(pid)))) {
     if (readText(`/proc/${pid}/stat`) === undefined) throw new Error(`process ${pid} exited before it was ready`);
     await Bun.sleep(POLL_MS);

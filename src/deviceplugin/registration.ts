@@ -43,11 +43,16 @@ export class Registration {
   /** The kubelet that has refused the stable socket name. */
   private refusedBy?: KubeletConnection;
   private endpoint!: Endpoint;
+  /** What kubelet is told. It stays the same for as long as the endpoint is open. */
+  private readonly announced: Pick<Resource, "socket" | "route" | "checkBeforeStart"> & { prefers: boolean };
 
   private constructor(
     readonly resource: Latest<Resource>,
     private readonly context: RegistrationContext,
-  ) {}
+  ) {
+    const { socket, route, checkBeforeStart, prefer } = resource.get();
+    this.announced = { socket, route, checkBeforeStart, prefers: prefer !== undefined };
+  }
 
   static async open(resource: Resource, context: RegistrationContext): Promise<Registration> {
     const registration = new Registration(new Latest(resource), context);
@@ -66,14 +71,14 @@ export class Registration {
     return this.endpoint.socket;
   }
 
-  /** Kubelet learns the socket and the options once, so a change to those takes a new registration. */
+  /** Kubelet learns the socket and the options once. A call that it makes needlessly is answered, so only a new one counts. */
   canServe(wanted: Resource): boolean {
-    const current = this.resource.get();
+    const { announced } = this;
     return (
-      current.socket === wanted.socket &&
-      current.route === wanted.route &&
-      current.checkBeforeStart === wanted.checkBeforeStart &&
-      !current.prefer === !wanted.prefer
+      announced.socket === wanted.socket &&
+      announced.route === wanted.route &&
+      (announced.checkBeforeStart || !wanted.checkBeforeStart) &&
+      (announced.prefers || !wanted.prefer)
     );
   }
 

@@ -34,6 +34,7 @@ export interface ServiceOptions {
 export function addPluginRoutes(router: ConnectRouter, { resource, events, clock, onAllocate }: ServiceOptions): void {
   // Connections that have asked for the options. Kubelet does so before ListAndWatch; a debugging client does not.
   const aboutToList = new WeakSet<AbortSignal>();
+  const options = optionsOf(resource.get());
 
   async function* listAndWatch(context: HandlerContext): AsyncGenerator<DeviceList> {
     const ended = streamSignal(context);
@@ -71,7 +72,7 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
         aboutToList.add(connection);
         connection.addEventListener("abort", () => aboutToList.delete(connection) && events.closedBeforeList());
       }
-      return optionsOf(resource.get());
+      return options;
     },
     listAndWatch: (_, context) => listAndWatch(context),
     getPreferredAllocation: async ({ containerRequests }) => ({
@@ -89,6 +90,7 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
       containerResponses: await Promise.all(containerRequests.map(({ devicesIds }) => allocate(devicesIds))),
     }),
     preStartContainer({ devicesIds }) {
+      if (!resource.get().checkBeforeStart) return {};
       const unhealthy = lookUp(resource.get(), devicesIds).find(({ unhealthyReason }) => unhealthyReason !== undefined);
       if (!unhealthy) return {};
       throw new ConnectError(

@@ -1,7 +1,15 @@
 import { readFileSync, readlinkSync, rmdirSync, symlinkSync } from "node:fs";
 import { dirname } from "node:path";
 import { cannot } from "../runtime/errors.ts";
-import { listDirectory, lstat, removeFile, replaceFile, unlessMissing, writeAtomically } from "../runtime/files.ts";
+import {
+  listDirectory,
+  lstat,
+  removeFile,
+  replaceFile,
+  stat,
+  unlessMissing,
+  writeAtomically,
+} from "../runtime/files.ts";
 
 // Each function is idempotent, and returns a line for the user if it changed anything.
 
@@ -34,6 +42,16 @@ export function removeDropIn(path: string): string[] {
   const removed = remove(path);
   if (removed.length > 0 && listDirectory(dirname(path)).length === 0) rmdirSync(dirname(path));
   return removed;
+}
+
+/** Remembers files as they are now, and returns a function that puts them back. */
+export function snapshot(paths: readonly string[]): () => string[] {
+  const files = paths.map((path) => ({
+    path,
+    mode: stat(path)?.mode,
+    content: unlessMissing(() => readFileSync(path)),
+  }));
+  return () => files.flatMap(({ path, content, mode }) => (content ? put(path, content, mode) : remove(path)));
 }
 
 function change(verb: string, done: string, path: string, apply: () => boolean): string[] {

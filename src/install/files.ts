@@ -60,6 +60,13 @@ export function putUnits(layout: Layout): string[] {
   ];
 }
 
+/** The executable and the units: what an upgrade replaces. */
+export function programFiles({ root, prefix, packaged }: Layout): string[] {
+  const { executable, units } = pathsUnder(prefix);
+  const paths = [executable, ...[UNIT, BOOT_UNIT, CONTROLLER_UNIT].map((unit) => join(units, unit))];
+  return packaged ? [] : paths.map((path) => pathInRoot(root, path));
+}
+
 export function putStarterConfig({ root }: Layout): string[] {
   const config = pathInRoot(root, DEFAULT_CONFIG_PATH);
   return lstat(config) ? [] : put(config, STARTER_CONFIG);

@@ -6,12 +6,10 @@ import type { VendorName } from "../vendors/names.ts";
 import { put, removeDropIn } from "./changes.ts";
 import { dropInDirectories, type Layout, pathInRoot, pathsUnder, SHIPPED_EXECUTABLE } from "./layout.ts";
 import { removeOldSystemdDropIn } from "./old-systemd.ts";
+import { commandsOf, readUnit } from "./unit-file.ts";
 
 /** Drop-ins apply in name order, and this one has to come after any that sets the vendor's command. */
 const DROP_IN = "zz-devplugd.conf";
-
-/** systemd's unit search path, highest precedence first. */
-const UNIT_DIRECTORIES = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"].map((top) => `${top}/systemd/system`);
 
 const USUAL_UNITS: Record<VendorName, readonly string[]> = {
   "generic-device-plugin": ["generic-device-plugin.service"],
@@ -32,9 +30,9 @@ export function findVendorUnit(root: string, vendor: VendorName, given: string |
   if (given !== undefined && !/^\w[\w:.-]*$/.test(given)) throw new InputError("--unit must be the name of a service");
   const names = given ? [given.replace(/(\.service)?$/, ".service")] : USUAL_UNITS[vendor];
   for (const name of names) {
-    const text = readUnit(root, name);
+    const text = readUnit(root, name, DROP_IN);
     if (text === undefined) continue;
-    const command = [...text.matchAll(/^[ \t]*ExecStart[ \t]*=(.*)$/gm)].at(-1)?.[1]?.trim() ?? "";
+    const command = commandsOf(text, "ExecStart").at(-1) ?? "";
     const [, program = "", args = ""] = /^[-+!]*"?([^\s"@:]+)"?(\s.*)?$/.exec(command) ?? [];
     // Refuses a wrapper script: replacing it would lose any settings in it.
     if (![vendor, ...USUAL_UNITS[vendor].map((unit) => basename(unit, ".service"))].includes(basename(program))) {
@@ -51,7 +49,11 @@ export function takeOver(layout: Layout, { name, vendor, args }: VendorUnit): st
   const text = takeoverText
     .replaceAll(SHIPPED_EXECUTABLE, pathsUnder(layout.prefix).executable)
     .replace("as VENDOR", () => `as ${vendor}${args}`);
-  return put(pathInRoot(layout.root, join(dropInDirectories(layout)[0], `${name}.d`, DROP_IN)), text);
+  return put(takeoverPath(layout, name), text);
+}
+
+export function takeoverPath(layout: Layout, unit: string): string {
+  return pathInRoot(layout.root, join(dropInDirectories(layout)[0], `${unit}.d`, DROP_IN));
 }
 
 export function removeTakeover(layout: Layout, unit: string): string[] {
@@ -76,21 +78,4 @@ export function takeoverDropIns(layout: Layout): { unit: string; text: string }[
         return text === undefined ? [] : { unit: basename(name, ".d"), text };
       }),
   );
-}
-
-/** Joins the unit and its drop-ins, except devplugd's. Removes comments and joins continued lines. */
-function readUnit(root: string, name: string): string | undefined {
-  const directories = UNIT_DIRECTORIES.map((directory) => join(root, directory));
-  const first = (path: string): string | undefined =>
-    directories.map((directory) => readText(join(directory, path))).find((text) => text !== undefined);
-  const main = first(name);
-  if (!main) return undefined;
-  const dropIns = [...new Set(directories.flatMap((directory) => listDirectory(join(directory, `${name}.d`))))]
-    .filter((file) => file.endsWith(".conf") && file !== DROP_IN)
-    .sort();
-  return [main, ...dropIns.map((file) => first(`${name}.d/${file}`))]
-    .join("\n\n")
-    .replace(/\r/g, "")
-    .replace(/^[ \t]*[#;].*\n/gm, "")
-    .replace(/\\\n/g, " ");
 }

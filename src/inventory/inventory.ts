@@ -28,6 +28,15 @@ export class Inventory {
     }
   }
 
+  /** The resources without a good scan. Those of external handlers are left out: they are served only by the owner. */
+  unscanned(): string[] {
+    return [...this.scanners.values()].flatMap(({ spec, hasScan }) => (hasScan || spec.handler ? [] : spec.name));
+  }
+
+  async takeOver(): Promise<void> {
+    await Promise.all(this.scanners.values().map((scanner) => scanner.takeOver()));
+  }
+
   close(): void {
     for (const scanner of this.scanners.values()) scanner.close();
   }

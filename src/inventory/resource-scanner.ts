@@ -35,6 +35,9 @@ export interface ResourceScannerContext {
   readonly sources: Sources;
   /** Resolves to a message if another agent serves the resource. This one must then not write its links or files. */
   readonly lockedByOtherAgent: (name: string) => Promise<string | undefined>;
+  /** True while this agent waits to replace another. Sources are then scanned, but nothing is linked or offered. */
+  readonly isStandingBy?: () => boolean;
+  readonly isVendorMode?: boolean;
 }
 
 /** One scan's devices, with the spec and the source that found them. They are only ever replaced together. */
@@ -80,6 +83,17 @@ export class ResourceScanner {
     this.updateNodeState(spec);
   }
 
+  get hasScan(): boolean {
+    return this.lastScan !== undefined;
+  }
+
+  /** Ends the standby. The last scan is offered as it is, unless yet another agent serves the resource. */
+  async takeOver(): Promise<void> {
+    this.isOwner = (await this.context.lockedByOtherAgent(this.spec.name)) === undefined;
+    if (this.isOwner) this.applyAgain();
+    else this.scanner.rescan();
+  }
+
   /** The old devices stay offered until the new source has answered. */
   edit(spec: ResourceSpec): void {
     [this.spec, this.refusal] = [spec, undefined];
@@ -117,7 +131,7 @@ export class ResourceScanner {
     return new Scanner(
       (rescan) => ({
         scan: async (notice) => {
-          if (!this.isOwner) {
+          if (!this.isOwner && !this.context.isStandingBy?.()) {
             const conflict = await lockedByOtherAgent(spec.name);
             if (conflict) throw new Error(conflict);
             this.isOwner = true;
@@ -156,6 +170,10 @@ export class ResourceScanner {
     const { source, devices, warnings, method, derived = [] } = scan;
     const { problems, tracker } = this.context;
     this.lastScan = { spec, scan };
+    if (!this.isOwner) {
+      this.setDerived(derived);
+      return;
+    }
     const previous = this.snapshot;
     const isEdit = previous !== undefined && previous.spec !== spec;
     const listed = this.wanted?.devices ?? heldBeforeStart(tracker.of(spec.name));
@@ -179,6 +197,10 @@ export class ResourceScanner {
     const isSame = previous?.source === source && method === this.method && Bun.deepEquals(previous.found, found);
     this.method = method;
     if (!isSame) this.setSnapshot({ spec, source, found, vanished: absentFrom(found, vanished) });
+    this.setDerived(derived);
+  }
+
+  private setDerived(derived: readonly ResourceSpec[]): void {
     if (Bun.deepEquals(derived, this.derived)) return;
     this.derived = derived;
     this.onDerivedChange();
@@ -216,7 +238,10 @@ export class ResourceScanner {
     if (tooLarge) return;
     if (!this.wanted && devices.length === 0) log("info", "no device found yet", { resource: spec.name });
     logChanges(log, spec.name, this.wanted?.devices ?? [], devices);
-    this.wanted = createResource(spec, devices, this.links, source);
+    const resource = createResource(spec, devices, this.links, source);
+    // Kubelet learns only at registration whether to ask for a preference, so an edit of `placement` finds it asking.
+    // A vendor mode announces what its vendor does.
+    this.wanted = resource.prefer || this.context.isVendorMode ? resource : { ...resource, prefer: () => [] };
     this.updateNodeState(spec);
   }
 

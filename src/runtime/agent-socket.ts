@@ -3,7 +3,7 @@ import type { Socket } from "node:net";
 import { basename, join } from "node:path";
 import { cannot } from "./errors.ts";
 import { listDirectory } from "./files.ts";
-import { readProc } from "./proc.ts";
+import { isZombie } from "./proc.ts";
 import { isServed, type Listener, listen, removeIfDead } from "./unix-socket.ts";
 
 /**
@@ -32,8 +32,7 @@ export class AgentSocket {
   }
 
   async isAlive(agentId: string): Promise<boolean> {
-    // A killed agent stays a zombie, with its sockets open, while one of its threads hangs in the kernel.
-    if (/\) Z /.test(readProc(`/proc/${processIdOf(agentId)}/stat`))) return false;
+    if (isZombie(processIdOf(agentId))) return false;
     return isServed(join(agentsDirectory(this.runtimeDirectory), `${agentId}.sock`));
   }
 

@@ -17,3 +17,12 @@ export function readProc(path: string): string {
     return "";
   }
 }
+
+export function isRunning(pid: number): boolean {
+  return /\) [^Z] /.test(readProc(`/proc/${pid}/stat`));
+}
+
+/** A killed process stays a zombie, with its sockets open, while one of its threads hangs in the kernel. */
+export function isZombie(pid: number): boolean {
+  return /\) Z /.test(readProc(`/proc/${pid}/stat`));
+}

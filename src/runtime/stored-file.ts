@@ -27,6 +27,15 @@ export interface StoredFileOptions {
   readonly isPublic?: boolean;
 }
 
+let changesAllowed: Promise<void> | undefined;
+
+/** Postpones every change to a stored file, for as long as the files are another agent's. */
+export function postponeChangesUntil(allowed: Promise<void>): void {
+  changesAllowed = allowed.then(() => {
+    changesAllowed = undefined;
+  });
+}
+
 /** Whether the file may yet turn out to have content. */
 export function isUnread(readError: ReadError | undefined): readError is ReadError & { kind: "hung" | "unreadable" } {
   return readError?.kind === "hung" || readError?.kind === "unreadable";
@@ -62,7 +71,7 @@ export class StoredFile<Schema extends v.GenericSchema<object>> {
 
   /** Writes the file. One from a newer release is left untouched, and a damaged or unreadable one is set aside first. */
   save(content: v.InferOutput<Schema>): Promise<void> {
-    return this.mutex.run(async () => {
+    return this.whenAllowed(async () => {
       const readError = await this.checkBeforeWrite();
       if (readError?.kind === "newer") return;
       if (readError) await this.rename();
@@ -72,7 +81,7 @@ export class StoredFile<Schema extends v.GenericSchema<object>> {
 
   /** Writes the file whatever it held. For caches, whose content can be fetched again. */
   overwrite(content: v.InferOutput<Schema>): Promise<void> {
-    return this.mutex.run(async () => {
+    return this.whenAllowed(async () => {
       await this.checkBeforeWrite();
       await this.write(content);
     });
@@ -80,11 +89,19 @@ export class StoredFile<Schema extends v.GenericSchema<object>> {
 
   /** Renames the file to `damagedPath`. */
   setAside(): Promise<void> {
-    return this.mutex.run(() => this.rename());
+    return this.whenAllowed(() => this.rename());
   }
 
   remove(): Promise<void> {
-    return this.mutex.run(() => this.change(undefined, removeFile(this.path)));
+    return this.whenAllowed(() => this.change(undefined, removeFile(this.path)));
+  }
+
+  private whenAllowed(change: () => Promise<void>): Promise<void> {
+    if (!changesAllowed) return this.mutex.run(change);
+    return changesAllowed.then(() => {
+      this.known = undefined; // The other agent may have written the file meanwhile.
+      return this.mutex.run(change);
+    });
   }
 
   private async load(): Promise<Reading<v.InferOutput<Schema>>> {

@@ -1,11 +1,18 @@
 import { createServer, type Server } from "node:net";
 import type { Cancel, Clock } from "./clock.ts";
-import { cannot } from "./errors.ts";
+import { cannot, InputError } from "./errors.ts";
 import type { Problems } from "./problems.ts";
 
-/** The abstract socket that shows `wait-ready` that a process is ready. It needs no directory that can be written. */
+/** The abstract socket that shows that a process is ready. It needs no directory that can be written. */
 export function readySocketOf(pid: number): string {
   return `\0devplugd-ready-${pid}`;
+}
+
+/** The unit's main process, in a command that systemd runs beside it. */
+export function mainPid(): number {
+  const pid = Number(process.env.MAINPID);
+  if (!(pid > 0)) throw new InputError("MAINPID is not set: only a unit runs this command.");
+  return pid;
 }
 
 /** Talks to the service manager, if there is one. Bun has no datagram sockets, so `systemd-notify` does the sending. */
@@ -19,7 +26,7 @@ export class ServiceManager {
   ) {}
 
   async ready(): Promise<void> {
-    // Set by the drop-in for an old systemd, which can lose the message.
+    // Set for a successor in a handover, and by the drop-in for an old systemd, which can lose the message.
     if (!process.env.DEVPLUGD_READY_SOCKET) return this.notify("READY=1");
     this.readySocket = createServer((socket) => socket.destroy())
       .on("error", (error) => this.problems.set("systemd", undefined, [cannot("report readiness", error).message]))
@@ -28,13 +35,11 @@ export class ServiceManager {
   }
 
   /** Pings from the event loop that serves kubelet, so that a hang there is what the watchdog sees. */
-  feedWatchdog(): void {
+  feedWatchdog(pingNow = false): void {
     const limitMs = Number(process.env.WATCHDOG_USEC) / 1000;
     if (!(limitMs > 0)) return;
-    this.cancelPing = this.clock.after(limitMs / 2, () => {
-      this.feedWatchdog();
-      void this.notify("WATCHDOG=1");
-    });
+    if (pingNow) void this.notify("WATCHDOG=1");
+    this.cancelPing = this.clock.after(limitMs / 2, () => this.feedWatchdog(true));
   }
 
   close(): void {
