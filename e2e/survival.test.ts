@@ -67,8 +67,8 @@ describe.each([
     expect(await pod.sh(`stat -c %t:%T ${ID}`)).toBe("1:3");
   });
 
-  test("random starts and kills of kubelet and the agent lose nothing", async () => {
-    expect(await soak(cluster, { rounds: 15, seed: dropIn.length })).toMatchObject({ rounds: 15, failures: [] });
+  test("random kills, upgrades and faults lose no resource and give no pod a wrong device", async () => {
+    expect(await soak(cluster, { rounds: 8, seed: dropIn.length })).toMatchObject({ rounds: 8, failures: [] });
   });
 });
 

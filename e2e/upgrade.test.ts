@@ -172,7 +172,7 @@ describe.each(releases().map(({ version, commit }) => [version, commit]))("an up
 
   test("gives each pod its own device after a replug and a restart of its container", async () => {
     for (const devpath of plugged) sysfs.remove(devpath);
-    await eventually(async () => expect(await cluster.run("find", "/var/lib/devplugd", "-type", "l")).toBe(""));
+    await eventually(async () => expect(await cluster.run("find", "/var/lib/devplugd", "-xtype", "c")).toBe(""));
     plugIn(sysfs, AFTER, "DCBA", "bus/usb/001/051");
     await cluster.untilHeld(STICK, [idOf("A"), idOf("B")]);
     await eventually(async () => expect(await publishedIds(cluster, METER)).toEqual(METERS));

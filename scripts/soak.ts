@@ -15,7 +15,7 @@ const describe = ({ descriptors, residentMiB, privateMiB }: Usage): string =>
   `${descriptors} descriptors, ${residentMiB.toFixed(1)} MiB resident, ${privateMiB.toFixed(1)} private`;
 
 const samples: Sample[] = [];
-const { failures } = await Cluster.with(async (cluster) => {
+const { failures, counts } = await Cluster.with(async (cluster) => {
   console.log(`${rounds} rounds with seed ${seed} on ${await cluster.run("kubelet", "--version")}`);
   return soak(cluster, {
     rounds,
@@ -29,10 +29,19 @@ const { failures } = await Cluster.with(async (cluster) => {
   });
 });
 
+console.log(
+  Object.entries(counts)
+    .map(([what, count]) => `${what}: ${count}`)
+    .join(", "),
+);
 const [first, last] = [samples[0]?.witness, samples.at(-1)?.witness];
 if (first && last) {
   if (last.descriptors > first.descriptors + SPARE_DESCRIPTORS) failures.push("descriptors grew");
   if (last.residentMiB > first.residentMiB * SPARE_MEMORY) failures.push("memory grew by more than 10 %");
 }
-console.log(failures.length > 0 ? failures.join("\n") : "No resource was lost, no socket strayed, and nothing grew.");
+console.log(
+  failures.length > 0
+    ? failures.join("\n")
+    : "No resource was lost, no pod got a wrong device, no socket strayed, and nothing grew.",
+);
 process.exit(failures.length > 0 ? 1 : 0);

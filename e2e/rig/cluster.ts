@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { KubeletDirectories } from "../../src/kubelet/directories.ts";
 import { PodResources } from "../../src/kubelet/pod-resources.ts";
@@ -109,6 +109,14 @@ export class Cluster {
     await this.attempt("systemctl", "stop", "devplugd");
     this.configure(config);
     await this.run(BINARY, "install", ...flags);
+  }
+
+  /** Runs `install` from an executable that differs from the installed one. */
+  upgrade(...flags: string[]): Promise<Result> {
+    const next = "/run/next/devplugd";
+    if (!lstat(this.path(next))) cpSync(BINARY, this.path(next));
+    appendFileSync(this.path(next), "\0");
+    return this.attempt(next, "install", ...flags);
   }
 
   configure(config: object): void {

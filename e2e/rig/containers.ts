@@ -7,6 +7,7 @@ export interface Container {
   /** As the rig sees it. */
   readonly pid: string;
   readonly label: string;
+  readonly variables: readonly string[];
 }
 
 /** What to add to a container's spec so that `runningContainers` finds it. */
@@ -21,7 +22,7 @@ export function runningContainers(cluster: Cluster): Container[] {
     .flatMap((pid) => {
       const environment = unlessGone(() => readFileSync(cluster.path(`/proc/${pid}/environ`), "utf8"));
       const label = new RegExp(`(?:^|\0)${MARK}=([^\0]+)`).exec(environment ?? "")?.[1];
-      return label ? { pid, label } : [];
+      return label ? { pid, label, variables: environment?.split("\0") ?? [] } : [];
     });
 }
 

@@ -2,13 +2,16 @@ import * as fc from "fast-check";
 import { messageOf } from "../../src/runtime/errors.ts";
 import { askAgents } from "../../src/status/control.ts";
 import { eventually } from "../../src/testing/eventually.ts";
+import { ArrivingPods } from "./arriving-pods.ts";
 import { type Cluster, DEVICE_PLUGINS } from "./cluster.ts";
 import { DRA_KUBECONFIG, hasDra, publishedIds, setUpDra } from "./dra.ts";
+import { FAR_PATTERN, type Fault, SoakFaults, STICK_REPLICAS, STICKS } from "./soak-faults.ts";
 import { REST_MS, type Usage, usageOf } from "./usage.ts";
 
 const REGISTRY = "/var/lib/kubelet/plugins_registry";
 const IDS = ["null", "null::1", "zero", "zero::1"];
 const MAX_JITTER_MS = 500;
+const FIRST_POD_LIMIT_MS = 60_000;
 
 /** The agent under test is killed in most rounds, so leaks show in a second one that never is. */
 const WITNESS = "witness";
@@ -20,9 +23,18 @@ const victim = fc.record({
   /** Killed once more while it is starting. */
   killAgainAfterMs: fc.option(jitter, { nil: undefined, freq: 2 }),
 });
+const sometimes = fc.nat(5).map((drawn) => drawn === 0);
 const round = fc
-  .record({ kubelet: victim, devplugd: victim }, { requiredKeys: [] })
-  .filter((victims) => Object.keys(victims).length > 0);
+  .record({
+    kubelet: fc.option(victim, { nil: undefined, freq: 2 }),
+    devplugd: fc.oneof({ arbitrary: victim, weight: 4 }, fc.constant("upgrade" as const), fc.constant(undefined)),
+    faults: fc.record({ brokenDropIn: sometimes, hungMount: sometimes, readOnlyState: sometimes }),
+    replug: sometimes,
+  })
+  // `install` refuses a broken config.
+  .filter(
+    ({ kubelet, devplugd, faults }) => !!(kubelet || devplugd) && !(devplugd === "upgrade" && faults.brokenDropIn),
+  );
 
 type Victim = typeof victim extends fc.Arbitrary<infer Drawn> ? Drawn : never;
 
@@ -39,41 +51,83 @@ export interface SoakOptions {
   readonly onSample?: (sample: Sample) => void;
 }
 
-/** Kills and starts kubelet and the installed agent in random order, and checks what kubelet lists after each round. */
-export async function soak(
-  cluster: Cluster,
-  { rounds, seed, onSample }: SoakOptions,
-): Promise<{ rounds: number; failures: string[] }> {
+export interface SoakResult {
+  readonly rounds: number;
+  readonly failures: string[];
+  /** How often each thing was done, and how many pods were created and containers checked. */
+  readonly counts: Readonly<Record<string, number>>;
+}
+
+/**
+ * Kills, starts and upgrades kubelet and the installed agent in random order, under faults and with pods arriving. It
+ * checks what kubelet lists at the end of each round, while the faults still last, and the device of each container.
+ */
+export async function soak(cluster: Cluster, { rounds, seed, onSample }: SoakOptions): Promise<SoakResult> {
   const [own, witnessed] = [resourcesOf("agent.test"), resourcesOf("witness.test")];
   const drivers = (await hasDra(cluster)) ? ["agent.test/dra", "witness.test/dra"] : [];
   if (drivers.length > 0) await setUpDra(cluster, drivers);
-  const configOf = (resources: readonly SoakResource[], name: string | undefined): object => ({
+  const configOf = (resources: readonly object[], name: string | undefined): object => ({
     kubeconfig: DRA_KUBECONFIG,
     resources: [...resources, ...(name ? [{ name, api: "dra", paths: "/dev/full", replicas: 2 }] : [])],
   });
-  await cluster.install(configOf(own, drivers[0]));
+  const node = new SoakFaults(cluster, { resources: own.slice(0, 1) });
+  await node.setUp();
+  await cluster.install({ ...configOf([...own.slice(1), node.sticks], drivers[0]), directories: node.directories });
   cluster.write("/run/witness.yaml", JSON.stringify(configOf(witnessed, drivers[1])));
   await cluster.startTwin(WITNESS, "Environment=DEVPLUGD_CONFIG=/run/witness.yaml");
   const witnessPid = await cluster.unitProperty(WITNESS, "MainPID");
+  const check = (): Promise<void> => eventually(() => checkAllocatable(cluster, [...own, ...witnessed], drivers));
+  await check();
 
   const failures: string[] = [];
+  const counts: Record<string, number> = {};
+  const count = (what: string): void => {
+    counts[what] = (counts[what] ?? 0) + 1;
+  };
   let done = 0;
-  for (const victims of await fc.sample(round, { seed, numRuns: rounds })) {
-    await Promise.all(Object.entries(victims).map(([unit, fate]) => killAndStart(cluster, unit, fate)));
-    done++;
-    try {
-      await eventually(() => checkAllocatable(cluster, [...own, ...witnessed], drivers));
-    } catch (error) {
-      failures.push(`round ${done} of seed ${seed}, ${JSON.stringify(victims)}: ${messageOf(error)}`);
+  const pods = await ArrivingPods.start(cluster, STICKS, (container) => {
+    const stick = node.stickOf(container);
+    if (stick && stick.promised !== stick.actual) {
+      failures.push(
+        `round ${done + 1} of seed ${seed}: ${container.label} has the stick ${stick.actual}, not ${stick.promised}`,
+      );
     }
+    return stick !== undefined;
+  });
+
+  async function disturb(unit: string, fate: Victim | "upgrade" | undefined): Promise<void> {
+    if (!fate) return;
+    count(fate === "upgrade" ? fate : unit);
+    if (fate !== "upgrade") return killAndStart(cluster, unit, fate);
+    const { status, stderr } = await cluster.upgrade();
+    if (status !== 0) throw new Error(`the upgrade failed: ${stderr}`);
+  }
+
+  for (const plan of await fc.sample(round, { seed, numRuns: rounds })) {
+    const faults = (Object.keys(plan.faults) as Fault[]).filter((fault) => plan.faults[fault]);
+    for (const what of [...faults, ...(plan.replug ? ["replug"] : [])]) count(what);
+    const cures = await Promise.all(faults.map((fault) => node.inject(fault)));
+    try {
+      if (plan.replug) await node.replug();
+      await Promise.all([disturb("kubelet", plan.kubelet), disturb("devplugd", plan.devplugd)]);
+      await check();
+    } catch (error) {
+      failures.push(`round ${done + 1} of seed ${seed}, ${JSON.stringify(plan)}: ${messageOf(error)}`);
+    }
+    await Promise.all(cures.map((cure) => cure()));
+    done++;
     if (onSample && done % Math.ceil(rounds / 10) === 0) {
       await Bun.sleep(REST_MS);
       onSample({ round: done, witness: await usageOf(cluster, WITNESS), agent: await usageOf(cluster, "devplugd") });
     }
   }
+  await eventually(() => {
+    if (pods.inspected === 0) throw new Error("no pod has started");
+  }, FIRST_POD_LIMIT_MS).finally(() => pods.stop());
   if ((await cluster.unitProperty(WITNESS, "MainPID")) !== witnessPid) failures.push("the witness was restarted");
   await cluster.systemctl("stop", WITNESS);
-  return { rounds: done, failures };
+  await node.tearDown();
+  return { rounds: done, failures, counts: { ...counts, pods: pods.created, containers: pods.inspected } };
 }
 
 interface SoakResource {
@@ -85,7 +139,7 @@ function resourcesOf(domain: string): SoakResource[] {
   return ["direct", "direct", "plugin-watcher"].map((registration, index) => ({
     name: `${domain}/r${index}`,
     registration,
-    paths: ["/dev/null", "/dev/zero"],
+    paths: ["/dev/null", "/dev/zero", FAR_PATTERN],
     replicas: 2,
   }));
 }
@@ -112,13 +166,15 @@ async function checkAllocatable(
     const held = [...(view.get(name) ?? [])].sort();
     if (!Bun.deepEquals(held, IDS)) throw new Error(`kubelet holds [${held}] of ${name}`);
   }
+  const sticks = view.get(STICKS)?.size ?? 0;
+  if (sticks !== 2 * STICK_REPLICAS) throw new Error(`kubelet holds ${sticks} replicas of ${STICKS}`);
   for (const [directory, route] of [
     [DEVICE_PLUGINS, "direct"],
     [REGISTRY, "plugin-watcher"],
   ]) {
     const sockets = cluster.sockets(directory);
     const expected =
-      resources.filter(({ registration }) => registration === route).length + (route === "direct" ? 0 : drivers.length);
+      resources.filter(({ registration }) => registration === route).length + (route === "direct" ? 1 : drivers.length);
     if (sockets.length !== expected) throw new Error(`${directory} has the sockets [${sockets}]`);
   }
   if (drivers.length > 0) await checkDrivers(cluster, drivers);

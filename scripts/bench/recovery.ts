@@ -1,5 +1,5 @@
-import { appendFileSync, copyFileSync, renameSync, rmSync } from "node:fs";
-import { BINARY, type Cluster } from "../../e2e/rig/cluster.ts";
+import { renameSync, rmSync } from "node:fs";
+import type { Cluster } from "../../e2e/rig/cluster.ts";
 import { usageOf } from "../../e2e/rig/usage.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import {
@@ -77,9 +77,9 @@ export const hotPlug: Bench = async (cluster, subjects) => {
 };
 
 export const agentRestart: Bench = async (cluster, subjects) => {
-  const gap = async (resource: string, ...command: string[]): Promise<number> => {
+  const gap = async (resource: string, act: () => Promise<unknown>): Promise<number> => {
     const log = await cluster.follow("kubelet");
-    await cluster.run(...command);
+    await act();
     await Bun.sleep(500);
     return eventually(async () => {
       const text = await log();
@@ -95,18 +95,14 @@ export const agentRestart: Bench = async (cluster, subjects) => {
   ] as const) {
     const results = await inTurn(subjects, async (subject) => {
       await subject.start(1);
-      return repeat(7, () => gap(subject.resource(), "systemctl", ...verb, subject.unit));
+      return repeat(7, () => gap(subject.resource(), () => cluster.systemctl(...verb, subject.unit)));
     });
     report(`Gap while the plugin ${what}`, ...results.map(medianMs));
   }
 
   await cluster.install({ resources: [{ name: "upgrade.test/r0", paths: "/dev/null" }] });
   await cluster.untilHeld("upgrade.test/r0", ["null"]);
-  copyFileSync(BINARY, cluster.path("/run/next"));
-  const upgrades = await repeat(7, () => {
-    appendFileSync(cluster.path("/run/next"), "\0");
-    return gap("upgrade.test/r0", "/run/next", "install");
-  });
+  const upgrades = await repeat(21, () => gap("upgrade.test/r0", () => cluster.upgrade()));
   report("Gap while it is upgraded with `install`", medianMs(upgrades), "-", "-");
   await cluster.install({});
   await cluster.systemctl("stop", "devplugd");

@@ -1,4 +1,4 @@
-import { KUBELET_SOCKET } from "../kubelet/directories.ts";
+import { KUBELET_SOCKET } from "../kubelet/default-socket.ts";
 import type { Backend, RegistrationStatus } from "../model/backend.ts";
 import { healthySlotIds, type Resource } from "../model/resource.ts";
 import type { Cancel } from "../runtime/clock.ts";

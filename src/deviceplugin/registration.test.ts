@@ -320,3 +320,31 @@ describe("the plugin-watcher route", () => {
     await agent.logs(`cannot listen in ${node.path("wrong/plugins_registry")}: no such file or directory`);
   });
 });
+
+describe("an edit", () => {
+  const edited = async (first, ...edits) => {
+    const resourcesWith = (settings, replicas) => [
+      { name: NAME, paths: ["/dev/null", "/dev/zero"], replicas, ...settings },
+    ];
+    const { node, kubelet, agent } = await TestNode.serving(() => resourcesWith(first, 1));
+    // The count of replicas shows when each edit has reached kubelet.
+    for (const [index, settings] of edits.entries()) {
+      await agent.configure(node.parse(resourcesWith(settings, index + 2)));
+      await kubelet.until(() => kubelet.healthy(NAME).length === 2 * (index + 2));
+    }
+    return kubelet;
+  };
+
+  test("of placement takes effect with no new registration", async () => {
+    const kubelet = await edited(...["none", "pack", "none", "spread"].map((placement) => ({ placement })));
+    expect(kubelet.registrations).toHaveLength(1);
+    for (const pod of ["first", "second"]) await kubelet.admit(pod, NAME, 1);
+    expect(kubelet.grants.map(({ ids }) => ids[0].slice(0, 4)).sort()).toEqual(["null", "zero"]);
+  });
+
+  test("of checkBeforeStart registers again only while kubelet does not make that call", async () => {
+    const kubelet = await edited(...[false, true, false, true].map((checkBeforeStart) => ({ checkBeforeStart })));
+    expect(kubelet.registrations).toHaveLength(2);
+    expect(kubelet.plugins.get(NAME).options.preStartRequired).toBe(true);
+  });
+});

@@ -1,5 +1,6 @@
 import { join } from "node:path";
-import { DEFAULT_DEVICE_PLUGINS_DIRECTORY, type KubeletDirectories } from "../kubelet/directories.ts";
+import { DEFAULT_DEVICE_PLUGINS_DIRECTORY } from "../kubelet/default-socket.ts";
+import type { KubeletDirectories } from "../kubelet/directories.ts";
 import { shorten } from "../model/names.ts";
 import type { Resource } from "../model/resource.ts";
 import { MAX_SOCKET_PATH_BYTES, oneOffEnding } from "../runtime/unix-socket.ts";

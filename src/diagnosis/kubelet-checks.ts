@@ -1,5 +1,5 @@
 import { dirname, join } from "node:path";
-import { DEFAULT_DEVICE_PLUGINS_DIRECTORY, KUBELET_SOCKET } from "../kubelet/directories.ts";
+import { DEFAULT_DEVICE_PLUGINS_DIRECTORY, KUBELET_SOCKET } from "../kubelet/default-socket.ts";
 import type { KubeletView } from "../kubelet/pod-resources.ts";
 import { lstat } from "../runtime/files.ts";
 import { count, some } from "../runtime/text.ts";

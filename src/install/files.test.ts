@@ -28,7 +28,7 @@ test("an image gets the executable, an enabled unit that needs no shell, and a v
   expect(unit).toBe("/usr/lib/systemd/system/devplugd.service");
   const commands = readFileSync(join(root, unit), "utf8").match(/^ExecStart.*/gm);
   expect(commands).toEqual([
-    "ExecStartPre=-/usr/bin/devplugd wait-kubelet --unless-held",
+    "ExecStartPre=-+/usr/bin/devplugd wait-kubelet --unless-held",
     "ExecStart=/usr/bin/devplugd run",
   ]);
   expect((await loadConfig(join(root, "etc/devplugd/config.yaml"))).resources).toEqual([]);

@@ -9,11 +9,13 @@ import { DEFAULT_CONFIG_PATH } from "../config/load.ts";
 import { lstat, readText } from "../runtime/files.ts";
 import { link, put, remove, removeDropIn } from "./changes.ts";
 import {
+  BEFORE_KUBELET,
   BOOT_UNIT,
   CONTROLLER_UNIT,
   DEFAULT_PREFIX,
   dropInDirectories,
   enablingLink,
+  hasBeforeKubelet,
   type Layout,
   pathInRoot,
   pathsUnder,
@@ -23,7 +25,6 @@ import {
 import { removeOldSystemdDropIn } from "./old-systemd.ts";
 import { takenOverUnits } from "./takeover.ts";
 
-const BEFORE_KUBELET = `${UNIT}.d/before-kubelet.conf`;
 /** Marks the controller unit that devplugd installed. A unit without it was written by hand, and is left alone. */
 const MANAGED_HEADER = "# Each upgrade of devplugd replaces this file, so make changes with `systemctl edit`.\n";
 const STARTER_CONFIG = `# What this node offers to pods. \`devplugd check\` validates it.
@@ -115,10 +116,6 @@ export function removeUnits(layout: Layout): string[] {
 
 function hasHandWrittenController({ root, prefix }: Layout): boolean {
   return readText(join(root, pathsUnder(prefix).units, CONTROLLER_UNIT))?.startsWith(MANAGED_HEADER) === false;
-}
-
-function hasBeforeKubelet(layout: Layout): boolean {
-  return dropInDirectories(layout).some((directory) => lstat(join(layout.root, directory, BEFORE_KUBELET)));
 }
 
 function setBeforeKubelet(layout: Layout, wanted: boolean): string[] {

@@ -1,11 +1,12 @@
 import { realpathSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { InputError } from "../runtime/errors.ts";
-import { readText, stat } from "../runtime/files.ts";
+import { lstat, readText, stat } from "../runtime/files.ts";
 
 export const UNIT = "devplugd.service";
 export const BOOT_UNIT = "devplugd-boot.service";
 export const CONTROLLER_UNIT = "devplugd-akri-controller.service";
+export const BEFORE_KUBELET = `${UNIT}.d/before-kubelet.conf`;
 
 export const DEFAULT_PREFIX = "/usr/local";
 export const PACKAGE_PREFIX = "/usr";
@@ -38,6 +39,10 @@ export function enablingLink(unit: string): string {
 /** Where devplugd's drop-ins may be; new ones go in the first. A package also manages those of an earlier install. */
 export function dropInDirectories({ prefix, packaged }: Layout): [string, ...string[]] {
   return packaged ? [LOCAL_UNITS, SYSTEM_UNITS] : [pathsUnder(prefix).units];
+}
+
+export function hasBeforeKubelet(layout: Layout): boolean {
+  return dropInDirectories(layout).some((directory) => lstat(join(layout.root, directory, BEFORE_KUBELET)));
 }
 
 /** Joins `root` and `path`. Throws if a symlink leads out of `root`, as an absolute one in an OS image would. */

@@ -60,3 +60,12 @@ test("an image's version comes from its own systemd", async () => {
   write(join(root, "usr/lib/systemd/libsystemd-shared-239.so"));
   expect(await systemdVersion(root)).toBe(239);
 });
+
+test("a systemd without the + prefix gets the wait for kubelet again, unless the agent starts first", () => {
+  const { layout, adapt, dropIns } = image();
+  const waits = (version) =>
+    adapt(version) && dropIns().devplugd.includes("ExecStartPre=-/opt/bin/devplugd wait-kubelet");
+  expect([waits(230), waits(231)]).toEqual([true, false]);
+  installFiles(layout, true);
+  expect(waits(230)).toBe(false);
+});

@@ -2,11 +2,13 @@ import { join } from "node:path";
 import controllerText from "../../systemd/old-systemd/controller.conf" with { type: "text" };
 import readinessText from "../../systemd/old-systemd/readiness.conf" with { type: "text" };
 import syscallsText from "../../systemd/old-systemd/syscalls.conf" with { type: "text" };
+import waitKubeletText from "../../systemd/old-systemd/wait-kubelet.conf" with { type: "text" };
 import { listDirectory } from "../runtime/files.ts";
 import { put, removeDropIn } from "./changes.ts";
 import {
   CONTROLLER_UNIT,
   dropInDirectories,
+  hasBeforeKubelet,
   type Layout,
   pathInRoot,
   pathsUnder,
@@ -15,6 +17,7 @@ import {
 } from "./layout.ts";
 import { systemctl } from "./systemctl.ts";
 
+const PLUS_PREFIX = 231;
 /** From this version, systemd-notify waits until systemd has read its message. */
 const RELIABLE_NOTIFY = 246;
 const LOAD_CREDENTIAL = 247;
@@ -38,6 +41,7 @@ export function adaptToSystemd(layout: Layout, units: readonly string[], version
     const parts = [
       ...(version < RELIABLE_NOTIFY ? [readinessText] : []),
       ...(version < RELIABLE_NOTIFY && isOwn ? [syscallsText] : []),
+      ...(version < PLUS_PREFIX && unit === UNIT && !hasBeforeKubelet(layout) ? [waitKubeletText] : []),
       ...(version < LOAD_CREDENTIAL && unit === CONTROLLER_UNIT ? [controllerText] : []),
     ];
     if (parts.length === 0) return removeOldSystemdDropIn(layout, unit);

@@ -1,8 +1,6 @@
 import { join } from "node:path";
 import { stat } from "../runtime/files.ts";
-
-/** Kubelet hard-codes this one: it does not follow `--root-dir`. */
-export const DEFAULT_DEVICE_PLUGINS_DIRECTORY = "/var/lib/kubelet/device-plugins";
+import { DEFAULT_DEVICE_PLUGINS_DIRECTORY, KUBELET_SOCKET } from "./default-socket.ts";
 
 /** kubeadm, k3s, RKE2 and Talos; k0s; MicroK8s; early k3s. */
 export const KNOWN_ROOTS = [
@@ -11,8 +9,6 @@ export const KNOWN_ROOTS = [
   "/var/snap/microk8s/common/var/lib/kubelet",
   "/var/lib/rancher/k3s/agent/kubelet",
 ] as const;
-
-export const KUBELET_SOCKET = "kubelet.sock";
 
 export interface KubeletSettings {
   readonly rootDir?: string;

@@ -20,11 +20,12 @@ test.each(["5-2", "a", "1,,2", "0-99999999999"])("%j is not", (text) => {
 });
 
 test("CPUs are served as StarlingX's plugin serves them", async () => {
-  const { node, kubelet } = await TestNode.serving((node) => {
+  const resources = (node) => {
     write(node.path("sys/devices/system/cpu/isolated"), "2,34\n");
     write(node.path("sys/devices/system/cpu/cpu34/node1"));
     return [{ name: NAME, isolatedCpus: true }];
-  });
+  };
+  const { node, kubelet } = await TestNode.serving(resources, { isVendorMode: true });
   expect(node.sockets()).toEqual(["windriver.com-isolcpus.sock"]);
   expect(kubelet.plugins.get(NAME).options).toMatchObject({
     getPreferredAllocationAvailable: false,

@@ -3,7 +3,8 @@ import { type FSWatcher, mkdirSync, rmSync, watch } from "node:fs";
 import { join } from "node:path";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { Client, Server } from "@grpc/grpc-js";
-import { KUBELET_SOCKET, type KubeletSettings } from "../kubelet/directories.ts";
+import { KUBELET_SOCKET } from "../kubelet/default-socket.ts";
+import type { KubeletSettings } from "../kubelet/directories.ts";
 import {
   type ContainerAllocateResponse,
   type Device,

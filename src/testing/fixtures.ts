@@ -70,3 +70,10 @@ export function cli(...args) {
 export function configFile(text) {
   return write(join(scratchDirectory(), "config.yaml"), text);
 }
+
+/** Puts a FIFO in a file's place, so that reading it hangs. Only a spawned process may read it. */
+export function hangOn(path) {
+  rmSync(write(path));
+  Bun.spawnSync(["mkfifo", path]);
+  return path;
+}

@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { inputErrors } from "../../config/errors.ts";
-import { DEFAULT_DEVICE_PLUGINS_DIRECTORY } from "../../kubelet/directories.ts";
+import { DEFAULT_DEVICE_PLUGINS_DIRECTORY } from "../../kubelet/default-socket.ts";
 import { parseListenAddress } from "../../model/listen-address.ts";
 import { resourceNameError } from "../../model/names.ts";
 import { InputError, messageOf } from "../../runtime/errors.ts";

@@ -7,7 +7,7 @@ import {
   MIG_STRATEGIES,
   type NvidiaSchema,
 } from "../../config/nvidia-schema.ts";
-import { DEFAULT_DEVICE_PLUGINS_DIRECTORY, KUBELET_SOCKET } from "../../kubelet/directories.ts";
+import { DEFAULT_DEVICE_PLUGINS_DIRECTORY, KUBELET_SOCKET } from "../../kubelet/default-socket.ts";
 import { resourceNameError } from "../../model/names.ts";
 import { InputError } from "../../runtime/errors.ts";
 import { stat } from "../../runtime/files.ts";
