@@ -14,6 +14,12 @@ if (args.join(" ") === "wait-kubelet --unless-held" && !process.env.DEVPLUGD_CON
   const { isDefaultKubeletUp } = await import("./kubelet/default-socket.ts");
   if (await isDefaultKubeletUp()) process.exit(0);
 }
+const commandLine = VENDOR_NAMES.some((name) => name === calledAs) ? ["as", calledAs, ...args] : args;
+const main = async (): Promise<number> => (await import("./cli/program.ts")).main(commandLine);
+
+if (["status", "doctor", "discover", "reload"].includes(commandLine[0] ?? "")) {
+  const { IS_CHILD, runInChild, workAsChild } = await import("./runtime/in-child.ts");
+  process.exit(await (IS_CHILD ? workAsChild(main) : runInChild(args)));
+}
 ensureLargeThreadPool();
-const { main } = await import("./cli/program.ts");
-process.exit(await main(VENDOR_NAMES.some((name) => name === calledAs) ? ["as", calledAs, ...args] : args));
+process.exit(await main());
