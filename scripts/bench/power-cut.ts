@@ -6,6 +6,8 @@ import { Pod } from "../../e2e/rig/pods.ts";
 import { type Bench, KUBELET_LISTENS, LIST_HELD, percentile, repeat, report, timesOf, wallClockMs } from "./figures.ts";
 
 const CUTS = Number(process.env.POWER_CUTS ?? 200);
+/** Starts kubelet's unit first and alone, as a person would, so that no ordering holds it back. */
+const KUBELET_FIRST = process.env.KUBELET_FIRST !== undefined;
 const POD_LIMIT_MS = 10_000;
 /** No plugin can be sure to register sooner, so boots in which kubelet admits pods by then are counted apart. */
 const HASTY_MS = 25;
@@ -85,7 +87,8 @@ async function cutAndBoot(cluster: Cluster): Promise<Boot> {
   rmSync(cluster.path("/run/distant-apiserver"));
   const log = await cluster.follow("kubelet");
   const start = wallClockMs();
-  await cluster.boot("kubelet", "devplugd");
+  if (KUBELET_FIRST) await cluster.systemctl("start", "--no-block", "kubelet", "devplugd");
+  else await cluster.boot("kubelet", "devplugd");
 
   let lost = POD_NAMES;
   while (lost.length > 0 && wallClockMs() - start < POD_LIMIT_MS - POLL_MS) {
