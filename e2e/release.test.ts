@@ -56,8 +56,9 @@ test("the notices cover what is compiled in, and nothing that only builds it", (
 
 describe("under emulation", () => {
   // Exec, so that a signal reaches the emulator itself; and a crash leaves no core file.
+  // The variable is the unit's; without it, the agent would start itself again outside the emulator.
   const emulated = (qemu, architecture, ...args) => [
-    ...["sh", "-c", 'ulimit -c 0 && exec "$@"', "-", ...qemu.split(" ")],
+    ...["sh", "-c", 'ulimit -c 0 && exec env UV_THREADPOOL_SIZE=1024 "$@"', "-", ...qemu.split(" ")],
     ...[`${unpacked[architecture]}/devplugd`, ...args],
   ];
 

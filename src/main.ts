@@ -21,5 +21,5 @@ if (["status", "doctor", "discover", "reload"].includes(commandLine[0] ?? "")) {
   const { IS_CHILD, runInChild, workAsChild } = await import("./runtime/in-child.ts");
   process.exit(await (IS_CHILD ? workAsChild(main) : runInChild(args)));
 }
-ensureLargeThreadPool();
+if (["run", "as"].includes(commandLine[0] ?? "")) ensureLargeThreadPool();
 process.exit(await main());

@@ -8,5 +8,9 @@ export function ensureLargeThreadPool(): void {
   if (Number(process.env.UV_THREADPOOL_SIZE) >= THREAD_POOL_SIZE) return;
   const script = IS_COMPILED ? [] : [...process.execArgv, Bun.main];
   const env = { ...process.env, UV_THREADPOOL_SIZE: String(THREAD_POOL_SIZE) };
-  process.execve?.(process.execPath, [process.argv0, ...script, ...process.argv.slice(2)], env);
+  try {
+    process.execve?.(process.execPath, [process.argv0, ...script, ...process.argv.slice(2)], env);
+  } catch {
+    // As under an emulator. The agent still works, but stands only a few hung calls.
+  }
 }
