@@ -23,7 +23,7 @@ const victim = fc.record({
   /** Killed once more while it is starting. */
   killAgainAfterMs: fc.option(jitter, { nil: undefined, freq: 2 }),
 });
-const sometimes = fc.nat(5).map((drawn) => drawn === 0);
+const sometimes = fc.constantFrom(...Array<boolean>(5).fill(false), true);
 const round = fc
   .record({
     kubelet: fc.option(victim, { nil: undefined, freq: 2 }),
