@@ -30,6 +30,20 @@ groups:
         annotations:
           summary: "{{ $labels.resource }} on {{ $labels.instance }} has an unhealthy device"
           description: Run devplugd status there for the reason.
+      - alert: DevplugdContainerStale
+        expr: devplugd_containers_without_device{state="stale"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Pod {{ $labels.namespace }}/{{ $labels.pod }} may reach the wrong device of {{ $labels.resource }}
+          description: It could not be repaired after a replug. Delete the pod; devplugd doctor on {{ $labels.instance }} has the cause.
+      - alert: DevplugdContainerWithoutDevice
+        expr: devplugd_containers_without_device{state!="stale"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Pod {{ $labels.namespace }}/{{ $labels.pod }} waits for its device of {{ $labels.resource }}
+          description: Plug the device in again on {{ $labels.instance }}, or delete the pod so that its replacement gets another.
       - alert: DevplugdAllocationsFailing
         expr: increase(devplugd_allocations_total{result="error"}[10m]) > 0
         labels: { severity: warning }

@@ -7,11 +7,14 @@ import { Locks } from "./deviceplugin/locks.ts";
 import { NodeHost } from "./deviceplugin/node-host.ts";
 import { Reconciler } from "./deviceplugin/reconciler.ts";
 import type { DraDrivers } from "./dra/drivers.ts";
+import type { CdiReplies } from "./inventory/cdi-replies.ts";
 import { Inventory } from "./inventory/inventory.ts";
 import type { KubeClient } from "./kube/client.ts";
 import type { Credentials } from "./kube/credentials.ts";
 import { KubeletDirectories } from "./kubelet/directories.ts";
 import { PodResources } from "./kubelet/pod-resources.ts";
+import { shortHash } from "./model/names.ts";
+import type { Holders } from "./replug/holders.ts";
 import { AgentSocket } from "./runtime/agent-socket.ts";
 import type { Clock } from "./runtime/clock.ts";
 import { cannot, messageOf } from "./runtime/errors.ts";
@@ -45,6 +48,8 @@ export interface Services {
   readonly files: FileWatcher;
   /** Set when running in place of a vendor's plugin. The node's DRA claims are then another agent's. */
   readonly isVendorMode?: boolean;
+  /** Where the repair helper listens, if not where its unit says. */
+  readonly helperSocket?: string;
 }
 
 /** Resolves when the previous agent has let go. `unscanned` lists the resources that this one could not offer yet. */
@@ -72,6 +77,8 @@ export class Agent {
   private readonly handlerServer: Lazy<HandlerRegistrationServer>;
   private readonly sources: Sources;
   private readonly inventory: Inventory;
+  private readonly cdiReplies: Lazy<CdiReplies>;
+  private readonly holders: Lazy<Holders>;
   private readonly akri: Lazy<AkriService>;
   private readonly reportInputs: ReportInputs;
   private readonly http: HttpServer;
@@ -136,6 +143,8 @@ export class Agent {
     // The writers of NodeState.
     this.handlerServer = new Lazy(() => this.loadHandlerServer());
     this.sources = new Sources({ ...common, handlers: () => this.handlerServer.get().handlers });
+    this.cdiReplies = new Lazy(() => this.loadCdiReplies());
+    const cdiReplies = (): CdiReplies => this.cdiReplies.get();
     const isStandingBy = (): boolean => this.isStandingBy;
     this.inventory = new Inventory({
       ...common,
@@ -143,11 +152,14 @@ export class Agent {
       tracker,
       lockedByOtherAgent,
       isStandingBy,
+      cdiReplies,
       sources: this.sources,
     });
     this.akri = new Lazy(() => this.loadAkri());
 
     // The readers of NodeState.
+    this.holders = new Lazy(() => this.loadHolders());
+    tracker.subscribe(() => this.followHolders());
     this.reportInputs = { ...services, state, tracker, apiSwitch: this.apiSwitch };
     const unready = (): string[] => unreadyResources(this.reportInputs);
     this.http = new HttpServer({ ...services, metrics: activity.metrics, unready, report: () => this.report() });
@@ -191,6 +203,7 @@ export class Agent {
     this.http.listenOn(config.listen);
     if (!this.services.isVendorMode) this.leftoverClaims.checkSoon();
     this.isConfigured = true;
+    this.followHolders();
   }
 
   /** What pods would miss if kubelet started now. */
@@ -207,6 +220,7 @@ export class Agent {
   async report(): Promise<AgentReport> {
     await this.tracker.refresh();
     const { socket, podResourcesSocket } = this.kubelet;
+    const containers = await this.holders.loaded?.troubles();
     const connected = this.plugins.kubeletConnected;
     return {
       pid: process.pid,
@@ -214,14 +228,16 @@ export class Agent {
       kubelet: { connected, socket, podResourcesSocket, podResourcesError: this.tracker.podListError },
       problems: reportAgentProblems(this.reportInputs),
       resources: reportResources(this.reportInputs),
+      containers: containers ?? [],
       akri: this.akri.loaded?.configurations(),
     };
   }
 
   async stop(): Promise<void> {
     this.isStopping = true;
-    for (const part of [this.socketWatch, this.leftoverClaims, this.inventory, this.state]) part?.close();
-    const lazy = [this.akri, this.dra, this.handlerServer].map(({ loaded }) => loaded);
+    for (const part of [this.socketWatch, this.leftoverClaims, this.holders.loaded, this.inventory, this.state])
+      part?.close();
+    const lazy = [this.akri, this.dra, this.handlerServer, this.cdiReplies].map(({ loaded }) => loaded);
     const stopped = [this.apiSwitch, ...lazy, this.plugins, this.http].map((part) => part?.stop());
     await Promise.all([this.tracker.close(), ...stopped]);
     await flushWrites();
@@ -269,7 +285,45 @@ export class Agent {
     });
   }
 
+  /** Starts the parts that keep running and restarting containers on their devices, once there are any. */
+  private followHolders(): void {
+    if (!this.isConfigured || this.isStopping || this.holders.loaded || this.tracker.all().length === 0) return;
+    this.cdiReplies.get();
+    this.holders.get();
+  }
+
   // The code of the parts below, and with it the Kubernetes client, is loaded only on a node that uses them.
+
+  private loadCdiReplies(): CdiReplies {
+    const { CdiReplies } = require("./inventory/cdi-replies.ts") as typeof import("./inventory/cdi-replies.ts");
+    const {
+      state,
+      tracker,
+      startConfig: { directories, kubelet },
+    } = this;
+    return new CdiReplies({
+      ...this.services,
+      state,
+      tracker,
+      cdiDirectory: directories.cdi,
+      runtimeSocket: kubelet.runtimeSocket,
+    });
+  }
+
+  private loadHolders(): Holders {
+    const { Holders } = require("./replug/holders.ts") as typeof import("./replug/holders.ts");
+    const { state, tracker, kubelet, startConfig } = this;
+    const client = new Lazy(() => this.newKubeClient());
+    // Agents on one node differ in their command line or their config.
+    const name = shortHash(JSON.stringify([process.argv.slice(2), process.env.DEVPLUGD_CONFIG]));
+    return new Holders({
+      ...{ ...this.services, state, tracker, kubelet },
+      directories: startConfig.directories,
+      grantsFile: join(startConfig.directories.runtime, "grants", `${name}.json`),
+      runtimeSocket: startConfig.kubelet.runtimeSocket,
+      kubeClient: () => client.get(),
+    });
+  }
 
   private loadDra(): DraDrivers {
     const { DraDrivers } = require("./dra/drivers.ts") as typeof import("./dra/drivers.ts");

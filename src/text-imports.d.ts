@@ -14,3 +14,8 @@ declare module "*.preset" {
   const text: string;
   export default text;
 }
+
+declare module "*.socket" {
+  const text: string;
+  export default text;
+}

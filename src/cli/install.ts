@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { loadConfig } from "../config/load.ts";
 import { snapshot } from "../install/changes.ts";
-import { installedUnits, installFiles, programFiles, putExecutable } from "../install/files.ts";
+import { installedUnits, installFiles, programFiles, putExecutable, putRepairUnits } from "../install/files.ts";
 import { HandoverError, handOver } from "../install/handover.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, pathsUnder, UNIT } from "../install/layout.ts";
 import { adaptToSystemd, systemdVersion } from "../install/old-systemd.ts";
@@ -38,7 +38,9 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
   const unit = vendorUnit?.name ?? UNIT;
   const rollBack = snapshot([...programFiles(layout), ...(vendorUnit ? [takeoverPath(layout, unit)] : [])]);
   const upgrade = layout.packaged ? [] : putExecutable(layout, process.execPath);
-  const written = vendorUnit ? takeOver(layout, vendorUnit) : installFiles(layout, options.beforeKubelet);
+  const written = vendorUnit
+    ? [...(layout.packaged ? [] : putRepairUnits(layout)), ...takeOver(layout, vendorUnit)]
+    : installFiles(layout, options.beforeKubelet);
   const adapted = adaptToSystemd(layout, installedUnits(layout), await systemdVersion(layout.root));
   const changes = [...upgrade, ...written, ...adapted];
   print(...(changes.length > 0 ? changes : ["The files are up to date."]));

@@ -240,6 +240,20 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .action(async () => onStatus(await (await import("./wait-ready.ts")).waitReady()));
 
   program
+    .command("repair-helper", { hidden: true })
+    .description("Change running containers' devices as an agent asks; only devplugd-repair@.service calls it")
+    .addOption(configOption())
+    .addHelpText("after", examplesText(["repair-helper"]))
+    .action(async (options) => onStatus(await (await import("./repair-helper.ts")).repairHelper(options)));
+
+  program
+    .command("make-links", { hidden: true })
+    .description("Make a resource's links in a new container; only the container runtime calls it")
+    .argument("<links>")
+    .addHelpText("after", examplesText(["make-links []"]))
+    .action(async (links) => onStatus(await (await import("./make-links.ts")).makeLinks(links)));
+
+  program
     .command("start-successor", { hidden: true })
     .description("Start the agent that replaces the unit's main process; only the drop-in for a handover calls it")
     .argument("<pid-file>")

@@ -1,4 +1,5 @@
 import { loadSettings } from "../config/load.ts";
+import { describeTrouble } from "../model/replug.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { some } from "../runtime/text.ts";
 import { askAgents, noAgent } from "../status/control.ts";
@@ -38,7 +39,7 @@ function describeAgents(agents: readonly AgentReport[]): Line[] {
   return agents.flatMap((agent) => ["", ...describeAgent(agent)]).slice(1);
 }
 
-function describeAgent({ pid, version, kubelet, problems, resources }: AgentReport): Line[] {
+function describeAgent({ pid, version, kubelet, problems, resources, containers = [] }: AgentReport): Line[] {
   const devices = resources.flatMap(({ name, devices }) =>
     devices.map((device) => [name, ...describeDevice(device), holdersOf(device)]),
   );
@@ -56,6 +57,7 @@ function describeAgent({ pid, version, kubelet, problems, resources }: AgentRepo
       ? [`the holders may be out of date: ${kubelet.podResourcesError}`]
       : []),
     ...resources.flatMap(({ name, problems }) => problems.map(({ message }) => `${name}: ${message}`)),
+    ...containers.map((trouble) => `${trouble.resource}: ${describeTrouble(trouble)}`),
   ];
   return [
     [

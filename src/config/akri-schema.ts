@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { ON_REPLUG } from "../model/replug.ts";
 import { NETWORK_ENTRIES } from "./network-schema.ts";
 import { AbsolutePath, about, listOf } from "./values.ts";
 
@@ -39,6 +40,7 @@ export const AkriSchema = v.strictObject({
       ),
     }),
   ),
+  onReplug: about("As a resource's key of that name, for every Instance.", v.optional(v.picklist(ON_REPLUG))),
   ...NETWORK_ENTRIES,
 });
 

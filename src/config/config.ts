@@ -139,7 +139,7 @@ function withDefaults(written: WrittenResource, route: Route): ResourceSpec {
     // A preferred allocation would override the pairing of sibling threads in StarlingX's kubelet.
     placement: written.isolatedCpus ? "none" : "spread",
     replicaIds,
-    vanished: replicaIds === "sha1" ? "remove" : "unhealthy-while-held",
+    vanished: replicaIds === "sha1" || replicaIds === "index" ? "remove" : "unhealthy-while-held",
     registerEmpty: !written.isolatedCpus,
     socket: defaultSocketName(written.name),
     registration: route,

@@ -2,6 +2,7 @@ import * as v from "valibot";
 import { APIS } from "../model/backend.ts";
 import { ATTRIBUTES } from "../model/device.ts";
 import { REPLICA_ID_SCHEMES, type ReplicaIdScheme, resourceNameError } from "../model/names.ts";
+import { ON_REPLUG } from "../model/replug.ts";
 import { ROUTES } from "../model/resource.ts";
 import { GenericGroup } from "./generic-schema.ts";
 import { HandlerSource } from "./handler-schema.ts";
@@ -35,6 +36,15 @@ const Mount = v.pipe(
   }),
 );
 
+const Owner = v.strictObject({
+  uid: v.optional(wholeNumber(0, 2 ** 32 - 2)),
+  gid: v.optional(wholeNumber(0, 2 ** 32 - 2)),
+  mode: about(
+    "In octal, such as 0660.",
+    v.optional(v.pipe(v.string(), v.trim(), v.regex(/^(0o?)?[0-7]{3}$/, "must be an octal mode such as 0660"))),
+  ),
+});
+
 const SocketName = v.pipe(
   v.string(),
   v.regex(/^\w[\w.-]*\.sock$/, 'must be a plain file name that ends in ".sock"'),
@@ -65,6 +75,14 @@ const SHAPES_ITS_OWN_DEVICES: Partial<Record<SourceKey, string>> = {
   opcua: "a server has no device node, and its URL is its ID",
 };
 
+const ONLY_FOR: Partial<Record<keyof WrittenResource, readonly SourceKey[]>> = {
+  owner: ["paths", "udev", "usb"],
+  links: ["paths", "udev", "usb"],
+  vfio: ["udev"],
+  kfd: ["udev"],
+  onReplug: ["paths", "udev", "usb", "generic", "handler"],
+};
+
 const NOT_FOR_DRA: Partial<Record<SourceKey, string>> = {
   isolatedCpus: "kubelet pins only a device plugin's CPUs",
   generic: "it is there to keep a device plugin's IDs; use paths or usb",
@@ -90,6 +108,13 @@ const ResourceKeys = v.strictObject({
     "The container's access: read, write, mknod.",
     v.optional(v.pipe(v.string(), v.regex(/^[rwm]{1,3}$/, "must be letters from rwm"))),
   ),
+  owner: about("The owner and mode of the nodes in the container. Default: as on the host.", v.optional(Owner)),
+  links: about("Links on the host, as paths or globs, to make in the container too.", v.optional(v.array(PathPattern))),
+  vfio: about(
+    "Whether a VFIO device comes with its group's node, iommufd's nodes, or both. Default: group.",
+    v.optional(v.picklist(["group", "iommufd", "both"])),
+  ),
+  kfd: about("Keep only the AMD GPUs and partitions that are in the KFD topology.", v.optional(v.boolean())),
   extraDevices: about("Nodes that come with every device, such as /dev/kfd.", v.optional(v.array(AbsolutePath), [])),
   mounts: about("Files and directories that come with every device.", v.optional(v.array(Mount), [])),
   env: about(
@@ -113,6 +138,11 @@ const ResourceKeys = v.strictObject({
     "What becomes of a device that is no longer found.",
     v.optional(v.picklist(["unhealthy-while-held", "unhealthy", "remove"])),
   ),
+  onReplug: about(
+    "What is done for a running container whose device is replugged. Default: repair.",
+    v.optional(v.picklist(ON_REPLUG)),
+  ),
+  optional: about("Many nodes lack this hardware, so having none is no problem.", v.optional(v.boolean())),
   registerEmpty: about("Register, with a count of 0, while there is no device.", v.optional(v.boolean())),
   checkBeforeStart: about("Keep a container from starting on an unhealthy device.", v.optional(v.boolean(), false)),
   socket: about("The socket's file name. Default: DOMAIN-NAME.sock.", v.optional(SocketName)),
@@ -146,8 +176,14 @@ function resourceError(resource: WrittenResource): string | undefined {
     return `${source} takes no containerPath, group or ids: ${SHAPES_ITS_OWN_DEVICES[source]}`;
   }
   if (source === "generic" && replicas > 1) return "generic takes no replicas: give each group a count";
+  const misplaced = Object.entries(ONLY_FOR).find(([key, sources]) => key in resource && !sources.includes(source));
+  if (misplaced) return `${misplaced[0]} goes only with ${misplaced[1].join(", ")}`;
   if (replicaIdsOf(resource) === "sha1" && vanished !== "remove") {
     return "sha1 IDs go only with vanished: remove, since a hash cannot be traced back to a device that is gone";
+  }
+  const isOnePath = resource.paths?.length === 1 && !/[*?[{]/.test(resource.paths.join());
+  if (replicaIdsOf(resource) === "index" && !(isOnePath && vanished === "remove")) {
+    return "index IDs go only with a single path and vanished: remove, since they do not name a device";
   }
   return resource.api === "dra" ? draError(resource, source) : undefined;
 }

@@ -27,10 +27,7 @@ export const FileSchema = v.strictObject({
     v.strictObject({
       rootDir: about("Kubelet's --root-dir. Default: found among the usual places.", Directory),
       devicePluginsDir: about("Where kubelet.sock is. It does not follow --root-dir.", Directory),
-      runtimeSocket: about(
-        "The container runtime's socket, for DRA. Default: found among the usual places.",
-        Directory,
-      ),
+      runtimeSocket: about("The container runtime's socket. Default: found among the usual places.", Directory),
     }),
   ),
   directories: v.optional(

@@ -2,7 +2,6 @@ import type { Config, ResourceSpec } from "../config/config.ts";
 import { createResource } from "../inventory/create-resource.ts";
 import { withinLimits } from "../inventory/limits.ts";
 import { scanWithExtras } from "../inventory/scan-with-extras.ts";
-import { Links } from "../kubelet/links.ts";
 import type { Resource } from "../model/resource.ts";
 import { systemClock, within } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
@@ -49,7 +48,7 @@ export async function preview({ resources: specs, directories }: Config): Promis
       const notes = [...warnings, ...(excess ? [excess] : []), ...((await source.explain?.(found)) ?? [])];
       return {
         name,
-        resource: createResource(spec, devices, new Links(directories.state, directories.runtime)),
+        resource: createResource(spec, devices),
         notes,
         derived,
       };

@@ -6,6 +6,7 @@ import type { ContainerEdits } from "../model/device.ts";
 import { guarded, listDirectory, readText, stat } from "../runtime/async-files.ts";
 import { cannot } from "../runtime/errors.ts";
 import { removeFile, writeAtomically } from "../runtime/ordered-files.ts";
+import { selfCommand } from "../runtime/self.ts";
 
 const KIND_PART = "[A-Za-z][\\w.-]*[A-Za-z0-9]";
 
@@ -24,10 +25,16 @@ const Spec = v.strictObject({
               path: AbsolutePath,
               hostPath: AbsolutePath,
               permissions: v.pipe(v.string(), v.regex(/^[rwm]+$/)),
+              fileMode: v.optional(v.number()),
+              uid: v.optional(v.number()),
+              gid: v.optional(v.number()),
             }),
           ),
           mounts: v.array(
             v.strictObject({ hostPath: AbsolutePath, containerPath: AbsolutePath, options: v.array(v.string()) }),
+          ),
+          hooks: v.optional(
+            v.array(v.strictObject({ hookName: v.string(), path: AbsolutePath, args: v.array(v.string()) })),
           ),
         }),
       }),
@@ -38,7 +45,10 @@ const Spec = v.strictObject({
 
 type CdiEdits = v.InferInput<typeof Spec>["devices"][number]["containerEdits"];
 
-/** One driver's CDI specs: a file for each claim, with a device for each of its requests. */
+/**
+ * One resource's CDI specs: a file for each claim, with a device for each of its requests. With the class `reply`, a
+ * file is for the devices of an Allocate reply.
+ */
 export class CdiFiles {
   private readonly kind: string;
   private readonly prefix: string;
@@ -46,10 +56,11 @@ export class CdiFiles {
   constructor(
     private readonly directory: string,
     driver: string,
+    cdiClass: "claim" | "reply" = "claim",
   ) {
     // A CDI vendor has to start with a letter, which a driver need not.
-    this.kind = `k8s.${driver}/claim`;
-    this.prefix = `k8s.${driver}-claim_`;
+    this.kind = `k8s.${driver}/${cdiClass}`;
+    this.prefix = `k8s.${driver}-${cdiClass}_`;
   }
 
   pathOf(uid: string): string {
@@ -102,14 +113,17 @@ export class CdiFiles {
   }
 }
 
-async function toCdi({ env, nodes, mounts }: ContainerEdits): Promise<CdiEdits> {
+async function toCdi({ env, nodes, mounts, symlinks = [] }: ContainerEdits): Promise<CdiEdits> {
+  // CDI has no links, so the runtime runs this program to make them.
+  const args = selfCommand("make-links", JSON.stringify(symlinks));
   return {
     env: Object.entries(env).map(([name, value]) => `${name}=${value}`),
     deviceNodes: await Promise.all(
-      nodes.map(async ({ containerPath: path, hostPath, permissions }) => ({
+      nodes.map(async ({ containerPath: path, hostPath, permissions, owner }) => ({
         path,
         hostPath: await resolveNode(hostPath),
         permissions,
+        ...(owner && { fileMode: owner.mode, uid: owner.uid, gid: owner.gid }),
       })),
     ),
     mounts: mounts.map(({ hostPath, containerPath, readOnly }) => ({
@@ -117,6 +131,7 @@ async function toCdi({ env, nodes, mounts }: ContainerEdits): Promise<CdiEdits> 
       containerPath,
       options: ["rbind", "rprivate", readOnly ? "ro" : "rw"],
     })),
+    ...(symlinks.length > 0 && { hooks: [{ hookName: "createContainer", path: process.execPath, args }] }),
   };
 }
 

@@ -1,5 +1,6 @@
 import { basename } from "node:path";
 import { ClaimStore } from "../allocations/claim-store.ts";
+import { ContainerRuntime } from "../kubelet/container-runtime.ts";
 import type { Backend, RegistrationStatus } from "../model/backend.ts";
 import type { Resource } from "../model/resource.ts";
 import { draSizeError } from "../model/slots.ts";
@@ -7,7 +8,7 @@ import { messageOf } from "../runtime/errors.ts";
 import type { Watch } from "../runtime/file-watcher.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { DraDriver, type DriverContext, type Offer } from "./driver.ts";
-import { cdiProblem, RUNTIME_SOCKETS } from "./runtime-check.ts";
+import { cdiProblemIn } from "./runtime-check.ts";
 
 /** How often a driver without the resource's lock checks whether another agent has taken it. */
 const LOCK_CHECK_MS = 1000;
@@ -160,11 +161,11 @@ export class DraDrivers implements Backend {
   /** Checks that the container runtime has CDI. It runs again when the runtime restarts and recreates its socket. */
   private async checkRuntime(): Promise<Outcome> {
     const { runtimeSocket, cdiDirectory } = this.options;
-    const sockets = runtimeSocket ? [runtimeSocket] : RUNTIME_SOCKETS;
+    const runtime = new ContainerRuntime(runtimeSocket);
     this.runtimeWatch.track((notice) => {
-      for (const socket of sockets) notice.path(socket);
+      for (const socket of runtime.sockets) notice.path(socket);
     });
-    this.runtimeError = await cdiProblem(sockets, cdiDirectory);
+    this.runtimeError = await cdiProblemIn(await runtime.config(), cdiDirectory);
     for (const name of this.desired.keys()) this.queue.add(name);
     return undefined;
   }

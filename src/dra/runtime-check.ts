@@ -1,20 +1,6 @@
 import { basename, dirname, join } from "node:path";
-import { createClient } from "@connectrpc/connect";
 import * as v from "valibot";
-import { openChannel } from "../rpc/client.ts";
-import { RuntimeService } from "../rpc/gen/cri/v1_pb.ts";
 import { realpath } from "../runtime/async-files.ts";
-
-const TIMEOUT_MS = 2000;
-
-/** The CRI sockets of k3s and RKE2, k0s, MicroK8s and CRI-O. Containerd's own is last: it may serve only Docker. */
-export const RUNTIME_SOCKETS = [
-  "/run/k3s/containerd/containerd.sock",
-  "/run/k0s/containerd.sock",
-  "/var/snap/microk8s/common/run/containerd.sock",
-  "/run/crio/crio.sock",
-  "/run/containerd/containerd.sock",
-];
 
 const ContainerdConfig = v.pipe(
   v.string(),
@@ -27,21 +13,9 @@ const ContainerdConfig = v.pipe(
 );
 
 /**
- * Asks the container runtime whether it applies CDI specs from `directory`, and returns the reason if not. Containerd
- * would start the container without its device and report no error. Throws if no runtime answers.
+ * Says why a runtime with this config would not apply CDI specs from `directory`. Containerd would start the container
+ * without its device and report no error. Other runtimes tell no config, and pass.
  */
-export async function cdiProblem(sockets: readonly string[], directory: string): Promise<string | undefined> {
-  for (const socket of sockets) {
-    const channel = await openChannel(socket).catch(() => undefined);
-    if (!channel) continue;
-    const { info } = await createClient(RuntimeService, channel.transport)
-      .status({ verbose: true }, { timeoutMs: TIMEOUT_MS })
-      .finally(channel.close);
-    return cdiProblemIn(info.config, directory);
-  }
-  throw new Error("no container runtime answers");
-}
-
 export async function cdiProblemIn(config: string | undefined, directory: string): Promise<string | undefined> {
   const containerd = v.safeParse(ContainerdConfig, config);
   if (!containerd.success) return undefined;

@@ -5,6 +5,8 @@ import presetText from "../../systemd/devplugd.preset" with { type: "text" };
 import unitText from "../../systemd/devplugd.service" with { type: "text" };
 import controllerText from "../../systemd/devplugd-akri-controller.service" with { type: "text" };
 import bootText from "../../systemd/devplugd-boot.service" with { type: "text" };
+import repairText from "../../systemd/devplugd-repair@.service" with { type: "text" };
+import repairSocketText from "../../systemd/devplugd-repair.socket" with { type: "text" };
 import { DEFAULT_CONFIG_PATH } from "../config/load.ts";
 import { lstat, readText } from "../runtime/files.ts";
 import { link, put, remove, removeDropIn } from "./changes.ts";
@@ -19,6 +21,8 @@ import {
   type Layout,
   pathInRoot,
   pathsUnder,
+  REPAIR_SOCKET,
+  REPAIR_UNIT,
   SHIPPED_EXECUTABLE,
   UNIT,
 } from "./layout.ts";
@@ -50,21 +54,32 @@ export function putExecutable({ root, prefix }: Layout, executable: string): str
 }
 
 export function putUnits(layout: Layout): string[] {
-  const { executable, units, preset } = pathsUnder(layout.prefix);
-  const putUnit = (name: string, text: string): string[] =>
-    put(pathInRoot(layout.root, join(units, name)), text.replaceAll(SHIPPED_EXECUTABLE, executable));
   return [
-    ...putUnit(UNIT, unitText),
-    ...putUnit(BOOT_UNIT, bootText),
-    ...(hasHandWrittenController(layout) ? [] : putUnit(CONTROLLER_UNIT, MANAGED_HEADER + controllerText)),
-    ...put(pathInRoot(layout.root, preset), presetText),
+    ...putUnit(layout, UNIT, unitText),
+    ...putUnit(layout, BOOT_UNIT, bootText),
+    ...putRepairUnits(layout),
+    ...(hasHandWrittenController(layout) ? [] : putUnit(layout, CONTROLLER_UNIT, MANAGED_HEADER + controllerText)),
+    ...put(pathInRoot(layout.root, pathsUnder(layout.prefix).preset), presetText),
   ];
+}
+
+/** A unit that was taken over needs these too. */
+export function putRepairUnits(layout: Layout): string[] {
+  return [...putUnit(layout, REPAIR_SOCKET, repairSocketText), ...putUnit(layout, REPAIR_UNIT, repairText)];
+}
+
+function putUnit({ root, prefix }: Layout, name: string, text: string): string[] {
+  const { executable, units } = pathsUnder(prefix);
+  return put(pathInRoot(root, join(units, name)), text.replaceAll(SHIPPED_EXECUTABLE, executable));
 }
 
 /** The executable and the units: what an upgrade replaces. */
 export function programFiles({ root, prefix, packaged }: Layout): string[] {
   const { executable, units } = pathsUnder(prefix);
-  const paths = [executable, ...[UNIT, BOOT_UNIT, CONTROLLER_UNIT].map((unit) => join(units, unit))];
+  const paths = [
+    executable,
+    ...[UNIT, BOOT_UNIT, REPAIR_SOCKET, REPAIR_UNIT, CONTROLLER_UNIT].map((unit) => join(units, unit)),
+  ];
   return packaged ? [] : paths.map((path) => pathInRoot(root, path));
 }
 
@@ -110,7 +125,10 @@ export function removeFiles(layout: Layout): string[] {
 
 export function removeUnits(layout: Layout): string[] {
   const { units, preset } = pathsUnder(layout.prefix);
-  const paths = [...[...ownUnits(layout), BOOT_UNIT].map((unit) => join(units, unit)), preset];
+  const paths = [
+    ...[...ownUnits(layout), BOOT_UNIT, REPAIR_SOCKET, REPAIR_UNIT].map((unit) => join(units, unit)),
+    preset,
+  ];
   return paths.flatMap((path) => remove(pathInRoot(layout.root, path)));
 }
 

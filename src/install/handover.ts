@@ -3,7 +3,7 @@ import { basename } from "node:path";
 import handoverText from "../../systemd/handover.conf" with { type: "text" };
 import { isRunning, readProc } from "../runtime/proc.ts";
 import { put, remove, removeDropIn } from "./changes.ts";
-import { SHIPPED_EXECUTABLE } from "./layout.ts";
+import { REPAIR_SOCKET, SHIPPED_EXECUTABLE } from "./layout.ts";
 import { startUnit, systemctl, unitProperty } from "./systemctl.ts";
 import { commandsOf, readUnit } from "./unit-file.ts";
 
@@ -30,6 +30,8 @@ export async function handOver(unit: string): Promise<boolean> {
   const path = `/run/systemd/system/${unit}.d/${DROP_IN}`;
   // As in `startUnit`, the old process must not be the last to close its replaced executable.
   await using _executable = await open(`/proc/${pid}/exe`).catch(() => undefined);
+  // A reload does not start the units that the new release wants. A vendor's unit may be without this one.
+  await systemctl("start", REPAIR_SOCKET).catch(() => {});
   put(path, text);
   let hasFailed = false;
   try {

@@ -5,6 +5,8 @@ import { lstat, readText, stat } from "../runtime/files.ts";
 
 export const UNIT = "devplugd.service";
 export const BOOT_UNIT = "devplugd-boot.service";
+export const REPAIR_SOCKET = "devplugd-repair.socket";
+export const REPAIR_UNIT = "devplugd-repair@.service";
 export const CONTROLLER_UNIT = "devplugd-akri-controller.service";
 export const BEFORE_KUBELET = `${UNIT}.d/before-kubelet.conf`;
 

@@ -1,5 +1,5 @@
 import { ownUnits, removeFiles } from "./files.ts";
-import type { Layout } from "./layout.ts";
+import { type Layout, REPAIR_SOCKET } from "./layout.ts";
 import { isActiveOrEnabled, systemctl, unitProperty } from "./systemctl.ts";
 import { removeTakeover } from "./takeover.ts";
 
@@ -20,7 +20,7 @@ export async function restoreVendorUnits(units: readonly string[], layout: Layou
 }
 
 export async function removeAgent(layout: Layout, live: boolean): Promise<string[]> {
-  for (const unit of live ? ownUnits(layout) : []) {
+  for (const unit of live ? [...ownUnits(layout), REPAIR_SOCKET] : []) {
     if ((await unitProperty(unit, "LoadState")) !== "not-found") await systemctl("stop", unit);
   }
   const changes = removeFiles(layout);

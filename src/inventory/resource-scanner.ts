@@ -3,7 +3,7 @@ import type { AllocationTracker } from "../allocations/tracker.ts";
 import { type Directories, type ResourceSpec, stateDirectoryOf } from "../config/config.ts";
 import { sourceOf } from "../config/resource-schema.ts";
 import { Links } from "../kubelet/links.ts";
-import type { Device } from "../model/device.ts";
+import type { ContainerEdits, Device } from "../model/device.ts";
 import type { Resource } from "../model/resource.ts";
 import { listSizeError } from "../model/slots.ts";
 import type { Clock } from "../runtime/clock.ts";
@@ -15,8 +15,9 @@ import { Scanner } from "../sources/scanner.ts";
 import type { Scan, Source } from "../sources/source.ts";
 import type { Sources } from "../sources/sources.ts";
 import type { NodeState } from "../state/node-state.ts";
+import type { CdiReplies } from "./cdi-replies.ts";
 import { logChanges } from "./changes.ts";
-import { createResource } from "./create-resource.ts";
+import { createResource, type MakeReply } from "./create-resource.ts";
 import { sizeError, withinLimits } from "./limits.ts";
 import { scanWithExtras } from "./scan-with-extras.ts";
 import { absentFrom, heldBeforeStart, vanishedAmong } from "./vanished.ts";
@@ -38,6 +39,7 @@ export interface ResourceScannerContext {
   /** True while this agent waits to replace another. Sources are then scanned, but nothing is linked or offered. */
   readonly isStandingBy?: () => boolean;
   readonly isVendorMode?: boolean;
+  readonly cdiReplies?: () => CdiReplies;
 }
 
 /** One scan's devices, with the spec and the source that found them. They are only ever replaced together. */
@@ -238,11 +240,20 @@ export class ResourceScanner {
     if (tooLarge) return;
     if (!this.wanted && devices.length === 0) log("info", "no device found yet", { resource: spec.name });
     logChanges(log, spec.name, this.wanted?.devices ?? [], devices);
-    const resource = createResource(spec, devices, this.links, source);
+    const resource = createResource(spec, devices, source, (granted, edits) => this.reply(granted, edits));
     // Kubelet learns only at registration whether to ask for a preference, so an edit of `placement` finds it asking.
     // A vendor mode announces what its vendor does.
     this.wanted = resource.prefer || this.context.isVendorMode ? resource : { ...resource, prefer: () => [] };
     this.updateNodeState(spec);
+  }
+
+  private reply(granted: readonly Device[], edits: ContainerEdits): ReturnType<MakeReply> {
+    const nodes = edits.nodes.map((node) => ({ ...node, hostPath: this.links.hostPathOf(node) }));
+    const withLinks = { ...edits, nodes };
+    const mayNeedCdi =
+      edits.symlinks || edits.nodes.some(({ link, followsName, owner }) => link || followsName || owner);
+    const withCdi = mayNeedCdi && this.context.cdiReplies?.().reply(this.spec.name, granted, edits);
+    return withCdi ? withCdi.then((reply) => reply ?? withLinks) : withLinks;
   }
 
   private updateNodeState(spec: ResourceSpec): void {

@@ -3,6 +3,7 @@ import { stat } from "../runtime/async-files.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
 import type { Scan, Source } from "../sources/source.ts";
+import { withSymlinks } from "./symlinks.ts";
 
 /**
  * Scans a source, and marks every device unhealthy while one of `extraDevices` or `mounts` is missing or hangs.
@@ -16,7 +17,9 @@ export async function scanWithExtras(spec: ResourceSpec, source: Source, notice:
   };
   // Before the scan, so that the wait for a hung path cannot leave its result out of date.
   const reason = (await Promise.all(needed.map(reasonFor))).find((one) => one !== undefined);
-  const scan = await source.scan(notice);
+  const found = await source.scan(notice);
+  const scan =
+    found && spec.links ? { ...found, devices: await withSymlinks(found.devices, spec.links, notice) } : found;
   if (!scan || reason === undefined) return scan;
   return { ...scan, devices: scan.devices.map((one) => ({ ...one, unhealthyReason: one.unhealthyReason ?? reason })) };
 }

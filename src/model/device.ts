@@ -5,6 +5,21 @@ export interface DeviceNode {
   readonly permissions: string;
   /** Set if the kernel may renumber the node. It names the symlink that Allocate returns instead; see `Links`. */
   readonly link?: string;
+  /** Set if programs take the node's name from sysfs or a listing, so that its container path must follow the kernel. */
+  readonly followsName?: boolean;
+  readonly owner?: Owner;
+}
+
+/** The owner and mode of a node in the container. What is left out is as on the host. */
+export interface Owner {
+  readonly uid?: number;
+  readonly gid?: number;
+  readonly mode?: number;
+}
+
+export interface Symlink {
+  readonly path: string;
+  readonly target: string;
 }
 
 export interface Mount {
@@ -20,6 +35,8 @@ export interface ContainerEdits {
   readonly env: Readonly<Record<string, string>>;
   readonly annotations: Readonly<Record<string, string>>;
   readonly cdiDevices: readonly string[];
+  /** Only a CDI spec can carry these. */
+  readonly symlinks?: readonly Symlink[];
 }
 
 export const NO_EDITS: ContainerEdits = { nodes: [], mounts: [], env: {}, annotations: {}, cdiDevices: [] };
@@ -35,6 +52,7 @@ export const ATTRIBUTES = [
   "serial",
   "port",
   "pciAddress",
+  "cpu",
 ] as const;
 
 export interface Device {
@@ -51,6 +69,8 @@ export interface Device {
   readonly replicas?: number;
   readonly nodes: readonly DeviceNode[];
   readonly mounts?: readonly Mount[];
+  /** The host's links that come with it. One that leads to a node of the device has that node's host path as its target. */
+  readonly symlinks?: readonly Symlink[];
   /** Hardware keys: paths, usually sysfs devpaths, that are the same whichever resource finds the hardware. */
   readonly hardware?: readonly string[];
 }

@@ -57,14 +57,15 @@ export function driverNameOf(resource: string): string {
   return name.length <= MAX_NAME_LENGTH && DOMAIN.test(name) ? name : toDnsLabel(name);
 }
 
-export const REPLICA_ID_SCHEMES = ["plain", "numbered", "sha1"] as const;
+export const REPLICA_ID_SCHEMES = ["plain", "numbered", "sha1", "index"] as const;
 export type ReplicaIdScheme = (typeof REPLICA_ID_SCHEMES)[number];
 
 /**
  * With `plain` the first replica has no suffix, so a pod keeps its ID when `replicas` is raised from 1.
- * `numbered` is the scheme of NVIDIA's plugin, and `sha1` that of generic-device-plugin.
+ * `numbered` is the scheme of NVIDIA's plugin, `sha1` that of generic-device-plugin, and `index` smarter-device-manager's.
  */
 export function replicaId(deviceId: string, replica: number, scheme: ReplicaIdScheme = "plain"): string {
+  if (scheme === "index") return String(replica);
   if (scheme === "sha1") return Bun.CryptoHasher.hash("sha1", `${replica}${deviceId}`, "hex");
   return replica === 0 && scheme === "plain" ? deviceId : `${deviceId}${REPLICA_SEPARATOR}${replica}`;
 }

@@ -1,6 +1,7 @@
 import type { Api } from "./backend.ts";
 import type { ContainerEdits, Device } from "./device.ts";
 import { deviceIdOf } from "./names.ts";
+import type { ReplugPolicy } from "./replug.ts";
 
 export const ROUTES = ["direct", "plugin-watcher"] as const;
 export type Route = (typeof ROUTES)[number];
@@ -34,6 +35,10 @@ export interface Resource {
    * substitute another device, but none of `withheld`, which conflict with another resource.
    */
   allocate(devices: readonly Device[], withheld?: readonly Device[]): ContainerEdits | Promise<ContainerEdits>;
+  /** What these devices consist of just now, with their real host paths. Absent if the kernel never renumbers them. */
+  readonly edits?: (devices: readonly Device[]) => ContainerEdits;
+  /** Goes with `edits`. */
+  readonly replug?: ReplugPolicy;
   /** Answers GetPreferredAllocation; absent to leave the choice to kubelet. It must not fail or hang, or the pod is not admitted. */
   readonly prefer?: (choice: AllocationRequest) => string[] | Promise<string[]>;
 }
@@ -50,4 +55,10 @@ export function deviceBehind({ slots, devices }: Resource, replicaId: string): D
 
 export function healthySlotIds(resource: Resource): string[] {
   return [...resource.slots].filter(([, device]) => device.unhealthyReason === undefined).map(([id]) => id);
+}
+
+/** Like `deviceBehind`, but undefined for a device that is only listed because it is held, or is flapping. */
+export function presentDeviceBehind(resource: Resource, replicaId: string): Device | undefined {
+  const device = deviceBehind(resource, replicaId);
+  return device?.unhealthyReason === undefined || device.hardware?.length ? device : undefined;
 }

@@ -5,12 +5,14 @@ export type TopicName =
   | "akri"
   | "allocate"
   | "audit" // Kubelet's allocatable devices differ from the list sent.
+  | "cdi" // The specs that Allocate replies name.
   | "claims"
   | "config"
   | "configuration"
   | "descriptors"
   | "dra"
   | "finalizer"
+  | "grants" // The record of the nodes that containers have.
   | "handlers"
   | "handlers-file"
   | "holders"

@@ -8,14 +8,12 @@ import { inBatches } from "../runtime/in-batches.ts";
 import { some } from "../runtime/text.ts";
 import { isNode, numberOf } from "./device-node.ts";
 import { Globs } from "./globs.ts";
-import { type Description, describe } from "./hardware/describe.ts";
+import { describeNumber, UNKNOWN } from "./hardware/describe.ts";
 import { identify, type MatchedNode } from "./hardware/identify.ts";
 import type { IdentityStore } from "./hardware/identity-store.ts";
-import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
+import type { Roots } from "./hardware/sys-device.ts";
 import { HungPaths } from "./hung-paths.ts";
 import type { Source } from "./source.ts";
-
-const UNKNOWN: Description = { numaNodes: [], attributes: {} };
 
 interface Match {
   readonly path: string;
@@ -57,7 +55,12 @@ export function paths(
         found.set(key, {
           ...description,
           name: path.startsWith("/dev/") ? path.slice("/dev/".length) : path,
-          nodes: nodes.map((node) => ({ hostPath: node, containerPath: node, permissions: "rw" })),
+          nodes: nodes.map((node) => ({
+            hostPath: node,
+            containerPath: node,
+            permissions: "rw",
+            ...(number === undefined && { followsName: true }),
+          })),
           // Saves reading each node again. A group's keys depend on all its nodes, so those are left to `Sources`.
           ...(number !== undefined &&
             spec.group === "none" && { hardware: [description.attributes.devpath ?? `/dev/${number}`] }),
@@ -69,13 +72,6 @@ export function paths(
     },
     explain: async () => (await Promise.all(patterns.map((one) => whyNoPath(one).catch(() => [])))).flat(),
   };
-}
-
-async function describeNumber(roots: Roots, number: string): Promise<Description> {
-  const devpath = await devpathBehind(`${roots.sys}/dev/${number}`);
-  if (!devpath) return UNKNOWN;
-  const isVirtual = /^\/devices\/virtual\/(?!nvme)/.test(devpath);
-  return isVirtual ? { numaNodes: [], attributes: { devpath } } : describe(await SysDevice.open(roots, devpath));
 }
 
 class NodeFinder {

@@ -16,6 +16,8 @@ export interface NodeView {
   readonly allocationsOf: (name: string) => readonly Allocation[];
   /** See `orphansAmong`. */
   readonly orphans: () => Allocation[];
+  /** See `NodeState.setInUse`. */
+  readonly inUse?: (name: string) => ReadonlyMap<string, string> | undefined;
 }
 
 export interface Conflicts {
@@ -43,8 +45,9 @@ export function orphansAmong(
 }
 
 /**
- * Applies two rules to a resource.
+ * Applies three rules to a resource.
  * - Hardware that both APIs select stays with DRA while a claim holds it, and otherwise with the device plugin API.
+ * - Hardware that a container has followed to another ID goes to no new pod, with the exceptions below.
  * - Hardware of an orphaned allocation goes to no new pod. Within one API, a device with replicas is meant to be shared
  *   and only gets a warning. So does one that a pod holds through this resource, because a restarting kubelet rejects
  *   a pod whose device is unhealthy.
@@ -62,6 +65,12 @@ export function markConflicts(resource: Resource, node: NodeView, hasDraResource
   for (const device of hasDraResources ? devices : []) {
     const other = otherApiOffering(device, resource, node);
     if (other) reasons.set(device, `its hardware is offered as ${other.name}, through ${API_NAMES[apiOf(other)]}`);
+  }
+
+  const inUse = node.inUse?.(resource.name);
+  for (const device of inUse ? devices : []) {
+    const reason = inUse?.get(device.id);
+    if (reason && !held.has(device.id) && !hasReplicas(resource, device)) reasons.set(device, reason);
   }
 
   const warnings = new Set<string>();

@@ -45,6 +45,7 @@ export class NodeState {
   /** Each resource's allocations when they were last checked, and the orphaned ones among them. */
   private readonly allocations = new Map<string, readonly Allocation[]>();
   private readonly orphans = new Map<string, readonly Allocation[]>();
+  private inUse: ReadonlyMap<string, ReadonlyMap<string, string>> = new Map();
   private readonly waitingForPods = new Set<string>();
   /** The groups whose `overlap` problem is out of date. */
   private readonly staleOverlaps = new Set<string>();
@@ -54,6 +55,7 @@ export class NodeState {
     resource: (name) => this.get(name)?.wanted,
     allocationsOf: (name) => this.tracker.of(name),
     orphans: () => [...this.orphans.values()].flat(),
+    inUse: (name) => this.inUse.get(name),
   };
 
   constructor(
@@ -92,6 +94,14 @@ export class NodeState {
     const sharers = this.index.resourcesWith(wasDra === isDra ? changed : changed.union(keys));
     this.tracker.setDevices(name, wanted);
     this.check([name, ...sharers, ...this.updateAllocations(name)], name);
+  }
+
+  /** Takes, by resource and device ID, why a container has hardware although it holds another ID. */
+  setInUse(reasons: NodeState["inUse"]): void {
+    if (Bun.deepEquals(reasons, this.inUse)) return;
+    const names = [...reasons.keys(), ...this.inUse.keys()];
+    this.inUse = reasons;
+    this.check(names);
   }
 
   close(): void {

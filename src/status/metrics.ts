@@ -95,7 +95,7 @@ function countReplicas(devices: readonly DeviceReport[]): number {
   return devices.reduce((sum, { replicaIds }) => sum + replicaIds.length, 0);
 }
 
-function gaugesOf({ version, kubelet, problems, resources }: AgentReport): Registry {
+function gaugesOf({ version, kubelet, problems, resources, containers = [] }: AgentReport): Registry {
   const registry = new Registry();
   const gauge = (name: string, help: string, ...labelNames: string[]): Gauge =>
     new Gauge({ name, help, labelNames, registers: [registry] });
@@ -133,6 +133,12 @@ function gaugesOf({ version, kubelet, problems, resources }: AgentReport): Regis
     "topic",
   );
 
+  const withoutDevice = gauge(
+    "devplugd_containers_without_device",
+    "1 for a container that does not have the device that it holds.",
+    ...["resource", "namespace", "pod", "container", "state"],
+  );
+  for (const { reason: _, ...labels } of containers) withoutDevice.set(labels, 1);
   for (const { topic } of problems) problemCounts.inc({ resource: "", topic });
   for (const report of resources) {
     const resource = report.name;

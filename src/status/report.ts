@@ -1,6 +1,7 @@
 import type { Allocation } from "../allocations/allocation.ts";
 import type { Api } from "../model/backend.ts";
 import type { Device } from "../model/device.ts";
+import type { ContainerTrouble } from "../model/replug.ts";
 import type { Resource, Route } from "../model/resource.ts";
 import type { Problem } from "../runtime/problems.ts";
 
@@ -18,6 +19,8 @@ export interface AgentReport {
   };
   readonly problems: readonly ProblemReport[];
   readonly resources: readonly ResourceReport[];
+  /** The containers that do not have the device that they hold. Absent from release 0.2.0. */
+  readonly containers?: readonly ContainerTrouble[];
   /** Absent unless Akri is being served. */
   readonly akri?: readonly ConfigurationReport[];
 }

@@ -69,6 +69,7 @@ export class ActiveConfiguration implements NameRequester {
       reservations: this.reservations,
       links: new Links(this.cache.linksDirectory, context.runtimeDirectory, () => this.linksChanged(), context.clock),
       route: () => context.settings().route,
+      onReplug: () => context.settings().onReplug ?? "repair",
       onReservations: (instances) => this.reservationsChanged(instances),
     });
     this.setSpec(spec);

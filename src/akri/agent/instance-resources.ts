@@ -2,6 +2,7 @@ import type { Links } from "../../kubelet/links.ts";
 import { withDistinctPaths } from "../../model/container-paths.ts";
 import { type ContainerEdits, type Device, NO_EDITS } from "../../model/device.ts";
 import { defaultSocketName } from "../../model/names.ts";
+import type { OnReplug } from "../../model/replug.ts";
 import type { AllocationRequest, Resource, Route } from "../../model/resource.ts";
 import { type Clock, within } from "../../runtime/clock.ts";
 import { FLAPPING } from "../../sources/flap-damper.ts";
@@ -21,6 +22,7 @@ export interface InstanceResourcesOptions {
   readonly reservations: Reservations;
   readonly links: Links;
   readonly route: () => Route;
+  readonly onReplug: () => OnReplug;
   /** Called after each attempt to reserve, even a failed one, with the Instances that it may have changed. */
   readonly onReservations: (instances: readonly string[]) => Promise<void>;
   /** Undefined means that the resource is no longer offered. */
@@ -228,7 +230,12 @@ export class InstanceResources {
       if (this.offered.delete(name)) onChange(name, undefined);
       return;
     }
-    if (known?.route === route && Bun.deepEquals(known.devices, devices)) return;
+    if (
+      known?.route === route &&
+      known.replug?.onReplug === this.options.onReplug() &&
+      Bun.deepEquals(known.devices, devices)
+    )
+      return;
     const desired = this.desired.get(owner);
     const resource: Resource = {
       name,
@@ -238,6 +245,8 @@ export class InstanceResources {
       socket: defaultSocketName(name),
       slots: new Map(devices.map((device) => [device.id, device])),
       checkBeforeStart: false,
+      edits: (granted) => withDistinctPaths({ ...NO_EDITS, nodes: granted.flatMap(({ nodes }) => nodes) }),
+      replug: { onReplug: this.options.onReplug(), idsArePlaces: true },
       prefer: desired?.shared ? (choice) => this.preferSlots(desired, choice) : undefined,
       allocate: (granted, withheld = []) =>
         allocate(

@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import { listDirectory } from "../../runtime/async-files.ts";
-import type { SysDevice } from "./sys-device.ts";
+import { devpathBehind, type Roots, SysDevice } from "./sys-device.ts";
 import { stablePortOf, usbDeviceOf, usbInterfaceOf } from "./usb.ts";
 
 /** Buses whose device names are addresses, fixed by wiring or firmware. */
@@ -25,12 +25,22 @@ export interface Description {
   readonly attributes: Readonly<Record<string, string>>;
 }
 
+export const UNKNOWN: Description = { numaNodes: [], attributes: {} };
+
 const descriptions = new WeakMap<SysDevice, Promise<Description>>();
 
 export function describe(device: SysDevice): Promise<Description> {
   const description = descriptions.get(device) ?? read(device);
   descriptions.set(device, description);
   return description;
+}
+
+/** Describes what has a device number, such as `char/188:0`, just now. */
+export async function describeNumber(roots: Roots, number: string): Promise<Description> {
+  const devpath = await devpathBehind(`${roots.sys}/dev/${number}`);
+  if (!devpath) return UNKNOWN;
+  const isVirtual = /^\/devices\/virtual\/(?!nvme)/.test(devpath);
+  return isVirtual ? { numaNodes: [], attributes: { devpath } } : describe(await SysDevice.open(roots, devpath));
 }
 
 async function read(device: SysDevice): Promise<Description> {

@@ -2,17 +2,48 @@
 // @generated from file cri/v1.proto (package runtime.v1, syntax proto3)
 /* eslint-disable */
 
-// The part of the container runtime's API that tells whether it applies CDI specs.
+// The part of the container runtime's API that tells whether it applies CDI specs, and finds, describes and stops a
+// container.
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file cri/v1.proto.
  */
 export const file_cri_v1: GenFile = /*@__PURE__*/
-  fileDesc("CgxjcmkvdjEucHJvdG8SCnJ1bnRpbWUudjEiIAoNU3RhdHVzUmVxdWVzdBIPCgd2ZXJib3NlGAEgASgIInEKDlN0YXR1c1Jlc3BvbnNlEjIKBGluZm8YAiADKAsyJC5ydW50aW1lLnYxLlN0YXR1c1Jlc3BvbnNlLkluZm9FbnRyeRorCglJbmZvRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ATJRCg5SdW50aW1lU2VydmljZRI/CgZTdGF0dXMSGS5ydW50aW1lLnYxLlN0YXR1c1JlcXVlc3QaGi5ydW50aW1lLnYxLlN0YXR1c1Jlc3BvbnNlYgZwcm90bzM");
+  fileDesc("CgxjcmkvdjEucHJvdG8SCnJ1bnRpbWUudjEiEAoOVmVyc2lvblJlcXVlc3QiJwoPVmVyc2lvblJlc3BvbnNlEhQKDHJ1bnRpbWVfbmFtZRgCIAEoCSIgCg1TdGF0dXNSZXF1ZXN0Eg8KB3ZlcmJvc2UYASABKAgicQoOU3RhdHVzUmVzcG9uc2USMgoEaW5mbxgCIAMoCzIkLnJ1bnRpbWUudjEuU3RhdHVzUmVzcG9uc2UuSW5mb0VudHJ5GisKCUluZm9FbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIkAKE0NvbnRhaW5lclN0YXRlVmFsdWUSKQoFc3RhdGUYASABKA4yGi5ydW50aW1lLnYxLkNvbnRhaW5lclN0YXRlIr8BCg9Db250YWluZXJGaWx0ZXISLgoFc3RhdGUYAiABKAsyHy5ydW50aW1lLnYxLkNvbnRhaW5lclN0YXRlVmFsdWUSRgoObGFiZWxfc2VsZWN0b3IYBCADKAsyLi5ydW50aW1lLnYxLkNvbnRhaW5lckZpbHRlci5MYWJlbFNlbGVjdG9yRW50cnkaNAoSTGFiZWxTZWxlY3RvckVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRAoVTGlzdENvbnRhaW5lcnNSZXF1ZXN0EisKBmZpbHRlchgBIAEoCzIbLnJ1bnRpbWUudjEuQ29udGFpbmVyRmlsdGVyInkKCUNvbnRhaW5lchIKCgJpZBgBIAEoCRIxCgZsYWJlbHMYCCADKAsyIS5ydW50aW1lLnYxLkNvbnRhaW5lci5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIkMKFkxpc3RDb250YWluZXJzUmVzcG9uc2USKQoKY29udGFpbmVycxgBIAMoCzIVLnJ1bnRpbWUudjEuQ29udGFpbmVyIj8KFkNvbnRhaW5lclN0YXR1c1JlcXVlc3QSFAoMY29udGFpbmVyX2lkGAEgASgJEg8KB3ZlcmJvc2UYAiABKAgisAEKD0NvbnRhaW5lclN0YXR1cxIKCgJpZBgBIAEoCRIpCgVzdGF0ZRgDIAEoDjIaLnJ1bnRpbWUudjEuQ29udGFpbmVyU3RhdGUSNwoGbGFiZWxzGAwgAygLMicucnVudGltZS52MS5Db250YWluZXJTdGF0dXMuTGFiZWxzRW50cnkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKwAQoXQ29udGFpbmVyU3RhdHVzUmVzcG9uc2USKwoGc3RhdHVzGAEgASgLMhsucnVudGltZS52MS5Db250YWluZXJTdGF0dXMSOwoEaW5mbxgCIAMoCzItLnJ1bnRpbWUudjEuQ29udGFpbmVyU3RhdHVzUmVzcG9uc2UuSW5mb0VudHJ5GisKCUluZm9FbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIj0KFFN0b3BDb250YWluZXJSZXF1ZXN0EhQKDGNvbnRhaW5lcl9pZBgBIAEoCRIPCgd0aW1lb3V0GAIgASgDIhcKFVN0b3BDb250YWluZXJSZXNwb25zZSprCg5Db250YWluZXJTdGF0ZRIVChFDT05UQUlORVJfQ1JFQVRFRBAAEhUKEUNPTlRBSU5FUl9SVU5OSU5HEAESFAoQQ09OVEFJTkVSX0VYSVRFRBACEhUKEUNPTlRBSU5FUl9VTktOT1dOEAMyoAMKDlJ1bnRpbWVTZXJ2aWNlEkIKB1ZlcnNpb24SGi5ydW50aW1lLnYxLlZlcnNpb25SZXF1ZXN0GhsucnVudGltZS52MS5WZXJzaW9uUmVzcG9uc2USPwoGU3RhdHVzEhkucnVudGltZS52MS5TdGF0dXNSZXF1ZXN0GhoucnVudGltZS52MS5TdGF0dXNSZXNwb25zZRJXCg5MaXN0Q29udGFpbmVycxIhLnJ1bnRpbWUudjEuTGlzdENvbnRhaW5lcnNSZXF1ZXN0GiIucnVudGltZS52MS5MaXN0Q29udGFpbmVyc1Jlc3BvbnNlEloKD0NvbnRhaW5lclN0YXR1cxIiLnJ1bnRpbWUudjEuQ29udGFpbmVyU3RhdHVzUmVxdWVzdBojLnJ1bnRpbWUudjEuQ29udGFpbmVyU3RhdHVzUmVzcG9uc2USVAoNU3RvcENvbnRhaW5lchIgLnJ1bnRpbWUudjEuU3RvcENvbnRhaW5lclJlcXVlc3QaIS5ydW50aW1lLnYxLlN0b3BDb250YWluZXJSZXNwb25zZWIGcHJvdG8z");
+
+/**
+ * @generated from message runtime.v1.VersionRequest
+ */
+export type VersionRequest = Message<"runtime.v1.VersionRequest"> & {
+};
+
+/**
+ * Describes the message runtime.v1.VersionRequest.
+ * Use `create(VersionRequestSchema)` to create a new message.
+ */
+export const VersionRequestSchema: GenMessage<VersionRequest> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 0);
+
+/**
+ * @generated from message runtime.v1.VersionResponse
+ */
+export type VersionResponse = Message<"runtime.v1.VersionResponse"> & {
+  /**
+   * @generated from field: string runtime_name = 2;
+   */
+  runtimeName: string;
+};
+
+/**
+ * Describes the message runtime.v1.VersionResponse.
+ * Use `create(VersionResponseSchema)` to create a new message.
+ */
+export const VersionResponseSchema: GenMessage<VersionResponse> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 1);
 
 /**
  * @generated from message runtime.v1.StatusRequest
@@ -29,7 +60,7 @@ export type StatusRequest = Message<"runtime.v1.StatusRequest"> & {
  * Use `create(StatusRequestSchema)` to create a new message.
  */
 export const StatusRequestSchema: GenMessage<StatusRequest> = /*@__PURE__*/
-  messageDesc(file_cri_v1, 0);
+  messageDesc(file_cri_v1, 2);
 
 /**
  * @generated from message runtime.v1.StatusResponse
@@ -48,12 +79,256 @@ export type StatusResponse = Message<"runtime.v1.StatusResponse"> & {
  * Use `create(StatusResponseSchema)` to create a new message.
  */
 export const StatusResponseSchema: GenMessage<StatusResponse> = /*@__PURE__*/
-  messageDesc(file_cri_v1, 1);
+  messageDesc(file_cri_v1, 3);
+
+/**
+ * @generated from message runtime.v1.ContainerStateValue
+ */
+export type ContainerStateValue = Message<"runtime.v1.ContainerStateValue"> & {
+  /**
+   * @generated from field: runtime.v1.ContainerState state = 1;
+   */
+  state: ContainerState;
+};
+
+/**
+ * Describes the message runtime.v1.ContainerStateValue.
+ * Use `create(ContainerStateValueSchema)` to create a new message.
+ */
+export const ContainerStateValueSchema: GenMessage<ContainerStateValue> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 4);
+
+/**
+ * @generated from message runtime.v1.ContainerFilter
+ */
+export type ContainerFilter = Message<"runtime.v1.ContainerFilter"> & {
+  /**
+   * @generated from field: runtime.v1.ContainerStateValue state = 2;
+   */
+  state?: ContainerStateValue | undefined;
+
+  /**
+   * @generated from field: map<string, string> label_selector = 4;
+   */
+  labelSelector: { [key: string]: string };
+};
+
+/**
+ * Describes the message runtime.v1.ContainerFilter.
+ * Use `create(ContainerFilterSchema)` to create a new message.
+ */
+export const ContainerFilterSchema: GenMessage<ContainerFilter> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 5);
+
+/**
+ * @generated from message runtime.v1.ListContainersRequest
+ */
+export type ListContainersRequest = Message<"runtime.v1.ListContainersRequest"> & {
+  /**
+   * @generated from field: runtime.v1.ContainerFilter filter = 1;
+   */
+  filter?: ContainerFilter | undefined;
+};
+
+/**
+ * Describes the message runtime.v1.ListContainersRequest.
+ * Use `create(ListContainersRequestSchema)` to create a new message.
+ */
+export const ListContainersRequestSchema: GenMessage<ListContainersRequest> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 6);
+
+/**
+ * @generated from message runtime.v1.Container
+ */
+export type Container = Message<"runtime.v1.Container"> & {
+  /**
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * @generated from field: map<string, string> labels = 8;
+   */
+  labels: { [key: string]: string };
+};
+
+/**
+ * Describes the message runtime.v1.Container.
+ * Use `create(ContainerSchema)` to create a new message.
+ */
+export const ContainerSchema: GenMessage<Container> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 7);
+
+/**
+ * @generated from message runtime.v1.ListContainersResponse
+ */
+export type ListContainersResponse = Message<"runtime.v1.ListContainersResponse"> & {
+  /**
+   * @generated from field: repeated runtime.v1.Container containers = 1;
+   */
+  containers: Container[];
+};
+
+/**
+ * Describes the message runtime.v1.ListContainersResponse.
+ * Use `create(ListContainersResponseSchema)` to create a new message.
+ */
+export const ListContainersResponseSchema: GenMessage<ListContainersResponse> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 8);
+
+/**
+ * @generated from message runtime.v1.ContainerStatusRequest
+ */
+export type ContainerStatusRequest = Message<"runtime.v1.ContainerStatusRequest"> & {
+  /**
+   * @generated from field: string container_id = 1;
+   */
+  containerId: string;
+
+  /**
+   * @generated from field: bool verbose = 2;
+   */
+  verbose: boolean;
+};
+
+/**
+ * Describes the message runtime.v1.ContainerStatusRequest.
+ * Use `create(ContainerStatusRequestSchema)` to create a new message.
+ */
+export const ContainerStatusRequestSchema: GenMessage<ContainerStatusRequest> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 9);
+
+/**
+ * @generated from message runtime.v1.ContainerStatus
+ */
+export type ContainerStatus = Message<"runtime.v1.ContainerStatus"> & {
+  /**
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * @generated from field: runtime.v1.ContainerState state = 3;
+   */
+  state: ContainerState;
+
+  /**
+   * @generated from field: map<string, string> labels = 12;
+   */
+  labels: { [key: string]: string };
+};
+
+/**
+ * Describes the message runtime.v1.ContainerStatus.
+ * Use `create(ContainerStatusSchema)` to create a new message.
+ */
+export const ContainerStatusSchema: GenMessage<ContainerStatus> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 10);
+
+/**
+ * @generated from message runtime.v1.ContainerStatusResponse
+ */
+export type ContainerStatusResponse = Message<"runtime.v1.ContainerStatusResponse"> & {
+  /**
+   * @generated from field: runtime.v1.ContainerStatus status = 1;
+   */
+  status?: ContainerStatus | undefined;
+
+  /**
+   * JSON texts; the process ID and the OCI spec are under "info".
+   *
+   * @generated from field: map<string, string> info = 2;
+   */
+  info: { [key: string]: string };
+};
+
+/**
+ * Describes the message runtime.v1.ContainerStatusResponse.
+ * Use `create(ContainerStatusResponseSchema)` to create a new message.
+ */
+export const ContainerStatusResponseSchema: GenMessage<ContainerStatusResponse> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 11);
+
+/**
+ * @generated from message runtime.v1.StopContainerRequest
+ */
+export type StopContainerRequest = Message<"runtime.v1.StopContainerRequest"> & {
+  /**
+   * @generated from field: string container_id = 1;
+   */
+  containerId: string;
+
+  /**
+   * Seconds from the stop signal to SIGKILL.
+   *
+   * @generated from field: int64 timeout = 2;
+   */
+  timeout: bigint;
+};
+
+/**
+ * Describes the message runtime.v1.StopContainerRequest.
+ * Use `create(StopContainerRequestSchema)` to create a new message.
+ */
+export const StopContainerRequestSchema: GenMessage<StopContainerRequest> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 12);
+
+/**
+ * @generated from message runtime.v1.StopContainerResponse
+ */
+export type StopContainerResponse = Message<"runtime.v1.StopContainerResponse"> & {
+};
+
+/**
+ * Describes the message runtime.v1.StopContainerResponse.
+ * Use `create(StopContainerResponseSchema)` to create a new message.
+ */
+export const StopContainerResponseSchema: GenMessage<StopContainerResponse> = /*@__PURE__*/
+  messageDesc(file_cri_v1, 13);
+
+/**
+ * @generated from enum runtime.v1.ContainerState
+ */
+export enum ContainerState {
+  /**
+   * @generated from enum value: CONTAINER_CREATED = 0;
+   */
+  CONTAINER_CREATED = 0,
+
+  /**
+   * @generated from enum value: CONTAINER_RUNNING = 1;
+   */
+  CONTAINER_RUNNING = 1,
+
+  /**
+   * @generated from enum value: CONTAINER_EXITED = 2;
+   */
+  CONTAINER_EXITED = 2,
+
+  /**
+   * @generated from enum value: CONTAINER_UNKNOWN = 3;
+   */
+  CONTAINER_UNKNOWN = 3,
+}
+
+/**
+ * Describes the enum runtime.v1.ContainerState.
+ */
+export const ContainerStateSchema: GenEnum<ContainerState> = /*@__PURE__*/
+  enumDesc(file_cri_v1, 0);
 
 /**
  * @generated from service runtime.v1.RuntimeService
  */
 export const RuntimeService: GenService<{
+  /**
+   * @generated from rpc runtime.v1.RuntimeService.Version
+   */
+  version: {
+    methodKind: "unary";
+    input: typeof VersionRequestSchema;
+    output: typeof VersionResponseSchema;
+  },
   /**
    * @generated from rpc runtime.v1.RuntimeService.Status
    */
@@ -61,6 +336,30 @@ export const RuntimeService: GenService<{
     methodKind: "unary";
     input: typeof StatusRequestSchema;
     output: typeof StatusResponseSchema;
+  },
+  /**
+   * @generated from rpc runtime.v1.RuntimeService.ListContainers
+   */
+  listContainers: {
+    methodKind: "unary";
+    input: typeof ListContainersRequestSchema;
+    output: typeof ListContainersResponseSchema;
+  },
+  /**
+   * @generated from rpc runtime.v1.RuntimeService.ContainerStatus
+   */
+  containerStatus: {
+    methodKind: "unary";
+    input: typeof ContainerStatusRequestSchema;
+    output: typeof ContainerStatusResponseSchema;
+  },
+  /**
+   * @generated from rpc runtime.v1.RuntimeService.StopContainer
+   */
+  stopContainer: {
+    methodKind: "unary";
+    input: typeof StopContainerRequestSchema;
+    output: typeof StopContainerResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_cri_v1, 0);
