@@ -273,6 +273,7 @@ export class Agent {
         status: () => this.report(),
         reload: async () => (await this.onReload?.()) ?? null,
         missing: () => this.missingDevices(),
+        leave: async () => this.akri.loaded?.leave() ?? true,
       });
     await this.socket.listen(onConnection);
     await this.host.sweep().catch((error: unknown) => log("warn", cannot("sweep old sockets", error).message));

@@ -12,6 +12,7 @@ import { findVendorUnit, takenOverUnits, takeOver, takeoverPath, type VendorUnit
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { IS_COMPILED } from "../runtime/self.ts";
 import type { VendorName } from "../vendors/names.ts";
+import { leaveAkri } from "./leave-akri.ts";
 import { type ExitStatus, print } from "./output.ts";
 
 interface InstallOptions {
@@ -112,6 +113,7 @@ export async function uninstall(options: InstallOptions): Promise<ExitStatus> {
   }
   const vendorUnits = takenOverUnits(layout, options.as);
   print(...(await restoreVendorUnits(vendorUnits, layout, !options.root)));
+  if (!options.as && !options.root) print(...(await leaveAkri()));
   const changes = options.as ? [] : await removeAgent(layout, !options.root);
   if (changes.length > 0) print(...changes, "The config and the state directory are kept.");
   else if (vendorUnits.length === 0) print("Nothing to remove.");

@@ -8,6 +8,7 @@ import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
 import { configPathOf, hasSystemd, startUnit, systemctl, unitProperty } from "../install/systemctl.ts";
 import { takenOverUnits } from "../install/takeover.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
+import { leaveAkri } from "./leave-akri.ts";
 import { type ExitStatus, print } from "./output.ts";
 
 type PackageEvent = "installed" | "upgraded" | "removing";
@@ -19,6 +20,8 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
   const live = hasSystemd();
   if (event === "removing") {
     print(...(await restoreVendorUnits(takenOverUnits(layout), layout, live)));
+    if (live)
+      await warnOnError("Akri's objects may keep this node's finalizer", async () => print(...(await leaveAkri())));
     print(...(await removeAgent(layout, live)), ...removeAdoptionLinks(layout));
     return 0;
   }

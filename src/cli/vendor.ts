@@ -14,14 +14,18 @@ const TRANSLATORS: Record<VendorName, () => Promise<{ translate: Translate }>> =
   "generic-device-plugin": () => import("../vendors/generic/translate.ts"),
   isolcpu_plugin: () => import("../vendors/isolcpus.ts"),
   "nvidia-device-plugin": () => import("../vendors/nvidia/translate.ts"),
+  "smarter-device-manager": () => import("../vendors/smarter.ts"),
 };
 
 /** `import` prints the translation that `as` runs, so their resources cannot differ. */
 export async function vendorCommand(verb: "as" | "import", vendor: VendorName, args: string[]): Promise<ExitStatus> {
   const { translate } = await TRANSLATORS[vendor]();
   const file = `(the settings of ${vendor}, translated)`;
+  // The directories come from devplugd's own config, since no vendor has flags for the agent's state.
+  const settings = await loadSettings(process.env.DEVPLUGD_CONFIG);
+  const { dev } = settings.directories;
   if (verb === "import") {
-    const translation = translate(args, process.env, verb);
+    const translation = translate(args, process.env, verb, dev);
     if ("print" in translation) return void print(...translation.print.split("\n"));
     const text = asText(translation.config);
     parseConfig([{ file, text }]);
@@ -37,18 +41,16 @@ export async function vendorCommand(verb: "as" | "import", vendor: VendorName, a
       return all[name];
     },
   });
-  const first = orInputError(() => translate(args, env));
+  const first = orInputError(() => translate(args, env, verb, dev));
   if ("print" in first) return void print(...first.print.split("\n"));
 
-  // The directories come from devplugd's own config, since no vendor has flags for the agent's state.
-  const settings = await loadSettings(process.env.DEVPLUGD_CONFIG);
   const directories = { file: "(devplugd's directories)", text: asText(settings) };
   const origin = {
     isVendorMode: true,
     store: new LastGoodStore([vendor, ...args], { variables }),
     warnings: [] as readonly string[],
     async read(): Promise<FileRead[]> {
-      const translation = orInputError(() => translate(args, env));
+      const translation = orInputError(() => translate(args, env, verb, dev));
       if (translation instanceof InputError) return [directories, { file, error: translation.message }];
       if ("print" in translation) return [directories, { file, error: "the settings now ask only for the version" }];
       origin.warnings = translation.warnings;

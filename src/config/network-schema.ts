@@ -69,6 +69,14 @@ const PROBE_ENTRIES = {
     "IP addresses to probe one by one, for cameras that multicast does not reach.",
     v.optional(v.pipe(v.array(ProbeAddress), v.maxLength(MAX_ADDRESSES, `is limited to ${MAX_ADDRESSES}`))),
   ),
+  allDevices: about(
+    "Also probe for tds:Device. That finds cameras without the older type, and ONVIF devices that are no cameras.",
+    v.optional(v.boolean()),
+  ),
+  caFile: about(
+    "The certificates that cameras' HTTPS is checked against. Default: the usual CAs.",
+    v.optional(AbsolutePath),
+  ),
   intervalSeconds,
 };
 

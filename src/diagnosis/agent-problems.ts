@@ -54,6 +54,7 @@ const CAUSE_FIXES: readonly (readonly [cause: RegExp, fix: string])[] = [
   [/no space left on device|disk quota exceeded/, "free some space on that file system"],
   [/read-only file system/, "see dmesg for why that file system is read-only; repair it, and mount it read-write"],
   [/does not answer/, "see dmesg for the mount or driver that hangs; restore it, or unmount it with umount --lazy"],
+  [/the cpuid module/, "run modprobe cpuid, and name that module in a file in /etc/modules-load.d"],
   [/too many open files/, "raise LimitNOFILE= in a drop-in for the unit, and restart it"],
 ];
 

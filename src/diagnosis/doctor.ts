@@ -10,10 +10,11 @@ import { messageOf } from "../runtime/errors.ts";
 import { askAgents } from "../status/control.ts";
 import type { AgentReport, ResourceReport } from "../status/report.ts";
 import { agentFindings, fixForCause } from "./agent-problems.ts";
+import { checkConfigurations } from "./akri-checks.ts";
 import { type Finding, note, problem } from "./finding.ts";
 import { checkKubeletSocket, compareWithKubelet, podResourcesUnreadable } from "./kubelet-checks.ts";
 import { checkOldDomain, resourcesInNodeCapacity } from "./old-domain.ts";
-import { checkContainers, checkNodeModes } from "./pod-checks.ts";
+import { checkContainers, checkNodeModes, troubleFinding } from "./pod-checks.ts";
 import { type Preview, preview } from "./preview.ts";
 import { runningKubeletFlag } from "./processes.ts";
 
@@ -46,14 +47,15 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
     code === "config" && findings.some((listed) => listed.code === code && cause.endsWith(listed.cause));
   for (const agent of agents) {
     // Drops the agent's own report of a config error that is already listed above.
-    findings.push(...(await checkAgent(agent, previews)).filter((finding) => !isListed(finding)));
+    findings.push(...(await checkAgent(agent, previews, config)).filter((finding) => !isListed(finding)));
   }
   return findings;
 }
 
 async function checkAgent(
-  { kubelet, problems, resources }: AgentReport,
+  { kubelet, problems, resources, containers = [], akri = [] }: AgentReport,
   previews: readonly Preview[],
+  config: Config | undefined,
 ): Promise<Finding[]> {
   const rootDir = dirname(dirname(kubelet.podResourcesSocket));
   const directories = new KubeletDirectories({ rootDir, devicePluginsDir: dirname(kubelet.socket) });
@@ -61,6 +63,8 @@ async function checkAgent(
   const roots = [rootDir, ...(runningRoot ? [runningRoot] : []), ...KNOWN_ROOTS];
   const socketFindings = await checkKubeletSocket(kubelet.socket, kubelet.podResourcesSocket, roots);
   const findings = [...socketFindings, ...agentFindings(problems)];
+  findings.push(...containers.map((trouble) => troubleFinding(trouble, resources)));
+  if (config) findings.push(...(await checkConfigurations(akri, config.directories)));
   const allocatable = await new PodResources(directories).allocatable().catch((error: unknown) => {
     if (socketFindings.length === 0) findings.push(podResourcesUnreadable(messageOf(error), runningRoot));
   });
@@ -73,16 +77,25 @@ async function checkAgent(
   for (const { name } of resources) known.delete(name);
 
   for (const resource of resources) {
+    const spec = config?.resources.find(({ name }) => name === resource.name);
+    const isAbsent = resource.devices.every(
+      ({ reason, holders }) => reason?.endsWith("no longer found") && holders.length === 0,
+    );
+    // A node without the hardware may lack its driver too, and then the scan fails.
+    if (spec?.optional && isAbsent && (resource.problems.length === 0 || spec.nvidia)) continue;
     const reported = resource.problems.filter(({ topic }) => kubelet.connected || topic !== "registration");
     const previewed = previews.find(({ name }) => name === resource.name);
     findings.push(
       ...agentFindings(reported, resource),
       ...checkDevices(resource, previewed),
+      ...(previewed?.advice ?? []).map((text) =>
+        note("selection", text, "narrow the selection, unless it is meant", resource.name),
+      ),
       ...(kubelet.connected ? checkRegistered(resource) : []),
       ...(allocatable && resource.api !== "dra" ? compareWithKubelet(resource, allocatable) : []),
       ...checkOldDomain(resource, known),
       ...(await checkContainers(resource, checkpoint.entries, processes)),
-      ...(await checkNodeModes(resource)),
+      ...(spec?.owner ? [] : await checkNodeModes(resource)),
     );
   }
   return findings;

@@ -21,12 +21,15 @@ export interface Preview {
   readonly devices: readonly DeviceReport[];
   /** What was skipped or refused, and why a rule matches nothing. */
   readonly notes: readonly string[];
+  /** Those of the notes that say what is doubtful about the devices found. */
+  readonly advice: readonly string[];
 }
 
 interface Outcome {
   readonly name: string;
   readonly resource?: Resource;
   readonly notes: readonly string[];
+  readonly advice?: readonly string[];
   readonly derived?: Scan["derived"];
 }
 
@@ -45,11 +48,13 @@ export async function preview({ resources: specs, directories }: Config): Promis
       opened.push(source);
       const { devices: found, warnings, derived } = await firstScan(spec, source, changes);
       const { devices, excess } = withinLimits(spec, found);
-      const notes = [...warnings, ...(excess ? [excess] : []), ...((await source.explain?.(found)) ?? [])];
+      const advice = source.advise?.(found) ?? [];
+      const notes = [...warnings, ...advice, ...(excess ? [excess] : []), ...((await source.explain?.(found)) ?? [])];
       return {
         name,
         resource: createResource(spec, devices),
         notes,
+        advice,
         derived,
       };
     } catch (error) {
@@ -65,10 +70,11 @@ export async function preview({ resources: specs, directories }: Config): Promis
 
   const index = new HardwareIndex();
   for (const { name, resource } of outcomes) index.set(name, keysOf(resource?.devices ?? []));
-  return outcomes.map(({ name, resource, notes }) => ({
+  return outcomes.map(({ name, resource, notes, advice = [] }) => ({
     name,
     devices: resource ? reportDevices(resource, []) : [],
     notes: [...notes, ...(resource ? describeOverlaps([resource], index) : [])],
+    advice,
   }));
 }
 

@@ -81,8 +81,10 @@ export async function suggest(directories: Directories): Promise<Suggestion[]> {
     (await isolatedCpus(directories.sys).scan(noticeNothing));
   if (cpus?.devices.length) {
     const numbers = cpus.devices.map(({ id }) => id);
-    const about = [`Isolated CPUs ${some(numbers, 16)}`];
-    suggestions.push({ about, resource: { name: "windriver.com/isolcpus", isolatedCpus: true } });
+    const pinning = "Only StarlingX's kubelet pins a pod to its CPUs. Elsewhere the pod pins itself to $ISOLATED_CPUS.";
+    const about = [`Isolated CPUs ${some(numbers, 16)}`, pinning, ...cpus.warnings];
+    const envFromAttributes = { ISOLATED_CPUS: "cpu" } as const;
+    suggestions.push({ about, resource: { name: "windriver.com/isolcpus", isolatedCpus: true, envFromAttributes } });
   }
   return suggestions;
 }

@@ -15,6 +15,7 @@ const USUAL_UNITS: Record<VendorName, readonly string[]> = {
   "generic-device-plugin": ["generic-device-plugin.service"],
   isolcpu_plugin: ["isolcpu_plugin.service"],
   "nvidia-device-plugin": ["nvidia-k8s-device-plugin.service", "nvidia-device-plugin.service"],
+  "smarter-device-manager": ["smarter-device-manager.service", "smarter-device-management.service"],
 };
 
 export interface VendorUnit {

@@ -8,8 +8,12 @@ import type { Notice } from "../runtime/file-watcher.ts";
 import { inBatches } from "../runtime/in-batches.ts";
 import { some } from "../runtime/text.ts";
 import { Globs, isGlob } from "./globs.ts";
+import { DeviceTree } from "./hardware/device-tree.ts";
+import { explain } from "./hardware/explain.ts";
 import { devpathBehind, type Roots, SysDevice } from "./hardware/sys-device.ts";
+import { usbRule } from "./hardware/usb.ts";
 import { HungPaths } from "./hung-paths.ts";
+import { whyNoPath } from "./paths.ts";
 import type { Source, SourceContext } from "./source.ts";
 
 /** The kernel removes a USB device's node a moment before its entry in sysfs, and only the node raises a file event. */
@@ -74,6 +78,7 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
         warnings: [...new Set([...globs.warnings(), ...dangling, ...hung.warnings()])],
       };
     },
+    explain: () => explainGroups(groups, directories),
     edits: (granted) => ({
       ...NO_EDITS,
       nodes: granted.flatMap(({ nodes }) => nodes),
@@ -81,6 +86,16 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
     }),
     close: () => cancelRescan?.(),
   };
+}
+
+async function explainGroups(groups: readonly GenericGroup[], roots: Roots): Promise<string[]> {
+  const tree = new DeviceTree(roots);
+  const notes = groups.flatMap(({ paths, usb }) => [
+    ...paths.filter(({ optional }) => !optional).map(({ path }) => whyNoPath(path, { compile: compileGoGlob })),
+    ...usb.map(({ vendor, product, serial }) => explain(tree, usbRule({ vendor, product, ...(serial && { serial }) }))),
+  ]);
+  const settled = await Promise.all(notes.map((note) => note.catch(() => undefined)));
+  return [...new Set(settled.flatMap((note) => note ?? []))];
 }
 
 /** Device i gets match i of each path. A path with fewer matches reuses them, each up to its `limit`. */

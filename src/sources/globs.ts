@@ -1,5 +1,5 @@
 import type { Dirent } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { listEntries, lstat, stat } from "../runtime/async-files.ts";
 import type { Notice } from "../runtime/file-watcher.ts";
 import { inBatches } from "../runtime/in-batches.ts";
@@ -20,7 +20,7 @@ export interface GlobOptions {
 
 export interface GlobMatch {
   readonly path: string;
-  /** The paths in it, with `listsDirectories`. */
+  /** The files below it, with `listsDirectories`. */
   readonly children?: readonly string[];
 }
 
@@ -93,7 +93,7 @@ class Walk {
     return inBatches(paths, async (path) => {
       await this.notice.path(path);
       const stats = await stat(path).catch(this.hung.skip);
-      return stats?.isDirectory() ? { path, children: await this.list(path, "matches", () => true) } : { path };
+      return stats?.isDirectory() ? { path, children: await this.listBelow(path) } : { path };
     });
   }
 
@@ -101,6 +101,16 @@ class Walk {
     const misencoded =
       this.misencoded.length > 0 ? [`skipped, since its name is not UTF-8: ${some(this.misencoded.sort())}`] : [];
     return [...misencoded, ...this.hung.warnings()];
+  }
+
+  /** Links to directories are not entered, and neither are udev's directories of links, such as `by-path`. */
+  private async listBelow(directory: string): Promise<string[]> {
+    const below = await inBatches(await this.list(directory, "matches", () => true), async (path) => {
+      if (!(await lstat(path).catch(this.hung.skip))?.isDirectory()) return [path];
+      this.count("directories", 1);
+      return basename(path).startsWith("by-") ? [] : this.listBelow(path);
+    });
+    return below.flat();
   }
 
   private async list(directory: string, kind: "directories" | "matches", accepts: Accepts): Promise<string[]> {

@@ -1,8 +1,9 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Device } from "../model/device.ts";
-import { guarded, listDirectory } from "../runtime/async-files.ts";
+import { guarded, listDirectory, stat } from "../runtime/async-files.ts";
 import { cannot } from "../runtime/errors.ts";
+import type { Notice } from "../runtime/file-watcher.ts";
 import { inBatches } from "../runtime/in-batches.ts";
 import type { Source } from "./source.ts";
 
@@ -18,13 +19,22 @@ export function isolatedCpus(sysRoot: string): Source {
       await notice.content(file);
       try {
         const isolated = parseCpuList(await guarded(file, () => readFile(file, "utf8")));
-        return { devices: await inBatches(isolated, (cpu) => describeCpu(cpus, cpu)), warnings: [] };
+        const devices = await inBatches(isolated, (cpu) => describeCpu(cpus, cpu));
+        return { devices, warnings: await missingNodes(devices, notice) };
       } catch (error) {
         throw cannot(`read ${file}`, error);
       }
     },
     explain: (found) => (found.length > 0 ? [] : ["the kernel isolates no CPU; boot it with isolcpus="]),
   };
+}
+
+/** The CPUs stay healthy, or a module that loads late at a boot would have kubelet reject their pods. */
+async function missingNodes(devices: readonly Device[], notice: Notice): Promise<string[]> {
+  const path = devices[0]?.nodes[0]?.hostPath;
+  if (!path) return [];
+  await notice.path(path);
+  return (await stat(path)) ? [] : [`no container can start, since ${path} is missing; the cpuid module makes it`];
 }
 
 /** Parses the kernel's CPU list format, such as `2-5,34`. */
@@ -48,7 +58,7 @@ async function describeCpu(cpus: string, cpu: number): Promise<Device> {
   return {
     id: String(cpu),
     numaNodes: node ? [Number(node.slice("node".length))] : [],
-    attributes: {},
+    attributes: { cpu: String(cpu) },
     nodes: [{ hostPath: cpuid, containerPath: cpuid, permissions: "r" }],
     hardware: [`/devices/system/cpu/cpu${cpu}`],
   };

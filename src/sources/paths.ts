@@ -7,7 +7,7 @@ import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
 import { inBatches } from "../runtime/in-batches.ts";
 import { some } from "../runtime/text.ts";
 import { isNode, numberOf } from "./device-node.ts";
-import { Globs } from "./globs.ts";
+import { type GlobOptions, Globs } from "./globs.ts";
 import { describeNumber, UNKNOWN } from "./hardware/describe.ts";
 import { identify, type MatchedNode } from "./hardware/identify.ts";
 import type { IdentityStore } from "./hardware/identity-store.ts";
@@ -17,7 +17,7 @@ import type { Source } from "./source.ts";
 
 interface Match {
   readonly path: string;
-  /** The path itself, or the nodes in it if it is a directory. */
+  /** The path itself, or the nodes below it if it is a directory. */
   readonly nodes: readonly string[];
   /** The device number, such as `char/188:0`; absent for a directory. */
   readonly number?: string;
@@ -70,7 +70,10 @@ export function paths(
       const warnings = [globs, finder, hung].flatMap((part) => part.warnings());
       return { devices, warnings: [...new Set([...warnings, ...identities.save()])] };
     },
-    explain: async () => (await Promise.all(patterns.map((one) => whyNoPath(one).catch(() => [])))).flat(),
+    explain: async () =>
+      (
+        await Promise.all(patterns.flatMap((one) => [whyNoPath(one), whyNoNode(one)].map((why) => why.catch(() => []))))
+      ).flat(),
   };
 }
 
@@ -115,8 +118,9 @@ class NodeFinder {
   }
 }
 
-async function whyNoPath(pattern: string): Promise<string[]> {
-  const globs = new Globs();
+/** Says why a pattern matches nothing, and what is nearest. */
+export async function whyNoPath(pattern: string, options?: GlobOptions): Promise<string[]> {
+  const globs = new Globs(options);
   for (const { path } of await globs.expand(pattern, noticeNothing)) if (await lstat(path)) return [];
   if (globs.warnings().length > 0) return [];
   let [directory, name] = [dirname(pattern), pattern];
@@ -124,4 +128,17 @@ async function whyNoPath(pattern: string): Promise<string[]> {
   const missing = name.slice(directory.length).replace(/^\//, "");
   const guess = nearest(missing.replace(/[*?]|\[.*?\]/g, ""), await listDirectory(directory));
   return [`nothing matches ${pattern}: ${directory} has no ${missing}${guess ? `; the nearest is ${guess}` : ""}`];
+}
+
+/** Names the directories that a pattern matches, where it gives no device. */
+async function whyNoNode(pattern: string): Promise<string[]> {
+  const globs = new Globs({ listsDirectories: true });
+  if ((await new NodeFinder(globs, noticeNothing, new HungPaths()).find(pattern)).length > 0) return [];
+  const matches = await inBatches(await globs.expand(pattern, noticeNothing), async ({ path, children }) => {
+    if (!(await stat(path))?.isDirectory()) return [];
+    return children
+      ? `${path} has no device node in it`
+      : `${path} is a directory, which counts only if it is named outright`;
+  });
+  return matches.flat().slice(0, 3);
 }

@@ -26,6 +26,8 @@ export interface Source extends Scannable<Scan> {
   prefer?(slots: Slots, choice: AllocationRequest): string[] | undefined;
   /** For `discover` and `doctor`, after a scan: why all or part of the selection finds nothing. It may be slow. */
   explain?(found: readonly Device[]): string[] | Promise<string[]>;
+  /** Likewise: what is doubtful about a selection that does find devices. */
+  advise?(found: readonly Device[]): string[];
 }
 
 export interface SourceContext {

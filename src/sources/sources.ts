@@ -3,6 +3,7 @@ import { type ResourceSpec, stateDirectoryOf } from "../config/config.ts";
 import { type SourceKey, sourceOf } from "../config/resource-schema.ts";
 import { inBatches } from "../runtime/in-batches.ts";
 import { genericGroups } from "./generic-groups.ts";
+import { ContainerPaths, HARDWARE_FILE } from "./hardware/container-paths.ts";
 import { HardwareSources } from "./hardware/hardware.ts";
 import { IdentityStore } from "./hardware/identity-store.ts";
 import { hardwareOf, unhealthyFrom } from "./hardware-keys.ts";
@@ -19,6 +20,7 @@ type Openers = { [Key in SourceKey]: (settings: Settings[Key], spec: ResourceSpe
 /** Opens the source that a resource's config asks for. */
 export class Sources {
   readonly hardware: HardwareSources;
+  private readonly containerPaths: ContainerPaths;
   private nvidia?: NvidiaSources;
 
   private readonly openers: Openers = {
@@ -40,6 +42,7 @@ export class Sources {
 
   constructor(private readonly context: SourceContext) {
     this.hardware = new HardwareSources(context);
+    this.containerPaths = new ContainerPaths(context.directories);
   }
 
   /** The source calls `changed` to ask for a scan, for changes that no file shows. */
@@ -74,6 +77,11 @@ export class Sources {
 
   private identityStoreOf({ name }: ResourceSpec, changed: () => void): IdentityStore {
     const { directories, dryRun } = this.context;
-    return new IdentityStore(join(stateDirectoryOf(directories, name), "hardware.json"), !dryRun, changed);
+    return new IdentityStore(
+      join(stateDirectoryOf(directories, name), HARDWARE_FILE),
+      !dryRun,
+      changed,
+      this.containerPaths,
+    );
   }
 }

@@ -16,6 +16,8 @@ export interface Commands {
   reload(): Promise<null>;
   /** What pods would miss if kubelet started now. */
   missing(): Promise<string[]>;
+  /** Has it leave Akri's objects for good, and says whether it has. */
+  leave(): Promise<boolean>;
 }
 
 type Reply<T> = { readonly result: T } | { readonly error: string; readonly badInput: boolean };

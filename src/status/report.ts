@@ -31,6 +31,8 @@ export interface ConfigurationReport {
   readonly handler: string;
   readonly shared: boolean;
   readonly instances: readonly string[];
+  /** The udev handler's `discoveryDetails`, while they match nothing. Those of other handlers may hold secrets. */
+  readonly udevDetails?: string;
 }
 
 export type ProblemReport = Omit<Problem, "resource">;

@@ -19,7 +19,12 @@ type Translation =
  * Reads a vendor's flags, variables and files. Throws an InputError for a wrong or unsupported setting. An import may be
  * saved beside other config files, so it sets a key of the whole agent only if the user gave the vendor's setting.
  */
-export type Translate = (args: readonly string[], env: Environment, verb?: "as" | "import") => Translation;
+export type Translate = (
+  args: readonly string[],
+  env: Environment,
+  verb?: "as" | "import",
+  devDirectory?: string,
+) => Translation;
 
 /** Kept even when empty: the root, and the keys that select a source. */
 const KEPT_KEYS = ["", "nvidia", "generic"];

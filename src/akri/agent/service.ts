@@ -19,6 +19,7 @@ export interface ConfigurationSummary {
   readonly handler: string;
   readonly shared: boolean;
   readonly instances: readonly string[];
+  readonly udevDetails?: string;
 }
 
 /** Starts and stops the `AkriAgent` as `akri:` appears in the config or is removed from it. */
@@ -43,6 +44,12 @@ export class AkriService {
     this.queue.retryNow();
   }
 
+  /** Starts to leave the cluster's objects, as when `akri:` is removed, and says whether that is done. */
+  leave(): boolean {
+    if (this.wanted) this.configure(undefined);
+    return this.running === undefined;
+  }
+
   configurations(): ConfigurationSummary[] | undefined {
     return this.running?.agent.activeConfigurations
       .all()
@@ -52,6 +59,7 @@ export class AkriService {
         handler: spec.handler.name,
         shared,
         instances: [...desired.keys()],
+        udevDetails: spec.handler.name === "udev" && desired.size === 0 ? spec.handler.details : undefined,
       }));
   }
 

@@ -2,8 +2,12 @@ import { dirname, join, relative } from "node:path";
 import * as v from "valibot";
 import type { DeviceNode } from "../../model/device.ts";
 import type { DiscoveredDevice, DiscoveryRequest } from "../../model/discovered.ts";
+import { akriRule } from "../hardware/akri-rule.ts";
 import { openAkriSearch, type UdevMatch } from "../hardware/akri-search.ts";
+import { DeviceTree } from "../hardware/device-tree.ts";
+import { explain } from "../hardware/explain.ts";
 import type { HardwareSources } from "../hardware/hardware.ts";
+import type { Roots } from "../hardware/sys-device.ts";
 import { CURLY_QUOTE, Flag, oneOf, parseDetails } from "./details.ts";
 import type { Discovery } from "./handler.ts";
 
@@ -61,6 +65,15 @@ export function udev(
     },
     close: () => search.close(),
   };
+}
+
+/** For `doctor`: names the nearest device for each rule that matches nothing. */
+export async function explainUdev(details: string, roots: Roots): Promise<string[]> {
+  const tree = new DeviceTree(roots);
+  const misses = await Promise.all(
+    parseDetails(details, DETAILS).udevRules.map((text) => explain(tree, akriRule(text).rule)),
+  );
+  return misses.filter((miss) => miss !== undefined);
 }
 
 /** The highest of the candidates at or above a devpath. Whole segments are compared, so 1-10 is not below 1-1. */

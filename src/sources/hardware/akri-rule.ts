@@ -25,7 +25,7 @@ const READERS: Record<Exclude<UdevKey, "SYMLINK">, (device: SysDevice, name: str
     if (name === "DEVLINKS") return asList(record.links.map((link) => `/dev/${link}`).join(" ") || undefined);
     return name === "TAGS" && record.tags.length > 0 ? [`:${record.tags.join(":")}:`] : [];
   },
-  TAG: async (device) => (await recordOf(device))?.tags,
+  TAG: async (device) => (await recordOf(device))?.currentTags,
 };
 
 type AkriClause = UdevClause & { readonly key: keyof typeof READERS };

@@ -1,6 +1,8 @@
 import { distance } from "fastest-levenshtein";
+import type { Device } from "../../model/device.ts";
 import { stat } from "../../runtime/async-files.ts";
 import { inBatches } from "../../runtime/in-batches.ts";
+import { some } from "../../runtime/text.ts";
 import { HungPaths } from "../hung-paths.ts";
 import type { DeviceTree } from "./device-tree.ts";
 import type { Clause, Rule, Values } from "./rule.ts";
@@ -46,6 +48,18 @@ export async function explain(tree: DeviceTree, rule: Rule): Promise<string | un
     nearest.failed.some(({ clause }) => /^(ENV|TAG|SYMLINK)/.test(clause.text)) && !(await stat(database));
   const hint = needsUdev ? `; udev is not running here (there is no ${database})` : "";
   return `nothing matches ${text}; the nearest is ${nearest.device}, which fails ${reasons.join(" and ")}${hint}`;
+}
+
+/** Notices a rule that selects several kinds of node of one USB device, as one that is pasted from a rules file does. */
+export function partsOfOneDevice(found: readonly Device[]): string[] {
+  const byPort = Map.groupBy(found, ({ attributes }) => attributes.port);
+  return [...byPort].flatMap(([port, parts]) => {
+    const subsystems = new Set(parts.map(({ attributes }) => attributes.subsystem));
+    if (!port || subsystems.size < 2) return [];
+    const likeliest = [...subsystems].find((subsystem) => subsystem !== "usb");
+    const nodes = some(parts.flatMap(({ nodes }) => nodes.map(({ hostPath }) => hostPath)));
+    return `${nodes} are parts of one piece of hardware, and can go to different pods; add SUBSYSTEM=="${likeliest}" to the rule, or set group: hardware`;
+  });
 }
 
 async function failures(clauses: readonly Clause[], device: SysDevice): Promise<Failure[]> {

@@ -1,10 +1,11 @@
 import type { ResourceSpec } from "../../config/config.ts";
 import type { Source, SourceContext } from "../source.ts";
 import { DeviceTree } from "./device-tree.ts";
-import { explain } from "./explain.ts";
+import { explain, partsOfOneDevice } from "./explain.ts";
 import { HotPlug } from "./hot-plug.ts";
 import { identify } from "./identify.ts";
 import type { IdentityStore } from "./identity-store.ts";
+import { inKfdTopology } from "./kfd.ts";
 import type { Rule } from "./rule.ts";
 import { findSelected } from "./selected.ts";
 import { udevRule } from "./udev.ts";
@@ -32,15 +33,18 @@ export class HardwareSources {
   open(spec: ResourceSpec, identities: IdentityStore, changed: () => void): Source {
     const rules = rulesOf(spec);
     const { read, close } = this.follow(changed);
+    const { sys } = this.context.directories;
     return {
       async scan() {
-        const { found, warnings } = await read((tree) => findSelected(tree, rules));
-        return { devices: await identify(found, spec, identities), warnings: [...warnings, ...identities.save()] };
+        const { found, warnings } = await read((tree) => findSelected(tree, rules, spec.vfio));
+        const kept = spec.kfd ? await inKfdTopology(found, sys) : found;
+        return { devices: await identify(kept, spec, identities), warnings: [...warnings, ...identities.save()] };
       },
       async explain() {
         const misses = await read((tree) => Promise.all(rules.map((rule) => explain(tree, rule))));
         return misses.filter((miss) => miss !== undefined);
       },
+      advise: (found) => (spec.udev && spec.group === "none" ? partsOfOneDevice(found) : []),
       close,
     };
   }

@@ -40,7 +40,11 @@ export async function identify(
   });
 }
 
-function toDevices(found: readonly MatchedNode[], { ids, group }: ResourceSpec, identities: Identities): Device[] {
+function toDevices(
+  found: readonly MatchedNode[],
+  { ids, group, paths }: ResourceSpec,
+  identities: Identities,
+): Device[] {
   const located = found.flatMap(({ location }) => (location && ids !== "path" ? location : []));
   const owners = new Map<string | undefined, string | undefined>();
   for (const [serial, locations] of Map.groupBy(located, ({ serial }) => serial)) {
@@ -62,16 +66,14 @@ function toDevices(found: readonly MatchedNode[], { ids, group }: ResourceSpec, 
     // If two device nodes get the same stable ID, the second has its kernel name appended.
     const id = taken.has(stable) ? toDeviceId(`${stable}-${name}`) : stable;
     taken.add(id);
-    const keepsPath = KEEP_FIRST_PATH.includes(attributes.subsystem ?? "") && !name.includes("/by-");
-    const nodes = match.nodes.map((node, index) =>
-      index > 0
-        ? node
-        : {
-            ...node,
-            link: id,
-            containerPath: keepsPath ? identities.containerPathOf(id, node.containerPath) : node.containerPath,
-          },
-    );
+    const keepsPath = KEEP_FIRST_PATH.includes(attributes.subsystem ?? "");
+    const nodes = match.nodes.map((node, index): DeviceNode => {
+      if (index > 0) return node.link ? { ...node, link: `${id}-${node.link}`, followsName: true } : node;
+      // A path that the config spells out, or that udev has made of a serial or a port, is the one that is meant.
+      if (name.includes("/by-") || paths?.includes(node.hostPath)) return { ...node, link: id };
+      if (!keepsPath) return { ...node, link: id, followsName: true };
+      return { ...node, link: id, containerPath: identities.containerPathOf(id, node.containerPath) };
+    });
     return { match, id, unitId, nodes };
   });
 

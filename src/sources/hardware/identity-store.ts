@@ -2,13 +2,14 @@ import * as v from "valibot";
 import { messageOf } from "../../runtime/errors.ts";
 import { sharedCall } from "../../runtime/shared-call.ts";
 import { isUnread, StoredFile } from "../../runtime/stored-file.ts";
+import { type ContainerPaths, RememberedPaths } from "./container-paths.ts";
 
 /** The limit for each table, so that a test bench that sees new hardware all day cannot fill the disk. */
 const MAX_RECORDS = 4096;
 
 const Stored = v.object({
   serials: v.array(v.object({ serial: v.string(), port: v.optional(v.string()), shared: v.boolean() })),
-  containerPaths: v.array(v.object({ id: v.string(), path: v.string() })),
+  containerPaths: RememberedPaths,
 });
 
 interface SerialRecord {
@@ -33,6 +34,7 @@ export class IdentityStore {
     path: string,
     private readonly writable: boolean,
     private readonly onWarning: () => void,
+    private readonly nodePaths?: ContainerPaths,
   ) {
     this.file = new StoredFile(path, Stored, { isPublic: true });
   }
@@ -41,7 +43,7 @@ export class IdentityStore {
   async load(): Promise<string | undefined> {
     if (this.isLoaded) return undefined;
     const { path, damagedPath } = this.file;
-    const { content, readError } = await this.file.read();
+    const [{ content, readError }] = await Promise.all([this.file.read(), this.nodePaths?.load()]);
     if (isUnread(readError)) return readError.message;
     this.isLoaded = true;
     for (const { serial, ...record } of content?.serials ?? []) this.serials.set(serial, record);
@@ -65,10 +67,12 @@ export class IdentityStore {
     return port;
   }
 
-  /** The path that a device had when it was first seen. */
+  /** The path that a device had when it was first seen, unless another device has that. */
   containerPathOf(id: string, current: string): string {
-    if (!this.containerPaths.has(id)) this.remember(this.containerPaths, id, current);
-    return this.containerPaths.get(id) ?? current;
+    const known = this.containerPaths.get(id);
+    const path = this.nodePaths?.claim(id, known ?? current) ?? known ?? current;
+    if (path !== known) this.remember(this.containerPaths, id, path);
+    return path;
   }
 
   /** Starts to write any changes, and returns warnings. A full or hung disk neither fails nor delays the scan. */

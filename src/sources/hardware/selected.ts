@@ -1,6 +1,7 @@
 import { join, relative } from "node:path";
+import type { ResourceSpec } from "../../config/config.ts";
 import type { DeviceNode } from "../../model/device.ts";
-import { firstExisting, stat } from "../../runtime/async-files.ts";
+import { firstExisting, listDirectory, stat } from "../../runtime/async-files.ts";
 import { inBatches } from "../../runtime/in-batches.ts";
 import { count, some } from "../../runtime/text.ts";
 import { hardwareOf } from "../hardware-keys.ts";
@@ -11,10 +12,13 @@ import type { MatchedNode } from "./identify.ts";
 import type { Rule } from "./rule.ts";
 import type { Roots, SysDevice } from "./sys-device.ts";
 
+type VfioNodes = NonNullable<ResourceSpec["vfio"]>;
+
 /** Finds the devices that the rules select, with the device nodes that a container would get. */
 export async function findSelected(
   tree: DeviceTree,
   rules: readonly Rule[],
+  vfioNodes: VfioNodes = "group",
 ): Promise<{ found: MatchedNode[]; warnings: string[] }> {
   const matches = new Map<string, SysDevice>();
   const hung = new HungPaths();
@@ -52,7 +56,7 @@ export async function findSelected(
     (device) => vfioGroups.get(device),
   );
   const vfio = await inBatches([...groups], ([group, members]) =>
-    findVfio(tree.roots, group, members).catch(hung.skip),
+    findVfio(tree.roots, group, members, vfioNodes).catch(hung.skip),
   );
   const found = [...plain, ...vfio].flatMap((one) => one ?? []);
 
@@ -67,19 +71,45 @@ async function isVfio(device: SysDevice): Promise<boolean> {
 }
 
 /** An IOMMU group can be opened by one process only, so its functions are one device. */
-async function findVfio(roots: Roots, group: string | undefined, members: readonly SysDevice[]): Promise<MatchedNode> {
+async function findVfio(
+  roots: Roots,
+  group: string | undefined,
+  members: readonly SysDevice[],
+  wanted: VfioNodes,
+): Promise<MatchedNode> {
   const first = members[0] as SysDevice;
   const description = await describe(first);
   const attributes = { ...description.attributes, pciAddress: members.map(({ name }) => name).join() };
   const node = await firstExisting([`${roots.dev}/vfio/${group}`, `${roots.dev}/vfio/noiommu-${group}`]);
-  const nodes = node ? [toNode(roots, relative(roots.dev, node)), toNode(roots, "vfio/vfio")] : [];
-  const unhealthyReason = node
-    ? undefined
-    : group
-      ? `/dev/vfio/${group} is missing`
-      : "it is in no IOMMU group; is the IOMMU on?";
-  const hardware = [...members.map(({ devpath }) => devpath), ...(await hardwareOf(roots.sys, nodes))];
-  return { ...description, attributes, name: first.name, nodes, unhealthyReason, hardware };
+  const groupNodes = node ? [toNode(roots, relative(roots.dev, node)), toNode(roots, "vfio/vfio")] : [];
+  const iommufd = wanted === "group" ? [] : await iommufdNodes(roots, members);
+  const nodes = [...(wanted === "iommufd" ? [] : groupNodes), ...(iommufd ?? [])];
+  const reasons = [
+    !group && "it is in no IOMMU group; is the IOMMU on?",
+    !node && wanted !== "iommufd" && `/dev/vfio/${group} is missing`,
+    !iommufd && "it lacks iommufd's nodes, which take Linux 6.6 with CONFIG_VFIO_DEVICE_CDEV",
+  ];
+  // The group counts however it is opened, so that two resources with a function each are seen to overlap.
+  const groupKeys = [...(await hardwareOf(roots.sys, groupNodes)), ...(group ? [`/kernel/iommu_groups/${group}`] : [])];
+  const hardware = [...members.map(({ devpath }) => devpath), ...groupKeys];
+  return {
+    ...description,
+    attributes,
+    name: first.name,
+    nodes,
+    unhealthyReason: reasons.find(Boolean) || undefined,
+    hardware,
+  };
+}
+
+/** The node of each function, then /dev/iommu. Undefined if one is missing. */
+async function iommufdNodes(roots: Roots, members: readonly SysDevice[]): Promise<DeviceNode[] | undefined> {
+  const own = await inBatches(members, async ({ path, name: address }) => {
+    const [name = "none"] = await listDirectory(join(path, "vfio-dev"));
+    return { ...toNode(roots, `vfio/devices/${name}`), link: address };
+  });
+  const nodes = [...own, toNode(roots, "iommu")];
+  return (await inBatches(nodes, ({ hostPath }) => stat(hostPath))).every(Boolean) ? nodes : undefined;
 }
 
 function toNode(roots: Roots, name: string): DeviceNode {

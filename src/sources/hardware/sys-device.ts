@@ -12,7 +12,10 @@ export type Roots = Pick<Directories, "sys" | "dev" | "udev">;
 /** What udev's rules have added to a device. */
 export interface UdevRecord {
   readonly properties: ReadonlyMap<string, string>;
+  /** Every tag that it has had since it appeared. */
   readonly tags: readonly string[];
+  /** Those that the last event gave it. */
+  readonly currentTags: readonly string[];
   /** Relative to /dev. */
   readonly links: readonly string[];
 }
@@ -88,7 +91,10 @@ export class SysDevice {
       const lines = (await read(`${this.roots.udev}/data/${await this.udevName()}`))?.split("\n");
       const entries = (kind: string): string[] =>
         lines?.flatMap((line) => (line.startsWith(kind) ? line.slice(2) : [])) ?? [];
-      return lines && { properties: parseProperties(entries("E:")), tags: entries("G:"), links: entries("S:") };
+      const [tags, current] = [entries("G:"), entries("Q:")];
+      // From systemd 247 a record has a version, and Q: lines for the current tags, of which there may be none.
+      const currentTags = current.length > 0 || entries("V:").length > 0 ? current : tags;
+      return lines && { properties: parseProperties(entries("E:")), tags, currentTags, links: entries("S:") };
     });
   }
 

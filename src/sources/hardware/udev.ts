@@ -4,7 +4,7 @@ import { stat } from "../../runtime/async-files.ts";
 import { type Clause, Rule, type Values } from "./rule.ts";
 import type { SysDevice, UdevRecord } from "./sys-device.ts";
 
-const NO_RECORD: UdevRecord = { properties: new Map(), tags: [], links: [] };
+const NO_RECORD: UdevRecord = { properties: new Map(), tags: [], currentTags: [], links: [] };
 
 /** Reads each key's values, cheapest first. */
 const READERS: Record<UdevKey, (device: SysDevice, clause: UdevClause) => Values | Promise<Values>> = {
@@ -25,7 +25,7 @@ const READERS: Record<UdevKey, (device: SysDevice, clause: UdevClause) => Values
     if (name === "TAGS") return record && [record.tags.length > 0 ? `:${record.tags.join(":")}:` : ""];
     return record && [""];
   },
-  TAG: async (device) => (await recordOf(device))?.tags,
+  TAG: async (device) => (await recordOf(device))?.currentTags,
   SYMLINK: async (device) => (await recordOf(device))?.links,
 };
 

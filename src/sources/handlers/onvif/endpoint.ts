@@ -21,12 +21,14 @@ export interface Endpoint {
   readonly address: string;
   /** Whether this is the host that answered the probe. Only that host is sent credentials. */
   readonly isSender: boolean;
+  /** For HTTPS: the certificates to trust, in place of the usual ones. */
+  readonly ca?: string;
 }
 
 /** Resolves an XAddr (a device service URL) that `sender` announced. Throws if it is unsafe to call. */
 export async function endpointOf(xaddr: string, sender: string, resolve: Resolve): Promise<Endpoint> {
-  const url = plainUrl(xaddr, "http:");
-  if (!url) throw new Error("its XAddr is not a plain http URL");
+  const url = plainUrl(xaddr, "http:") ?? plainUrl(xaddr, "https:");
+  if (!url) throw new Error("its XAddr is not a plain http or https URL");
   const addresses = await resolve(hostOf(url));
   if (addresses.includes(sender)) return { url, address: sender, isSender: true };
   if (addresses.length === 0) throw new Error(`${url.hostname} does not resolve`);

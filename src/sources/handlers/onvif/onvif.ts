@@ -1,4 +1,5 @@
 import type { NetworkSettings } from "../../../config/network-schema.ts";
+import { loadSettingsFile } from "../../../config/text-file.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { admits, admitsAnyCase } from "../filter.ts";
 import { hostOf, systemResolver } from "../hosts.ts";
@@ -26,13 +27,19 @@ export interface OnvifOptions {
 export function onvifSearch({ clock, details, properties, settings }: OnvifOptions): NetworkSearch {
   const credentials = readCredentials(properties);
   const resolve = systemResolver(clock);
-  const client = new CameraClient(clock, credentials, (xaddr, sender) => endpointOf(xaddr, sender, resolve));
+  let ca: string | undefined;
+  const client = new CameraClient(clock, credentials, async (xaddr, sender) => ({
+    ...(await endpointOf(xaddr, sender, resolve)),
+    ca,
+  }));
   const isWanted = ({ uuid, scopes }: Answer): boolean =>
     admitsAnyCase(details.uuids, uuid) && admits(details.scopes, scopes);
 
   return async (offered, signal) => {
+    const { caFile } = settings() ?? {};
+    ca = caFile && (await loadSettingsFile(caFile));
     const { targets, warnings } = probeTargets(settings());
-    const probed = await probe(targets, details.discoveryTimeoutSeconds * 1000, clock, signal);
+    const probed = await probe(targets, details.discoveryTimeoutSeconds * 1000, clock, signal, settings()?.allDevices);
     warnings.push(...probed.warnings);
     if (!probed.sent) throw new Error(warnings[0] ?? "akri.onvif in the node's config has no interface and no address");
 

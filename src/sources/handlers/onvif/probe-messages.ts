@@ -1,3 +1,4 @@
+import { DEVICE } from "./device-messages.ts";
 import { envelope, readBody, select, textsAt, type XmlElement } from "./soap.ts";
 
 const DISCOVERY = "http://schemas.xmlsoap.org/ws/2005/04/discovery";
@@ -11,15 +12,18 @@ export interface ProbeMatch {
   readonly xaddrs: readonly string[];
 }
 
-export function probeMessage(): string {
+/** Cameras usually declare the first. Every device has to declare the second. */
+export type ProbeType = "dn:NetworkVideoTransmitter" | "tds:Device";
+
+export function probeMessage(type: ProbeType = "dn:NetworkVideoTransmitter"): string {
   const header = [
     `<a:Action>${DISCOVERY}/Probe</a:Action>`,
     `<a:MessageID>uuid:${crypto.randomUUID()}</a:MessageID>`,
     `<a:ReplyTo><a:Address>${ADDRESSING}/role/anonymous</a:Address></a:ReplyTo>`,
     "<a:To>urn:schemas-xmlsoap-org:ws:2005:04:discovery</a:To>",
   ];
-  const body = "<d:Probe><d:Types>dn:NetworkVideoTransmitter</d:Types></d:Probe>";
-  return envelope({ a: ADDRESSING, d: DISCOVERY, dn: NETWORK }, header.join(""), body);
+  const body = `<d:Probe><d:Types>${type}</d:Types></d:Probe>`;
+  return envelope({ a: ADDRESSING, d: DISCOVERY, dn: NETWORK, tds: DEVICE }, header.join(""), body);
 }
 
 /** RelatesTo is not checked. Each search uses a new port, and Akri accepts cameras that get it wrong. */

@@ -4,7 +4,7 @@ import { isIPv6 } from "node:net";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { type Clock, sleep } from "../../../runtime/clock.ts";
 import { cannot, messageOf } from "../../../runtime/errors.ts";
-import { type ProbeMatch, parseProbeMatches, probeMessage } from "./probe-messages.ts";
+import { type ProbeMatch, type ProbeType, parseProbeMatches, probeMessage } from "./probe-messages.ts";
 import type { Target } from "./targets.ts";
 
 /** Large, since all cameras answer at the same time. The kernel grants up to net.core.rmem_max of this. */
@@ -32,7 +32,12 @@ export async function probe(
   timeoutMs: number,
   clock: Clock,
   signal: AbortSignal,
+  allDevices = false,
 ): Promise<ProbeResult> {
+  // A device answers a probe only if it has every type in it, so each type takes a probe of its own.
+  const types: ProbeType[] = allDevices ? ["dn:NetworkVideoTransmitter", "tds:Device"] : ["dn:NetworkVideoTransmitter"];
+  const sendAll = (socket: Socket, target: Target): Promise<unknown> =>
+    Promise.all(types.map((type) => send(socket, target, type)));
   const buffer = new AnswerBuffer();
   const failures: string[] = [];
   const listen = async (target: Target): Promise<void> => {
@@ -42,11 +47,11 @@ export async function probe(
     socket.on("message", (datagram, { address }) => buffer.add(address, datagram));
     try {
       await bind(socket, target);
-      await send(socket, target);
+      await sendAll(socket, target);
       // Send again in case of loss, early enough for a camera that waits the allowed 500 ms to answer.
       await sleep(clock, timeoutMs / 4, signal);
       if (signal.aborted) return;
-      await send(socket, target).catch(() => {});
+      await sendAll(socket, target).catch(() => {});
       await sleep(clock, timeoutMs * (3 / 4), signal);
     } catch (error) {
       failures.push(cannot(`probe ${target.label}`, error).message);
@@ -69,9 +74,9 @@ async function bind(socket: Socket, { from }: Target): Promise<void> {
 }
 
 /** Each probe has an ID of its own: a camera ignores a repeated one, even if its first answer was lost. */
-function send(socket: Socket, { address, port }: Target): Promise<void> {
+function send(socket: Socket, { address, port }: Target, type: ProbeType): Promise<void> {
   return new Promise((resolve, reject) =>
-    socket.send(probeMessage(), port, address, (error) => (error ? reject(error) : resolve())),
+    socket.send(probeMessage(type), port, address, (error) => (error ? reject(error) : resolve())),
   );
 }
 
