@@ -64,10 +64,10 @@ describe("two identical sticks", () => {
     expect(await cluster.run("devplugd", "status")).toContain("ttyUSB0 is no longer found");
   });
 
-  test("after a replug under another name, doctor names the stale pod, and its restart gets the right stick", async () => {
+  test("after a replug under another name, the running container has the right stick, and so has its restart", async () => {
     plugged.A = sysfs.stick("1-3", "ttyUSB2", "A", "1:7");
     await cluster.untilHeld(NAME, [A, B]);
-    expect(await problems()).toMatchObject([{ code: "stale-node", cause: expect.stringContaining(pods.A.name) }]);
+    await eventually(async () => expect(await numberIn(pods.A)).toBe("1:7"));
     await pods.A.restartContainer();
     expect(await numberIn(pods.A)).toBe("1:7");
     expect(await problems()).toEqual([]);

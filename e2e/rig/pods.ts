@@ -31,10 +31,11 @@ export class Pod {
       containers: [main],
       ...more,
     };
-    cluster.write("/run/pod.json", JSON.stringify({ apiVersion: "v1", kind: "Pod", metadata: { name }, spec }));
+    const file = `/run/pod-${name}.json`;
+    cluster.write(file, JSON.stringify({ apiVersion: "v1", kind: "Pod", metadata: { name }, spec }));
     const pod = new Pod(cluster, name);
     for (;;) {
-      await cluster.run("kubectl", "create", "-f", "/run/pod.json");
+      await cluster.run("kubectl", "create", "-f", file);
       const refusal = await eventually(() => pod.refusal(), POD_LIMIT_MS);
       if (refusal === undefined) return pod;
       // Just after a restart kubelet admits by a count that is up to one status period old. No plugin can help that.

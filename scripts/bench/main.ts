@@ -12,6 +12,7 @@ import { dra } from "./dra.ts";
 import { type Bench, report } from "./figures.ts";
 import { powerCut } from "./power-cut.ts";
 import { agentRestart, hotPlug, kubeletRestart } from "./recovery.ts";
+import { replug } from "./replug.ts";
 import { forgetResources, Subject } from "./subjects.ts";
 
 const BENCHES: Record<string, Bench> = {
@@ -25,6 +26,7 @@ const BENCHES: Record<string, Bench> = {
   scan,
   gpuPlacement,
   powerCut,
+  replug,
   leaks,
   dra,
   akriHotPlug,

@@ -1,3 +1,4 @@
+import { toBinary } from "@bufbuild/protobuf";
 import { EventEmitter, once } from "node:events";
 import { type FSWatcher, mkdirSync, rmSync, watch } from "node:fs";
 import { join } from "node:path";
@@ -6,7 +7,7 @@ import type { Client, Server } from "@grpc/grpc-js";
 import { KUBELET_SOCKET } from "../kubelet/default-socket.ts";
 import type { KubeletSettings } from "../kubelet/directories.ts";
 import {
-  type ContainerAllocateResponse,
+  type ContainerAllocateResponse, ContainerAllocateResponseSchema,
   type Device,
   DevicePlugin,
   type DevicePluginOptions,
@@ -34,6 +35,7 @@ export interface PodAllocation {
   readonly claim?: string;
   /** The pod list leaves out an init container. */
   readonly isInit?: boolean;
+  readonly reply?: ContainerAllocateResponse;
 }
 
 /**
@@ -125,7 +127,7 @@ export class StandInKubelet {
     }
     const ids = [...new Set([...preferred, ...free])].slice(0, amount);
     const reply = await this.allocate(resource, ids);
-    this.grants.push({ pod, resource, ids, isInit });
+    this.grants.push({ pod, resource, ids, isInit, reply });
     this.writeCheckpoint();
     mkdirSync(join(this.settings.rootDir, "pods", pod), { recursive: true });
     return { pod, resource, ids, reply };
@@ -150,11 +152,12 @@ export class StandInKubelet {
   private writeCheckpoint(): void {
     const PodDeviceEntries = this.grants
       .filter(({ claim }) => !claim)
-      .map(({ pod, resource, ids }) => ({
+      .map(({ pod, resource, ids, reply }) => ({
         PodUID: pod,
         ContainerName: "main",
         ResourceName: resource,
         DeviceIDs: { "-1": ids },
+        AllocResp: reply && Buffer.from(toBinary(ContainerAllocateResponseSchema, reply)).toString("base64"),
       }));
     if (Bun.deepEquals(PodDeviceEntries, this.checkpointed)) return;
     this.checkpointed = PodDeviceEntries;

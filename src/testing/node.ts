@@ -67,11 +67,11 @@ export class TestNode {
     return write(this.configPath, this.config(resources, settings));
   }
 
-  async startAgent(resources, { watchDirectory, isVendorMode, ...settings } = {}) {
+  async startAgent(resources, { watchDirectory, isVendorMode, helperSocket, ...settings } = {}) {
     const { lines, log, problems } = recordLog();
     const config = this.parse(resources, settings);
     const files = new FileWatcher(systemClock, problems, watchDirectory);
-    const agent = await Agent.start(config, { clock: systemClock, log, problems, files, isVendorMode });
+    const agent = await Agent.start(config, { clock: systemClock, log, problems, files, isVendorMode, helperSocket });
     afterTest(() => agent.stop());
     const logs = (text) => eventually(() => expect(lines.join("\n")).toContain(text));
     return Object.assign(agent, { config, lines, problems, logs });

@@ -1,6 +1,7 @@
 import { expect, test } from "bun:test";
 import { rmSync } from "node:fs";
 import { eventually } from "../../testing/eventually.ts";
+import { write } from "../../testing/fixtures.ts";
 import { linkTarget } from "../../testing/link-target.ts";
 import { TestNode } from "../../testing/node.ts";
 import { RECIPES } from "../../testing/recipes.ts";
@@ -129,4 +130,52 @@ test("PCI devices without a node are offered, with their NUMA node, to a rule th
   expect(kubelet.lists.get("example.com/nic")).toMatchObject([
     { ID: "pci-0000:af:00.0", topology: { nodes: [{ ID: 1n }] } },
   ]);
+});
+
+test("an AMD GPU's partitions count only while they are in use", async () => {
+  const { offers } = await follow("Partitions of an AMD GPU", (sysfs, node) => {
+    twoGpus(sysfs, node);
+    for (const index of [0, 1, 2]) {
+      const partition = sysfs.add(`/devices/platform/amdgpu_xcp_${index}`, "platform");
+      for (const name of [`card${index + 2}`, `renderD${index + 130}`]) sysfs.add(`${partition}/drm/${name}`, "drm", { node: `dri/${name}` });
+    }
+    for (const [index, minor] of [0, 128, 130].entries()) {
+      write(node.path(`sys/class/kfd/kfd/topology/nodes/${index}/properties`), `simd_count 4\ndrm_render_minor ${minor}\n`);
+    }
+  });
+  expect(await offers("example.com/amd-partition")).toEqual({
+    "pci-0000:83:00.0": ["/dev/dri/card0", "/dev/dri/renderD128", "/dev/kfd"],
+    "platform-amdgpu_xcp_0": ["/dev/dri/card2", "/dev/dri/renderD130", "/dev/kfd"],
+  });
+});
+
+test("iommufd", async () => {
+  const { offers } = await follow("VFIO with iommufd", (sysfs, node) => {
+    for (const name of ["vfio/vfio", "vfio/14", "iommu"]) node.plug(name);
+    for (const index of [0, 1]) {
+      const pci = sysfs.pci(`0000:01:00.${index}`, "vfio-pci", {}, 14);
+      sysfs.add(`${pci}/vfio-dev/vfio${index}`, "vfio-dev", { node: `vfio/devices/vfio${index}` });
+    }
+  });
+  expect(await offers("example.com/iommufd")).toEqual({
+    "pci-0000:01:00.0": ["/dev/vfio/devices/vfio0", "/dev/vfio/devices/vfio1", "/dev/iommu"],
+  });
+});
+
+test("DVB", async () => {
+  const { offers } = await follow("TV tuner", (sysfs) => {
+    const usb = sysfs.usb("1-1", { serial: "TV1" });
+    for (const name of ["demux0", "frontend0"]) sysfs.add(`${usb}/dvb/dvb0.${name}`, "dvb", { node: `dvb/adapter0/${name}` });
+  });
+  expect(await offers("example.com/tuner")).toEqual({ "usb-TV1": ["/dev/dvb/adapter0/demux0", "/dev/dvb/adapter0/frontend0"] });
+});
+
+test("RDMA", async () => {
+  const { offers } = await follow("RDMA", (sysfs, node) => {
+    node.plug("infiniband/rdma_cm");
+    const pci = sysfs.pci("0000:3b:00.0", "mlx5_core");
+    sysfs.add(`${pci}/infiniband_mad/umad0`, "infiniband_mad", { node: "infiniband/umad0" });
+    sysfs.add(`${pci}/infiniband_verbs/uverbs0`, "infiniband_verbs", { node: "infiniband/uverbs0" });
+  });
+  expect(await offers("example.com/rdma")).toEqual({ "pci-0000:3b:00.0": ["/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"] });
 });
