@@ -163,14 +163,16 @@ describe("a boot", () => {
 
 test("with no pod on the node, kubelet starts without waiting for the agent", async () => {
   await cluster.install({ resources: [STICK] });
+  // A deleted pod counts until kubelet has removed its directory.
+  await eventually(async () => expect(await cluster.run("ls", "/var/lib/kubelet/pods")).toBe(""));
   await cluster.systemctl("stop", "kubelet", "devplugd");
   await cluster.override("devplugd", "[Service]\nExecStart=\nExecStart=/bin/sleep infinity\n");
+  await using _ = { [Symbol.asyncDispose]: () => cluster.override("devplugd") };
   const log = await cluster.follow("devplugd-boot");
   await cluster.boot("kubelet", "devplugd");
   await eventually(async () => expect(await cluster.unitProperty("kubelet", "ActiveState")).toBe("active"));
   expect(await log()).toContain("Finished");
   expect(await log()).not.toContain("Waiting for");
-  await cluster.override("devplugd");
 });
 
 describe("the plugin-watcher route", () => {
