@@ -67,7 +67,7 @@ export const powerCut: Bench = async (cluster) => {
   spread("Boot to both pods running", "runningMs");
   spread("kubelet.sock to admission", "admissionMs");
   spread("kubelet.sock to the held list", "listMs");
-  spread("kubelet.sock to the DRA driver", "driverMs");
+  spread("kubelet.sock to its finding the DRA driver", "driverMs");
 
   await Pod.deleteAll(cluster);
   await cluster.run("kubectl", "delete", "resourceclaim", "claim");
@@ -108,6 +108,6 @@ async function cutAndBoot(cluster: Cluster): Promise<Boot> {
     runningMs,
     admissionMs: msUntil("SyncLoop ADD"),
     listMs: msUntil(LIST_HELD, HELD),
-    driverMs: msUntil("Registered DRA plugin"),
+    driverMs: msUntil("OperationExecutor.RegisterPlugin started"),
   };
 }
