@@ -125,10 +125,10 @@ describe("a boot", () => {
     await cluster.install({ resources: [STICK] });
   });
 
-  test("finds the DRA driver registered, with no device plugin pod on the node", async () => {
+  test("finds the DRA driver registered, even if kubelet is started first, with no device plugin pod on the node", async () => {
     await cluster.powerCut("devplugd");
     const log = await cluster.follow("kubelet");
-    await cluster.boot("kubelet", "devplugd");
+    await cluster.systemctl("start", "kubelet", "devplugd");
     await claimant.untilRunning();
     expect(await log()).not.toContain("is not registered");
   });
@@ -145,6 +145,13 @@ describe("a boot", () => {
       await cluster.makeNode(ID);
     });
     expect((await kubeletLog()).match(/Got registration request.*/)[0]).toContain(NAME);
+  });
+
+  test("an agent that is stopped is not waited for", async () => {
+    await cluster.systemctl("stop", "kubelet", "devplugd");
+    const log = await cluster.follow("devplugd-boot");
+    await cluster.systemctl("start", "kubelet");
+    expect(await log()).toContain("Not waiting");
   });
 
   test.each([

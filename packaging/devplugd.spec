@@ -45,6 +45,7 @@ if [ -d /run/systemd/system ]; then systemctl daemon-reload; fi
 %files
 /usr/bin/devplugd
 /usr/lib/systemd/system/*.service
+/usr/lib/systemd/system/kubelet.service.wants
 /usr/lib/systemd/system-preset/*.preset
 /usr/share/devplugd
 /usr/share/bash-completion/completions/devplugd

@@ -6,7 +6,7 @@ import { Pod } from "../../e2e/rig/pods.ts";
 import { type Bench, KUBELET_LISTENS, LIST_HELD, percentile, repeat, report, timesOf, wallClockMs } from "./figures.ts";
 
 const CUTS = Number(process.env.POWER_CUTS ?? 200);
-/** Starts kubelet's unit first and alone, as a person would, so that no ordering holds it back. */
+/** Starts kubelet's unit first and alone, as a person would, and not in one transaction with the agent's. */
 const KUBELET_FIRST = process.env.KUBELET_FIRST !== undefined;
 const POD_LIMIT_MS = 10_000;
 /** No plugin can be sure to register sooner, so boots in which kubelet admits pods by then are counted apart. */

@@ -178,7 +178,8 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
         .env("DEVPLUGD_WAIT_FOR_DEVICES")
         .argParser(seconds)
         .default(30),
-    );
+    )
+    .option("--unless-stopped", "do not wait if devplugd.service is neither running nor about to");
 
   program
     .command("manifests")

@@ -25,6 +25,8 @@ import {
 import { removeOldSystemdDropIn } from "./old-systemd.ts";
 import { takenOverUnits } from "./takeover.ts";
 
+/** Ordering counts only among units that start together, so a kubelet that is started alone brings the boot unit along. */
+const KUBELET_WANTS = `kubelet.service.wants/${BOOT_UNIT}`;
 /** Marks the controller unit that devplugd installed. A unit without it was written by hand, and is left alone. */
 const MANAGED_HEADER = "# Each upgrade of devplugd replaces this file, so make changes with `systemctl edit`.\n";
 const STARTER_CONFIG = `# What this node offers to pods. \`devplugd check\` validates it.
@@ -56,6 +58,7 @@ export function putUnits(layout: Layout): string[] {
   return [
     ...putUnit(UNIT, unitText),
     ...putUnit(BOOT_UNIT, bootText),
+    ...link(pathInRoot(layout.root, join(units, KUBELET_WANTS)), `../${BOOT_UNIT}`),
     ...(hasHandWrittenController(layout) ? [] : putUnit(CONTROLLER_UNIT, MANAGED_HEADER + controllerText)),
     ...put(pathInRoot(layout.root, preset), presetText),
   ];
@@ -111,7 +114,10 @@ export function removeFiles(layout: Layout): string[] {
 export function removeUnits(layout: Layout): string[] {
   const { units, preset } = pathsUnder(layout.prefix);
   const paths = [...[...ownUnits(layout), BOOT_UNIT].map((unit) => join(units, unit)), preset];
-  return paths.flatMap((path) => remove(pathInRoot(layout.root, path)));
+  return [
+    ...paths.flatMap((path) => remove(pathInRoot(layout.root, path))),
+    ...removeDropIn(pathInRoot(layout.root, join(units, KUBELET_WANTS))),
+  ];
 }
 
 function hasHandWrittenController({ root, prefix }: Layout): boolean {

@@ -30,6 +30,12 @@ export async function isActiveOrEnabled(unit: string): Promise<boolean> {
   );
 }
 
+/** Whether the unit neither runs nor has a start queued. */
+export async function isStopped(unit: string): Promise<boolean> {
+  const properties = await systemctl("show", "-p", "ActiveState", "-p", "Job", unit);
+  return /^ActiveState=(inactive|failed)$/m.test(properties) && !/^Job=[1-9]/m.test(properties);
+}
+
 /**
  * Starts or restarts a unit, holding its running executable open meanwhile. Otherwise, after an upgrade, the old
  * process would wait at exit while the kernel frees the replaced file, and the node would be without devices for
