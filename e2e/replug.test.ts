@@ -11,7 +11,12 @@ import { Pod } from "./rig/pods.ts";
 
 const ROOT = "/run/machine";
 const directories = Object.fromEntries(["sys", "dev", "udev"].map((name) => [name, `${ROOT}/${name}`]));
-const tty = (serial, settings = {}) => ({ name: `example.com/${serial}`, usb: { serial, subsystem: "tty" }, containerPath: "/dev/stick", ...settings });
+const tty = (serial, settings = {}) => ({
+  name: `example.com/${serial}`,
+  usb: { serial, subsystem: "tty" },
+  containerPath: "/dev/stick",
+  ...settings,
+});
 const RESOURCES = [
   tty("plain"),
   tty("claimed", { api: "dra" }),
@@ -21,7 +26,11 @@ const RESOURCES = [
   tty("finished", { onReplug: "restart" }),
   tty("owned", { owner: { uid: 1000, gid: 20, mode: "0640" }, links: [`${ROOT}/dev/by-id/*`, "/run/shortcut"] }),
   { name: "example.com/raw", usb: { serial: "raw" } },
-  { name: "example.com/mounted", usb: { serial: "mounted" }, mounts: [{ hostPath: `${ROOT}/dev/bus/usb`, containerPath: "/dev/bus/usb" }] },
+  {
+    name: "example.com/mounted",
+    usb: { serial: "mounted" },
+    mounts: [{ hostPath: `${ROOT}/dev/bus/usb`, containerPath: "/dev/bus/usb" }],
+  },
   { name: "example.com/grouped", udev: 'ATTRS{serial}=="grouped"', group: "hardware" },
 ];
 const STEMS = { generic: "ttyGen", akri: "ttyAkri" };
@@ -48,7 +57,9 @@ function unplug(serial) {
 const numberIn = async (pod, path = "/dev/stick") => Number.parseInt(await pod.sh(`stat -c %T ${path}`), 16);
 /** Tries a node that the container makes for itself. */
 const mayOpen = async (pod, minor, redirect = "<>") =>
-  /No such device/.test(await pod.sh(`rm -f /dev/own; mknod /dev/own c 240 ${minor} 2>&1 && (exec 3${redirect}/dev/own) 2>&1; true`));
+  /No such device/.test(
+    await pod.sh(`rm -f /dev/own; mknod /dev/own c 240 ${minor} 2>&1 && (exec 3${redirect}/dev/own) 2>&1; true`),
+  );
 const startOf = (pod) => pod.sh("cut -d' ' -f22 /proc/1/stat");
 const findings = async () => JSON.parse((await cluster.attempt("devplugd", "doctor", "--json")).stdout).findings;
 const findingOn = (name, code) =>
@@ -72,21 +83,42 @@ beforeAll(async () => {
   symlinkSync("/var/tmp", cluster.path("/run/shortcut"));
 
   await Promise.all([setUpAkri(cluster), setUpDra(cluster, ["example.com/claimed"])]);
-  const discoveryHandler = { name: "udev", discoveryDetails: JSON.stringify({ udevRules: ['SUBSYSTEM=="tty", KERNEL=="ttyAkri.*"'] }) };
-  cluster.write("/run/akri.json", JSON.stringify({ apiVersion: "akri.sh/v0", kind: "Configuration", metadata: { name: "sticks" }, spec: { capacity: 1, discoveryHandler } }));
+  const discoveryHandler = {
+    name: "udev",
+    discoveryDetails: JSON.stringify({ udevRules: ['SUBSYSTEM=="tty", KERNEL=="ttyAkri.*"'] }),
+  };
+  cluster.write(
+    "/run/akri.json",
+    JSON.stringify({
+      apiVersion: "akri.sh/v0",
+      kind: "Configuration",
+      metadata: { name: "sticks" },
+      spec: { capacity: 1, discoveryHandler },
+    }),
+  );
   const account = "--serviceaccount kube-system:devplugd-akri-agent";
   const setUp = [
     "kubectl create clusterrole pod-reader --verb get --resource pods",
-    ...["pod-reader", "devplugd-dra"].map((role) => `kubectl create clusterrolebinding agent-${role} --clusterrole ${role} ${account}`),
+    ...["pod-reader", "devplugd-dra"].map(
+      (role) => `kubectl create clusterrolebinding agent-${role} --clusterrole ${role} ${account}`,
+    ),
     "kubectl create -f /run/akri.json",
   ];
   await cluster.run("sh", "-c", setUp.join(" && "));
-  await cluster.install({ kubeconfig: AGENT_KUBECONFIG, directories, akri: {}, resources: RESOURCES, listen: "127.0.0.1:9400" });
+  await cluster.install({
+    kubeconfig: AGENT_KUBECONFIG,
+    directories,
+    akri: {},
+    resources: RESOURCES,
+    listen: "127.0.0.1:9400",
+  });
 
   await createClaim(cluster, "claim", "example.com/claimed");
   const start = async (name, resource) => {
     const more = { finished: { restartPolicy: "Never" }, owned: { securityContext: { runAsUser: 1000 } } }[name];
-    pods[name] = await (name === "claimed" ? Pod.withClaim(cluster, name, "claim") : Pod.start(cluster, name, { [resource]: 1 }, {}, more));
+    pods[name] = await (name === "claimed"
+      ? Pod.withClaim(cluster, name, "claim")
+      : Pod.start(cluster, name, { [resource]: 1 }, {}, more));
   };
   await Promise.all([start("akri", "akri.sh/sticks"), ...RESOURCES.map(({ name }) => start(name.split("/")[1], name))]);
 }, 600_000);
@@ -107,7 +139,11 @@ describe.each([["plain"], ["claimed"], ["generic"], ["akri"]])("the %s pod", (na
     expect([await mayOpen(pod, old.minor), await pod.sh(`test -e ${path} || echo gone`)]).toEqual([false, "gone"]);
     const back = plug(name);
     await untilRepaired(pod, back, path);
-    expect([await mayOpen(pod, back.minor), await mayOpen(pod, old.minor), await startOf(pod)]).toEqual([true, false, started]);
+    expect([await mayOpen(pod, back.minor), await mayOpen(pod, old.minor), await startOf(pod)]).toEqual([
+      true,
+      false,
+      started,
+    ]);
   });
 });
 
@@ -126,7 +162,8 @@ test("replugs while the agent is down are repaired when it starts", async () => 
 
 test("a raw USB node follows its name in a running container and at a restart, and none is made on the host", async () => {
   const hostNodes = () => readdirSync(cluster.path(`${ROOT}/dev/bus/usb/001`)).sort();
-  const nameOf = (serial) => /^DEVNAME=.*\/(\d+)$/m.exec(readFileSync(cluster.path(`${ROOT}/sys${sticks[serial].usb}/uevent`), "utf8"))[1];
+  const nameOf = (serial) =>
+    /^DEVNAME=.*\/(\d+)$/m.exec(readFileSync(cluster.path(`${ROOT}/sys${sticks[serial].usb}/uevent`), "utf8"))[1];
   for (const serial of ["raw", "mounted"]) {
     unplug(serial);
     plug(serial);
@@ -154,7 +191,8 @@ test("a device that loses a node keeps the others, also at a restart, and gets i
 });
 
 test("owner and links apply in the container alone, and the owner also after a replug", async () => {
-  const look = () => pods.owned.sh(`stat -c '%u %g %a' /dev/stick; readlink /run/shortcut; cd ${ROOT}/dev/by-id; ls; readlink owned`);
+  const look = () =>
+    pods.owned.sh(`stat -c '%u %g %a' /dev/stick; readlink /run/shortcut; cd ${ROOT}/dev/by-id; ls; readlink owned`);
   expect(await look()).toBe("1000 20 640\n/var/tmp\nowned\n/dev/stick");
   expect(statSync(cluster.path(`${ROOT}/dev/${sticks.owned.name}`))).toMatchObject({ uid: 0, mode: 0o20666 });
   unplug("owned");
@@ -169,7 +207,9 @@ test("onReplug: restart restarts a container once its device is back, but never 
     await untilRepaired(pods[serial], plug(serial));
   }
   await eventually(async () => expect(await startOf(pods.restarted)).not.toBe(started[0]));
-  await eventually(async () => expect(await cluster.run("journalctl", "-u", "devplugd")).toContain("would not start it again"));
+  await eventually(async () =>
+    expect(await cluster.run("journalctl", "-u", "devplugd")).toContain("would not start it again"),
+  );
   expect(await startOf(pods.finished)).toBe(started[1]);
 });
 
@@ -178,8 +218,17 @@ describe("a hostile container", () => {
   const ask = async (changes) => {
     const containerId = /[0-9a-f]{64}/.exec(await pods.reader.sh("cat /proc/1/cgroup"))[0];
     const node = { replicaId: "usb-reader-if00-ttyUSB", containerPath: PATH, permissions: "rwm" };
-    const nodes = [{ ...node, hostPath: `${ROOT}/dev/${sticks.plain.name}`, number: `char/240:${sticks.plain.minor}`, ...changes }];
-    const request = { version: 1, containerId, resource: "example.com/reader", api: "device-plugin", paths: [PATH], nodes };
+    const nodes = [
+      { ...node, hostPath: `${ROOT}/dev/${sticks.plain.name}`, number: `char/240:${sticks.plain.minor}`, ...changes },
+    ];
+    const request = {
+      version: 1,
+      containerId,
+      resource: "example.com/reader",
+      api: "device-plugin",
+      paths: [PATH],
+      nodes,
+    };
     cluster.write("/run/request", `${JSON.stringify(request)}\n`);
     return JSON.parse(await cluster.run("sh", "-c", "devplugd repair-helper </run/request"));
   };
@@ -218,7 +267,9 @@ describe("a hostile container", () => {
 test("only root can reach the helper, and it does not stay", async () => {
   expect(statSync(cluster.path("/run/devplugd-repair.sock"))).toMatchObject({ uid: 0, mode: 0o140600 });
   await cluster.systemctl("stop", "devplugd");
-  await eventually(async () => expect(await cluster.systemctl("list-units", "--no-legend", "devplugd-repair@*")).toBe(""));
+  await eventually(async () =>
+    expect(await cluster.systemctl("list-units", "--no-legend", "devplugd-repair@*")).toBe(""),
+  );
 });
 
 test("without executable memory a container still loses its old number, and is restarted for the new one", async () => {

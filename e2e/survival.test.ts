@@ -125,10 +125,10 @@ describe("a boot", () => {
     await cluster.install({ resources: [STICK] });
   });
 
-  test("finds the DRA driver registered, with no device plugin pod on the node", async () => {
+  test("finds the DRA driver registered, even if kubelet is started first, with no device plugin pod on the node", async () => {
     await cluster.powerCut("devplugd");
     const log = await cluster.follow("kubelet");
-    await cluster.boot("kubelet", "devplugd");
+    await cluster.systemctl("start", "kubelet", "devplugd");
     await claimant.untilRunning();
     expect(await log()).not.toContain("is not registered");
   });
@@ -147,6 +147,13 @@ describe("a boot", () => {
     expect((await kubeletLog()).match(/Got registration request.*/)[0]).toContain(NAME);
   });
 
+  test("an agent that is stopped is not waited for", async () => {
+    await cluster.systemctl("stop", "kubelet", "devplugd");
+    const log = await cluster.follow("devplugd-boot");
+    await cluster.systemctl("start", "kubelet");
+    expect(await log()).toContain("Not waiting");
+  });
+
   test.each([
     ["a device that never comes", ""],
     ["an agent that keeps crashing", "ExecStart=\nExecStart=/bin/false"],
@@ -163,14 +170,16 @@ describe("a boot", () => {
 
 test("with no pod on the node, kubelet starts without waiting for the agent", async () => {
   await cluster.install({ resources: [STICK] });
+  // A deleted pod counts until kubelet has removed its directory.
+  await eventually(async () => expect(await cluster.run("ls", "/var/lib/kubelet/pods")).toBe(""));
   await cluster.systemctl("stop", "kubelet", "devplugd");
   await cluster.override("devplugd", "[Service]\nExecStart=\nExecStart=/bin/sleep infinity\n");
+  await using _ = { [Symbol.asyncDispose]: () => cluster.override("devplugd") };
   const log = await cluster.follow("devplugd-boot");
   await cluster.boot("kubelet", "devplugd");
   await eventually(async () => expect(await cluster.unitProperty("kubelet", "ActiveState")).toBe("active"));
   expect(await log()).toContain("Finished");
   expect(await log()).not.toContain("Waiting for");
-  await cluster.override("devplugd");
 });
 
 describe("the plugin-watcher route", () => {

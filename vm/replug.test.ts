@@ -11,7 +11,11 @@ const PAUSE_MS = Number(process.env.PAUSE_MS ?? 2000);
 
 const STICKS = ["A", "B"];
 const RESOURCES = [
-  ...STICKS.map((serial) => ({ name: `example.com/${serial}`, usb: { serial, subsystem: "tty" }, containerPath: "/dev/stick" })),
+  ...STICKS.map((serial) => ({
+    name: `example.com/${serial}`,
+    usb: { serial, subsystem: "tty" },
+    containerPath: "/dev/stick",
+  })),
   { name: "example.com/keys", udev: 'ATTRS{serial}=="KEYS", SUBSYSTEM=="usb|hidraw"', group: "hardware" },
   { name: "example.com/vfio", udev: 'SUBSYSTEM=="pci", DRIVER=="vfio-pci"' },
   { name: "example.com/cpu", isolatedCpus: true, envFromAttributes: { CPUS: "cpu" } },
@@ -25,13 +29,28 @@ let machine: Machine;
 
 const soon = (check) => eventually(check, LIMIT_MS);
 const inPod = (name, script) => cluster.run("kubectl", "exec", name, "--", "sh", "-c", script);
-const restartsOf = (name) => cluster.run("kubectl", "get", "pod", name, "-o", "jsonpath={.status.containerStatuses[0].restartCount}");
-const plugStick = (serial, port) => machine.plug(`usb-serial,id=stick${serial},chardev=wire${serial},serial=${serial},port=${port},always-plugged=on`);
+const restartsOf = (name) =>
+  cluster.run("kubectl", "get", "pod", name, "-o", "jsonpath={.status.containerStatuses[0].restartCount}");
+const plugStick = (serial, port) =>
+  machine.plug(`usb-serial,id=stick${serial},chardev=wire${serial},serial=${serial},port=${port},always-plugged=on`);
 const strayBytes = () => STICKS.reduce((sum, serial) => sum + machine.wire(serial).replaceAll(serial, "").length, 0);
 
 async function startPod(name, resource, script = "sleep infinity", more = {}) {
-  const container = { name: "main", image: "localhost/busybox:rig", imagePullPolicy: "Never", command: ["sh", "-c", script], resources: { limits: { [resource]: 1 } } };
-  const spec = { nodeSelector: { "kubernetes.io/hostname": "vm-node" }, hostNetwork: true, automountServiceAccountToken: false, terminationGracePeriodSeconds: 1, containers: [container], ...more };
+  const container = {
+    name: "main",
+    image: "localhost/busybox:rig",
+    imagePullPolicy: "Never",
+    command: ["sh", "-c", script],
+    resources: { limits: { [resource]: 1 } },
+  };
+  const spec = {
+    nodeSelector: { "kubernetes.io/hostname": "vm-node" },
+    hostNetwork: true,
+    automountServiceAccountToken: false,
+    terminationGracePeriodSeconds: 1,
+    containers: [container],
+    ...more,
+  };
   cluster.write(`/run/${name}.json`, JSON.stringify({ apiVersion: "v1", kind: "Pod", metadata: { name }, spec }));
   await cluster.run("kubectl", "create", "-f", `/run/${name}.json`);
   await cluster.run("kubectl", "wait", "--for", "condition=Ready", "--timeout", "300s", `pod/${name}`);
@@ -50,9 +69,15 @@ beforeAll(async () => {
   for (const [index, serial] of STICKS.entries()) await plugStick(serial, index + 1);
   await machine.write("/etc/devplugd/config.yaml", JSON.stringify({ resources: RESOURCES }));
   await machine.run("/root/devplugd", "install");
-  cluster.write("/run/crun.json", JSON.stringify({ apiVersion: "node.k8s.io/v1", kind: "RuntimeClass", metadata: { name: "crun" }, handler: "crun" }));
+  cluster.write(
+    "/run/crun.json",
+    JSON.stringify({ apiVersion: "node.k8s.io/v1", kind: "RuntimeClass", metadata: { name: "crun" }, handler: "crun" }),
+  );
   await cluster.run("kubectl", "create", "-f", "/run/crun.json");
-  await Promise.all([startPod("a", "example.com/A", WRITER("A")), startPod("b", "example.com/B", WRITER("B"), { runtimeClassName: "crun" })]);
+  await Promise.all([
+    startPod("a", "example.com/A", WRITER("A")),
+    startPod("b", "example.com/B", WRITER("B"), { runtimeClassName: "crun" }),
+  ]);
   await untilBothWrite();
 }, 1_800_000);
 afterAll(async () => {
@@ -74,13 +99,16 @@ test("two sticks are replugged in any order under two writing pods, one on runc 
     for (const serial of pulled) await machine.unplug(`stick${serial}`);
     await Bun.sleep(PAUSE_MS);
     if (agent === "restarted") await machine.run("systemctl", "restart", "--no-block", "devplugd");
-    for (const serial of isReversed ? pulled.toReversed() : pulled) await plugStick(serial, 2 * port - (serial === "A" ? 1 : 0));
+    for (const serial of isReversed ? pulled.toReversed() : pulled)
+      await plugStick(serial, 2 * port - (serial === "A" ? 1 : 0));
     if (agent === "down") await machine.run("systemctl", "start", "devplugd");
     await untilBothWrite();
     strays[agent].push(strayBytes() - before);
   }
   for (const [agent, counts] of Object.entries(strays)) {
-    console.log(`Agent ${agent}: ${counts.length} rounds, ${counts.filter(Boolean).length} with bytes on the wrong wire`);
+    console.log(
+      `Agent ${agent}: ${counts.length} rounds, ${counts.filter(Boolean).length} with bytes on the wrong wire`,
+    );
   }
   expect([...strays.up, ...strays.restarted].filter(Boolean)).toEqual([]);
   expect([await restartsOf("a"), await restartsOf("b")]).toEqual(["0", "0"]);
@@ -94,7 +122,9 @@ test("a fence outlives a reload of systemd", async () => {
   await machine.plug("usb-serial,id=third,chardev=wireA,serial=C,port=7,always-plugged=on");
   await soon(() => machine.run("test", "-c", "/dev/ttyUSB0"));
   for (const pod of ["a", "b"]) {
-    expect(await inPod(pod, "rm -f /dev/x; mknod /dev/x c 188 0 2>&1 && (: <>/dev/x) 2>&1; true")).toContain("not permitted");
+    expect(await inPod(pod, "rm -f /dev/x; mknod /dev/x c 188 0 2>&1 && (: <>/dev/x) 2>&1; true")).toContain(
+      "not permitted",
+    );
   }
   await machine.unplug("third");
   await soon(() => machine.run("test", "!", "-c", "/dev/ttyUSB0"));
@@ -110,13 +140,16 @@ test("a keyboard's raw USB node and its hidraw node follow a replug", async () =
   const before = await soon(async () => expect(await nodes()).toContain("hidraw") ?? nodes());
   await machine.unplug("keys");
   await machine.plug("usb-kbd,id=keys,serial=KEYS,port=8");
-  await soon(async () => expect(await nodes()).toMatch(new RegExp(`^(?!${before.split("\n")[0]})/dev/bus/usb/\\S+\n/dev/hidraw\\d$`)));
+  await soon(async () =>
+    expect(await nodes()).toMatch(new RegExp(`^(?!${before.split("\n")[0]})/dev/bus/usb/\\S+\n/dev/hidraw\\d$`)),
+  );
 });
 
 test("a VFIO device that is pulled from its slot is fenced off, and comes back", async () => {
   await machine.plug("edu,id=card,bus=slot0");
   await startPod("vfio", "example.com/vfio");
-  const groups = () => inPod("vfio", "for node in /dev/vfio/[0-9]*; do [ -c $node ] && : <>$node && echo open; done; true");
+  const groups = () =>
+    inPod("vfio", "for node in /dev/vfio/[0-9]*; do [ -c $node ] && : <>$node && echo open; done; true");
   expect(await groups()).toBe("open");
   await machine.unplug("card");
   await soon(async () => expect(await groups()).toBe(""));

@@ -15,7 +15,10 @@ export const replug: Bench = async (cluster) => {
   const plug = (round: number): string => sysfs.stick("1-1", `ttyUSB${round}`, "A", `240:${100 + round}`);
   let plugged = plug(0);
   const directories = { sys: `${ROOT}/sys`, dev: `${ROOT}/dev`, udev: `${ROOT}/udev` };
-  await cluster.install({ directories, resources: [{ name: NAME, usb: { serial: "A", subsystem: "tty" }, containerPath: "/dev/stick" }] });
+  await cluster.install({
+    directories,
+    resources: [{ name: NAME, usb: { serial: "A", subsystem: "tty" }, containerPath: "/dev/stick" }],
+  });
   await Pod.start(cluster, "holder", { [NAME]: 1 }, labelled("holder"));
   const node = cluster.path(`/proc/${runningContainers(cluster)[0]?.pid}/root/dev/stick`);
 
@@ -35,7 +38,10 @@ export const replug: Bench = async (cluster) => {
       plugged = plug(round + 1);
     }),
   }));
-  for (const [what, key] of [["Unplug to fence", "fence"], ["Replug to repair", "repair"]] as const) {
+  for (const [what, key] of [
+    ["Unplug to fence", "fence"],
+    ["Replug to repair", "repair"],
+  ] as const) {
     const times = rounds.map((round) => round[key]);
     report(`${what}, median / most`, `${percentile(times, 0.5).toFixed(0)} / ${Math.max(...times).toFixed(0)} ms`);
   }

@@ -27,9 +27,13 @@ test("a directory of directories is one device with every node, and an empty one
   const { node, previewOf } = nodeWithStick();
   const nodes = ["dvb/adapter0/demux0", "dvb/adapter0/frontend0", "dvb/adapter1/demux0"].map((name) => node.plug(name));
   node.plug("dvb/by-path/pci-demux");
-  expect((await previewOf({ paths: node.path("dev/dvb") })).devices).toMatchObject([{ nodes: nodes.map((containerPath) => ({ containerPath })) }]);
+  expect((await previewOf({ paths: node.path("dev/dvb") })).devices).toMatchObject([
+    { nodes: nodes.map((containerPath) => ({ containerPath })) },
+  ]);
   mkdirSync(node.path("dev/snd"));
-  expect((await previewOf({ paths: node.path("dev/snd") })).notes).toEqual([`${node.path("dev/snd")} has no device node in it`]);
+  expect((await previewOf({ paths: node.path("dev/snd") })).notes).toEqual([
+    `${node.path("dev/snd")} has no device node in it`,
+  ]);
   expect((await previewOf({ paths: node.path("dev/dvb/adapter*") })).notes[0]).toContain("named outright");
 });
 
@@ -45,14 +49,21 @@ test("a rule that selects several parts of one stick gets a note, and one that s
 test("a generic group that matches nothing names the nearest path or USB device", async () => {
   const { node, previewOf } = nodeWithStick();
   const notesOf = async (group) => (await previewOf({ generic: [group] })).notes.join();
-  expect(await notesOf({ paths: [{ path: "/dev/null" }, { path: node.path("dev/ttyUBS*") }] })).toMatch(/ttyUBS.*nearest is ttyUSB0/);
+  expect(await notesOf({ paths: [{ path: "/dev/null" }, { path: node.path("dev/ttyUBS*") }] })).toMatch(
+    /ttyUBS.*nearest is ttyUSB0/,
+  );
   expect(await notesOf({ usb: [{ vendor: "10c4", product: "ea61" }] })).toMatch(/ea61.*it has "ea60"/);
 });
 
 test("an Akri Configuration that matches nothing gets a note with its rule and the nearest device", async () => {
   const udevDetails = JSON.stringify({ udevRules: ['KERNEL=="ttyUBS*"'] });
-  const findings = await checkConfigurations([{ namespace: "default", name: "sticks", instances: [], udevDetails }], nodeWithStick().node.sysfs.roots);
-  expect(findings).toMatchObject([{ severity: "note", cause: expect.stringMatching(/default\/sticks.*ttyUBS.*\/dev\/ttyUSB0/) }]);
+  const findings = await checkConfigurations(
+    [{ namespace: "default", name: "sticks", instances: [], udevDetails }],
+    nodeWithStick().node.sysfs.roots,
+  );
+  expect(findings).toMatchObject([
+    { severity: "note", cause: expect.stringMatching(/default\/sticks.*ttyUBS.*\/dev\/ttyUSB0/) },
+  ]);
 });
 
 test("two resources with a function each of one IOMMU group overlap", async () => {
@@ -70,17 +81,24 @@ test("a directory is judged by the modes of its nodes", async () => {
   const node = new TestNode();
   node.plug("snd/timer");
   chmodSync(node.path("dev/snd"), 0o755);
-  expect(await (await doctorOn(node, [{ name: NAME, generic: [{ paths: [{ path: node.path("dev/snd") }] }] }]))()).toEqual([]);
+  expect(
+    await (await doctorOn(node, [{ name: NAME, generic: [{ paths: [{ path: node.path("dev/snd") }] }] }]))(),
+  ).toEqual([]);
 });
 
 test("doctor is quiet on an optional resource without a device, but not on one that a pod has lost", async () => {
   const { node, usb } = nodeWithStick();
   const absent = { name: "example.com/absent", paths: node.path("dev/apex_0"), optional: true };
-  const doctor = await doctorOn(node, [absent, { name: NAME, usb: { vendor: "10c4", subsystem: "tty" }, optional: true }]);
+  const doctor = await doctorOn(node, [
+    absent,
+    { name: NAME, usb: { vendor: "10c4", subsystem: "tty" }, optional: true },
+  ]);
   expect(await doctor()).toEqual([]);
   await node.kubelet.admit("holder", NAME);
   node.sysfs.remove(usb);
-  await eventually(async () => expect(await doctor()).toContainEqual(expect.objectContaining({ code: "unhealthy", resource: NAME })));
+  await eventually(async () =>
+    expect(await doctor()).toContainEqual(expect.objectContaining({ code: "unhealthy", resource: NAME })),
+  );
 });
 
 test("isolated CPUs without their nodes are reported, with the module to load", async () => {

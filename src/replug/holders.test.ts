@@ -27,15 +27,20 @@ async function withStick(resourceOf) {
   await node.kubelet.until(() => node.kubelet.healthy(NAME).length > 0);
   await runtime.run("pod", NAME);
   await eventually(() => expect(readdirSync(node.path("runtime/grants"))).toEqual([expect.stringMatching(/^\w/)]));
-  const has = (...numbers) => eventually(() => expect(Object.values(runtime.containers.get("pod").nodes)).toEqual(numbers));
-  const troubles = (expected, of = agent) => eventually(async () => expect((await of.report()).containers).toMatchObject(expected));
+  const has = (...numbers) =>
+    eventually(() => expect(Object.values(runtime.containers.get("pod").nodes)).toEqual(numbers));
+  const troubles = (expected, of = agent) =>
+    eventually(async () => expect((await of.report()).containers).toMatchObject(expected));
   return { node, runtime, agent, start, plug, has, troubles, unplug: (serial) => node.sysfs.remove(plugged[serial]) };
 }
 
 describe.each([
   ["serials", () => STICKS],
   ["ids: path", () => ({ ...STICKS, ids: "path" })],
-  ["generic-device-plugin's IDs", (node) => ({ name: NAME, generic: [{ paths: [{ path: node.path("dev/ttyUSB*") }] }] })],
+  [
+    "generic-device-plugin's IDs",
+    (node) => ({ name: NAME, generic: [{ paths: [{ path: node.path("dev/ttyUSB*") }] }] }),
+  ],
 ])("with %s", (_, resourceOf) => {
   test("a container is fenced off from the stick that takes its node, and gets its own back at the same path", async () => {
     const { runtime, plug, unplug, has, troubles } = await withStick(resourceOf);
@@ -121,7 +126,8 @@ describe("a reply", () => {
     await node.startAgent([{ name: NAME, ...resource }], { helperSocket: runtime.helperSocket });
     await node.kubelet.until(() => node.kubelet.healthy(NAME).length > 0);
     const specs = () => (existsSync(node.path("cdi")) ? readdirSync(node.path("cdi")) : []);
-    const nodes = () => JSON.parse(readFileSync(node.path("cdi", specs()[0]), "utf8")).devices[0].containerEdits.deviceNodes;
+    const nodes = () =>
+      JSON.parse(readFileSync(node.path("cdi", specs()[0]), "utf8")).devices[0].containerEdits.deviceNodes;
     return { node, usb, specs, nodes, admit: async () => (await node.kubelet.admit("pod", NAME)).reply };
   }
   const RAW = { usb: { vendor: "10c4" } };
@@ -148,7 +154,9 @@ describe("a reply", () => {
   });
 
   test("with an owner is refused without CDI, and the error says why", async () => {
-    const { admit } = await served({ ...STICKS, owner: { uid: 1000 } }, (runtime) => Object.assign(runtime.config, { enableCDI: false }));
+    const { admit } = await served({ ...STICKS, owner: { uid: 1000 } }, (runtime) =>
+      Object.assign(runtime.config, { enableCDI: false }),
+    );
     await expect(admit()).rejects.toThrow("enable_cdi");
   });
 });

@@ -1,8 +1,13 @@
 import { expect, test } from "bun:test";
 import { graceSecondsFor } from "./restart.ts";
 
-const graceFor = (spec, metadata = {}) => () =>
-  graceSecondsFor({ metadata: { uid: "u", ...metadata }, spec: { containers: [{ name: "main" }], ...spec } }, { podUid: "u", container: "main" });
+const graceFor =
+  (spec, metadata = {}) =>
+  () =>
+    graceSecondsFor(
+      { metadata: { uid: "u", ...metadata }, spec: { containers: [{ name: "main" }], ...spec } },
+      { podUid: "u", container: "main" },
+    );
 const asInit = (settings) => ({ containers: [], initContainers: [{ name: "main", ...settings }] });
 
 test.each([

@@ -1,13 +1,14 @@
-import { toBinary } from "@bufbuild/protobuf";
 import { EventEmitter, once } from "node:events";
 import { type FSWatcher, mkdirSync, rmSync, watch } from "node:fs";
 import { join } from "node:path";
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { toBinary } from "@bufbuild/protobuf";
 import type { Client, Server } from "@grpc/grpc-js";
 import { KUBELET_SOCKET } from "../kubelet/default-socket.ts";
 import type { KubeletSettings } from "../kubelet/directories.ts";
 import {
-  type ContainerAllocateResponse, ContainerAllocateResponseSchema,
+  type ContainerAllocateResponse,
+  ContainerAllocateResponseSchema,
   type Device,
   DevicePlugin,
   type DevicePluginOptions,

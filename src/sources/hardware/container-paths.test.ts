@@ -27,7 +27,10 @@ test("files that hold a clash are mended", async () => {
   const { node } = await TestNode.serving((node) =>
     ["B", "A"].map((serial, index) => {
       node.sysfs.stick(`1-${index + 1}`, `ttyUSB${index}`, serial);
-      write(fileOf(node, serial), JSON.stringify({ version: 1, serials: [], containerPaths: [{ id: idOf(serial), path: "/dev/ttyUSB0" }] }));
+      write(
+        fileOf(node, serial),
+        JSON.stringify({ version: 1, serials: [], containerPaths: [{ id: idOf(serial), path: "/dev/ttyUSB0" }] }),
+      );
       return resourceFor(serial);
     }),
   );

@@ -137,10 +137,14 @@ test("an AMD GPU's partitions count only while they are in use", async () => {
     twoGpus(sysfs, node);
     for (const index of [0, 1, 2]) {
       const partition = sysfs.add(`/devices/platform/amdgpu_xcp_${index}`, "platform");
-      for (const name of [`card${index + 2}`, `renderD${index + 130}`]) sysfs.add(`${partition}/drm/${name}`, "drm", { node: `dri/${name}` });
+      for (const name of [`card${index + 2}`, `renderD${index + 130}`])
+        sysfs.add(`${partition}/drm/${name}`, "drm", { node: `dri/${name}` });
     }
     for (const [index, minor] of [0, 128, 130].entries()) {
-      write(node.path(`sys/class/kfd/kfd/topology/nodes/${index}/properties`), `simd_count 4\ndrm_render_minor ${minor}\n`);
+      write(
+        node.path(`sys/class/kfd/kfd/topology/nodes/${index}/properties`),
+        `simd_count 4\ndrm_render_minor ${minor}\n`,
+      );
     }
   });
   expect(await offers("example.com/amd-partition")).toEqual({
@@ -165,9 +169,12 @@ test("iommufd", async () => {
 test("DVB", async () => {
   const { offers } = await follow("TV tuner", (sysfs) => {
     const usb = sysfs.usb("1-1", { serial: "TV1" });
-    for (const name of ["demux0", "frontend0"]) sysfs.add(`${usb}/dvb/dvb0.${name}`, "dvb", { node: `dvb/adapter0/${name}` });
+    for (const name of ["demux0", "frontend0"])
+      sysfs.add(`${usb}/dvb/dvb0.${name}`, "dvb", { node: `dvb/adapter0/${name}` });
   });
-  expect(await offers("example.com/tuner")).toEqual({ "usb-TV1": ["/dev/dvb/adapter0/demux0", "/dev/dvb/adapter0/frontend0"] });
+  expect(await offers("example.com/tuner")).toEqual({
+    "usb-TV1": ["/dev/dvb/adapter0/demux0", "/dev/dvb/adapter0/frontend0"],
+  });
 });
 
 test("RDMA", async () => {
@@ -177,5 +184,7 @@ test("RDMA", async () => {
     sysfs.add(`${pci}/infiniband_mad/umad0`, "infiniband_mad", { node: "infiniband/umad0" });
     sysfs.add(`${pci}/infiniband_verbs/uverbs0`, "infiniband_verbs", { node: "infiniband/uverbs0" });
   });
-  expect(await offers("example.com/rdma")).toEqual({ "pci-0000:3b:00.0": ["/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"] });
+  expect(await offers("example.com/rdma")).toEqual({
+    "pci-0000:3b:00.0": ["/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"],
+  });
 });

@@ -24,13 +24,17 @@ test.each([
   const hash = (text) => createHash(hashName).update(text).digest("hex");
   const endpoint = camera(({ headers }) => {
     const field = (name) => new RegExp(`[ ,]${name}="(\\w+)"`).exec(headers.get("authorization") ?? "")?.[1];
-    const right = hash(`${hash("viewer:a, b:secret")}:n0:00000001:${field("cnonce")}:auth:${hash("POST:/onvif/device")}`);
+    const right = hash(
+      `${hash("viewer:a, b:secret")}:n0:00000001:${field("cnonce")}:auth:${hash("POST:/onvif/device")}`,
+    );
     if (field("response") === right && field("opaque") === "o") return new Response(REPLY);
     const challenge = `Basic realm="x", Digest realm="a, b", qop="auth,auth-int", nonce="n0", opaque="o", algorithm=${algorithm}`;
     return new Response("", { status: 401, headers: { "www-authenticate": challenge } });
   });
   expect(await call(endpoint, "GetNetworkInterfaces", OPTIONS)).toBeDefined();
-  await expect(call(endpoint, "GetNetworkInterfaces", { ...OPTIONS, login: { ...LOGIN, password: "x" } })).rejects.toThrow("401");
+  await expect(
+    call(endpoint, "GetNetworkInterfaces", { ...OPTIONS, login: { ...LOGIN, password: "x" } }),
+  ).rejects.toThrow("401");
 });
 
 test.each(['Basic realm="x"', 'Digest realm="x", nonce="n", algorithm=constructor', 'Digest realm="x"', ""])(
@@ -40,7 +44,9 @@ test.each(['Basic realm="x"', 'Digest realm="x", nonce="n", algorithm=constructo
 
 test("a camera with only HTTPS is called once its certificate is trusted", async () => {
   const directory = scratchDirectory();
-  await $`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=camera -keyout key -out cert`.cwd(directory).quiet();
+  await $`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=camera -keyout key -out cert`
+    .cwd(directory)
+    .quiet();
   const [key, cert] = ["key", "cert"].map((name) => readFileSync(`${directory}/${name}`, "utf8"));
   const endpoint = camera(() => new Response(REPLY), { key, cert });
   await expect(call(endpoint, "GetNetworkInterfaces", OPTIONS)).rejects.toThrow("caFile");
