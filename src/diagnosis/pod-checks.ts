@@ -72,7 +72,7 @@ export async function checkNodeModes({ name, devices }: ResourceReport): Promise
       const path = join(hostPath, entry.name);
       if (entry.isDirectory() || isNode(await tryStat(path))) paths.push(path);
     }
-    if (!stats || !isNode(stats) || (stats.mode & 0o006) === 0o006) continue;
+    if (!stats || stats.isDirectory() || (stats.mode & 0o006) === 0o006) continue;
     const cause = `a pod that does not run as root cannot open ${hostPath} (${ownership(stats)})`;
     return [note("permissions", cause, permissionFix(stats), name)];
   }

@@ -78,7 +78,7 @@ export async function suggest(directories: Directories): Promise<Suggestion[]> {
   }
   const cpus =
     (await stat(join(directories.sys, "devices/system/cpu/isolated"))) &&
-    (await isolatedCpus(directories.sys).scan(noticeNothing));
+    (await isolatedCpus(directories).scan(noticeNothing));
   if (cpus?.devices.length) {
     const numbers = cpus.devices.map(({ id }) => id);
     const pinning = "Only StarlingX's kubelet pins a pod to its CPUs. Elsewhere the pod pins itself to $ISOLATED_CPUS.";

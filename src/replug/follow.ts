@@ -43,6 +43,7 @@ export async function follow(grant: Grant, inputs: FollowInputs): Promise<Pick<G
   );
   const kept = unchanged.flat();
 
+  const listed = (device?: Device): readonly DeviceNode[] => (device && resource?.edits?.([device]).nodes) ?? [];
   const found: Candidate[] = [];
   for (const [replicaId, device] of devices) {
     const own = known.filter((node) => node.replicaId === replicaId);
@@ -58,8 +59,12 @@ export async function follow(grant: Grant, inputs: FollowInputs): Promise<Pick<G
       current.some((one) => (node.location ? isSameUnit(node.location, one.location) : one.hostPath === node.hostPath))
     )
       return false;
+    const device = devices.get(node.replicaId);
+    const isAt = ({ hostPath }: Pick<DeviceNode, "hostPath">): boolean => hostPath === node.hostPath;
+    // The node may have gone before the scan that will tell whether its device has.
+    const isUndecided = listed(device).some(isAt) && !current.some(isAt);
     // A device that is there with other nodes has simply changed.
-    return !devices.get(node.replicaId) || (idsArePlaces && node.location !== undefined);
+    return !device || isUndecided || (idsArePlaces && node.location !== undefined);
   };
   return { nodes, awaited: known.filter(isAwaited) };
 }

@@ -124,8 +124,8 @@ test("a VFIO device has every function of its group and the group's node, but no
   const nodes = [node.plug("vfio/7"), node.plug("vfio/vfio", "/dev/full")];
   node.plug("vfio/8", "/dev/zero");
   expect(await keysOf(node, { udev: 'DRIVER=="vfio-pci"' })).toEqual([
-    [...functions, NULL],
-    [other, "/dev/char/1:5"],
+    [...functions, NULL, "/kernel/iommu_groups/7"],
+    [other, "/dev/char/1:5", "/kernel/iommu_groups/8"],
   ]);
   expect(await keysOf(node, { paths: nodes, group: "all" })).toEqual([[NULL]]);
 });

@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import type { Directories } from "../config/config.ts";
 import type { Device } from "../model/device.ts";
 import { guarded, listDirectory, stat } from "../runtime/async-files.ts";
 import { cannot } from "../runtime/errors.ts";
@@ -11,8 +12,8 @@ import type { Source } from "./source.ts";
 const MAX_CPUS = 8192;
 
 /** The `isolatedCpus` source: one device for each CPU that the kernel has isolated. */
-export function isolatedCpus(sysRoot: string): Source {
-  const cpus = join(sysRoot, "devices/system/cpu");
+export function isolatedCpus({ sys, dev }: Pick<Directories, "sys" | "dev">): Source {
+  const cpus = join(sys, "devices/system/cpu");
   const file = join(cpus, "isolated");
   return {
     async scan(notice) {
@@ -20,7 +21,7 @@ export function isolatedCpus(sysRoot: string): Source {
       try {
         const isolated = parseCpuList(await guarded(file, () => readFile(file, "utf8")));
         const devices = await inBatches(isolated, (cpu) => describeCpu(cpus, cpu));
-        return { devices, warnings: await missingNodes(devices, notice) };
+        return { devices, warnings: await missingNodes(devices, dev, notice) };
       } catch (error) {
         throw cannot(`read ${file}`, error);
       }
@@ -30,9 +31,9 @@ export function isolatedCpus(sysRoot: string): Source {
 }
 
 /** The CPUs stay healthy, or a module that loads late at a boot would have kubelet reject their pods. */
-async function missingNodes(devices: readonly Device[], notice: Notice): Promise<string[]> {
-  const path = devices[0]?.nodes[0]?.hostPath;
-  if (!path) return [];
+async function missingNodes([first]: readonly Device[], dev: string, notice: Notice): Promise<string[]> {
+  if (!first) return [];
+  const path = join(dev, "cpu", first.id, "cpuid");
   await notice.path(path);
   return (await stat(path)) ? [] : [`no container can start, since ${path} is missing; the cpuid module makes it`];
 }

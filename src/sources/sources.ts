@@ -28,7 +28,7 @@ export class Sources {
       paths(patterns, spec, this.context.directories, this.identityStoreOf(spec, changed)),
     udev: (_, spec, changed) => this.hardware.open(spec, this.identityStoreOf(spec, changed), changed),
     usb: (_, spec, changed) => this.hardware.open(spec, this.identityStoreOf(spec, changed), changed),
-    isolatedCpus: () => isolatedCpus(this.context.directories.sys),
+    isolatedCpus: () => isolatedCpus(this.context.directories),
     generic: (groups, _, changed) => genericGroups(groups, this.context, changed),
     handler: (_, spec, changed) => this.openHandlerSource(spec, changed),
     onvif: (_, spec, changed) => this.openHandlerSource(spec, changed),

@@ -184,7 +184,7 @@ test("RDMA", async () => {
     sysfs.add(`${pci}/infiniband_mad/umad0`, "infiniband_mad", { node: "infiniband/umad0" });
     sysfs.add(`${pci}/infiniband_verbs/uverbs0`, "infiniband_verbs", { node: "infiniband/uverbs0" });
   });
-  expect(await offers("example.com/rdma")).toEqual({
-    "pci-0000:3b:00.0": ["/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"],
-  });
+  const offered = await offers("example.com/rdma");
+  expect(Object.keys(offered)).toHaveLength(100);
+  expect(offered["pci-0000:3b:00.0::1"]).toEqual(["/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"]);
 });

@@ -20,6 +20,8 @@ const CORRECTED = [
   /: cdi > k8s\.\S+ > mode: was "644", is "600"$/,
   // An import carried the vendor's default port and log format, which overrode those of the node's other files.
   /import generic-device-plugin .* > output > (listen: was ":8080"|log > format: was "json"), is absent$/,
+  // A container path that the config spells out was stored too, although it cannot change.
+  /stored > resources\/example\.com\/modem\/hardware\.json: was .*, is absent$/,
 ];
 
 // Compiled, as the releases were. The tests start it some forty times, so that is also quicker than the source.

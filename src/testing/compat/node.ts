@@ -45,7 +45,11 @@ export class CompatNode {
       contexts: [{ name: "test", context: { cluster: "test" } }],
       clusters: [{ name: "test", cluster: { server: this.api.url } }],
     };
-    const own = { kubeconfig: { text: JSON.stringify(kubeconfig), mode: "600" } };
+    const own = {
+      kubeconfig: { text: JSON.stringify(kubeconfig), mode: "600" },
+      // The machine has the cpuid module, without which its isolated CPUs are reported as unusable.
+      "dev/cpu/2/cpuid": { text: "", mode: "600" },
+    };
     for (const tree of [own, readTree(join(release, "inputs")), ...trees]) writeTree(this.root, this.expand(tree));
     this.scenario = parse(readFileSync(this.path("scenario.yaml"), "utf8"));
   }

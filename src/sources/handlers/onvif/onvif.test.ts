@@ -72,7 +72,7 @@ test("a camera that is broken, hostile or hanging affects no other, and is named
     [{ intercept: () => new Response("<b/>".repeat(5000)) }, "more than 4000 tags"],
     [{ intercept: () => new Response("<html/>") }, "not a SOAP message"],
     [{ announce: () => bystander.xaddrs }, "is a local address, and not the one that answered"],
-    [{ announce: ([url]) => [url.replace("//", "//admin:hunter2@")] }, "not a plain http URL"],
+    [{ announce: ([url]) => [url.replace("//", "//admin:hunter2@")] }, "not a plain http or https URL"],
     [{ number: 98, announce: () => gone.xaddrs }, "ECONNREFUSED"],
     [{ announce: ([url]) => Array.from({ length: 129 }, (_, n) => url + n) }, "more than 128 XAddrs"],
     [{ announce: () => [] }, "it has no XAddr"],
