@@ -107,3 +107,20 @@ test("with no inotify instance to be had, it polls and says so once", async () =
   state.clock.advance(5000);
   expect(state.lines).toEqual([expect.stringMatching(/too many open files; polling every 500 ms/)]);
 });
+
+test("keeps nothing of the reads before the last", async () => {
+  const directory = scratchDirectory();
+  const watch = new FileWatcher(new FakeClock(), recordLog().problems).watch(() => {});
+  afterTest(() => watch.close());
+  const reads = [];
+  for (let count = 0; count < 100; count++) {
+    await watch.track((notice) => {
+      reads.push(new WeakRef(notice));
+      return notice.entries(directory);
+    });
+    await Bun.sleep(0);
+  }
+  Bun.gc(true);
+  // The collector is conservative, so a stray pointer on the stack may keep a few.
+  expect(reads.filter((read) => read.deref()).length).toBeLessThan(10);
+});

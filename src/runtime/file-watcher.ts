@@ -81,13 +81,7 @@ export class FileWatcher {
   private track<T>(subscriber: Subscriber, read: (notice: Notice) => T): T {
     const { reads, finished: previous } = subscriber;
     const { serial } = this.directories;
-    const paths: WatchedPaths = new WatchedPaths(async (directory) => {
-      if (!reads.includes(paths)) return;
-      const watching = this.subscribersByDirectory.get(directory.path) ?? new Set();
-      this.subscribersByDirectory.set(directory.path, watching.add(subscriber));
-      await this.directories.add(directory);
-    });
-    reads.push(paths);
+    const paths = this.startRead(subscriber);
     const finish = async (): Promise<void> => {
       const didNotWait = paths.pending.size > 0;
       if (didNotWait) await Promise.all(paths.pending);
@@ -106,6 +100,18 @@ export class FileWatcher {
     } finally {
       Promise.resolve(result).then(finish, finish);
     }
+  }
+
+  /** Apart from `track`, because a closure made there would keep the previous read alive, and so every one before it. */
+  private startRead(subscriber: Subscriber): WatchedPaths {
+    const paths: WatchedPaths = new WatchedPaths(async (directory) => {
+      if (!subscriber.reads.includes(paths)) return;
+      const watching = this.subscribersByDirectory.get(directory.path) ?? new Set();
+      this.subscribersByDirectory.set(directory.path, watching.add(subscriber));
+      await this.directories.add(directory);
+    });
+    subscriber.reads.push(paths);
+    return paths;
   }
 
   private dropOldest(subscriber: Subscriber, count: number): void {
