@@ -1,5 +1,6 @@
 import { renameSync, rmSync } from "node:fs";
 import type { Cluster } from "../../e2e/rig/cluster.ts";
+import { OWN_ARCHITECTURE, Release } from "../../e2e/rig/release.ts";
 import { usageOf } from "../../e2e/rig/usage.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import {
@@ -102,8 +103,24 @@ export const agentRestart: Bench = async (cluster, subjects) => {
 
   await cluster.install({ resources: [{ name: "upgrade.test/r0", paths: "/dev/null" }] });
   await cluster.untilHeld("upgrade.test/r0", ["null"]);
+  // The subjects name their own config, which their ExecStartPre= has to load. The installed unit is spared that.
+  const restarts = await repeat(21, () => gap("upgrade.test/r0", () => cluster.systemctl("restart", "devplugd")));
+  report("Gap while the installed unit is restarted", medianMs(restarts), "-", "-");
   const upgrades = await repeat(21, () => gap("upgrade.test/r0", () => cluster.upgrade()));
   report("Gap while it is upgraded with `install`", medianMs(upgrades), "-", "-");
+
+  await cluster.run("devplugd", "uninstall");
+  const release = await Release.build("--arch", OWN_ARCHITECTURE, "--format", "deb");
+  try {
+    const installPackage = (): Promise<string> => cluster.run("dpkg", "--no-triggers", "--install", release.deb());
+    await installPackage();
+    await cluster.untilHeld("upgrade.test/r0", ["null"]);
+    const gaps = await repeat(21, () => gap("upgrade.test/r0", installPackage));
+    report("Gap while it is upgraded with `dpkg`", medianMs(gaps), "-", "-");
+    await cluster.run("dpkg", "--no-triggers", "--remove", "devplugd");
+  } finally {
+    release.remove();
+  }
   await cluster.install({});
   await cluster.systemctl("stop", "devplugd");
 };
