@@ -1,5 +1,8 @@
 import { afterAll, beforeAll, describe, expect, test } from "bun:test";
 import { existsSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
+import { HelperClient } from "../src/replug/helper-client.ts";
+import { HELPER_SOCKET } from "../src/replug/protocol.ts";
+import { systemClock } from "../src/runtime/clock.ts";
 import { eventually } from "../src/testing/eventually.ts";
 import type { FakeSysfs } from "../src/testing/fake-sysfs.ts";
 import { AGENT_KUBECONFIG, setUpAkri } from "./akri/setup.ts";
@@ -85,7 +88,7 @@ beforeAll(async () => {
   await Promise.all([setUpAkri(cluster), setUpDra(cluster, ["example.com/claimed"])]);
   const discoveryHandler = {
     name: "udev",
-    discoveryDetails: JSON.stringify({ udevRules: ['SUBSYSTEM=="tty", KERNEL=="ttyAkri.*"'] }),
+    discoveryDetails: JSON.stringify({ udevRules: ['SUBSYSTEM=="tty", KERNEL=="ttyAkri*"'] }),
   };
   cluster.write(
     "/run/akri.json",
@@ -114,8 +117,9 @@ beforeAll(async () => {
   });
 
   await createClaim(cluster, "claim", "example.com/claimed");
+  const never = { restartPolicy: "Never" };
   const start = async (name, resource) => {
-    const more = { finished: { restartPolicy: "Never" }, owned: { securityContext: { runAsUser: 1000 } } }[name];
+    const more = { finished: never, reader: never, owned: { securityContext: { runAsUser: 1000 } } }[name];
     pods[name] = await (name === "claimed"
       ? Pod.withClaim(cluster, name, "claim")
       : Pod.start(cluster, name, { [resource]: 1 }, {}, more));
@@ -229,8 +233,8 @@ describe("a hostile container", () => {
       paths: [PATH],
       nodes,
     };
-    cluster.write("/run/request", `${JSON.stringify(request)}\n`);
-    return JSON.parse(await cluster.run("sh", "-c", "devplugd repair-helper </run/request"));
+    const helper = new HelperClient(cluster.path(HELPER_SOCKET), systemClock);
+    return helper.repair(request).finally(() => helper.close());
   };
 
   test("gets no wider access than it was started with", async () => {
