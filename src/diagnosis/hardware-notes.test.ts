@@ -62,7 +62,7 @@ test("an Akri Configuration that matches nothing gets a note with its rule and t
     nodeWithStick().node.sysfs.roots,
   );
   expect(findings).toMatchObject([
-    { severity: "note", cause: expect.stringMatching(/default\/sticks.*ttyUBS.*\/dev\/ttyUSB0/) },
+    { severity: "note", cause: expect.stringMatching(/default\/sticks.*ttyUBS.*\/dev\/ttyUSB0.*it has "ttyUSB0"/) },
   ]);
 });
 

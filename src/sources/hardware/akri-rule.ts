@@ -87,6 +87,10 @@ function anyOf(clauses: readonly AkriClause[]): Clause {
       return known ? [] : undefined;
     },
     accepts: (found) => !!found && found.length > 0 !== negated,
+    async readAll(device) {
+      const values = await Promise.all(clauses.map(({ key, name }) => READERS[key](device, name)));
+      return [...new Set(values.flatMap((some) => some ?? []))];
+    },
   };
 }
 

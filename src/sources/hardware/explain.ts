@@ -64,7 +64,10 @@ export function partsOfOneDevice(found: readonly Device[]): string[] {
 
 async function failures(clauses: readonly Clause[], device: SysDevice): Promise<Failure[]> {
   const results = await Promise.all(clauses.map(async (clause) => ({ clause, values: await clause.read(device) })));
-  return results.filter(({ clause, values }) => !clause.accepts(values));
+  const failed = results.filter(({ clause, values }) => !clause.accepts(values));
+  return Promise.all(
+    failed.map(async ({ clause, values }) => ({ clause, values: (await clause.readAll?.(device)) ?? values })),
+  );
 }
 
 /** Costs 1 for each failed clause, plus up to 0.4 for the edit distance from the wanted value. */

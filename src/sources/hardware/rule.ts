@@ -12,6 +12,8 @@ export interface Clause {
   readonly wanted: string;
   read(device: SysDevice): Values | Promise<Values>;
   accepts(values: Values): boolean;
+  /** For `explain`, where `read` gives only the values that match. */
+  readAll?(device: SysDevice): Values | Promise<Values>;
 }
 
 export interface RuleParts {
