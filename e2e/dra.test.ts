@@ -10,7 +10,7 @@ import type { FakeSysfs } from "../src/testing/fake-sysfs.ts";
 import { GPU, GpuHost, uuid } from "../src/testing/nvidia/gpu-host.ts";
 import { adminClient } from "./rig/api.ts";
 import { Cluster } from "./rig/cluster.ts";
-import { createClaim, DRA_KUBECONFIG, publishedIds, setUpDra, slicesOf } from "./rig/dra.ts";
+import { createClaim, publishedIds, setUpDra, slicesOf } from "./rig/dra.ts";
 import { Pod } from "./rig/pods.ts";
 
 const [STICK, NULL, PLAIN] = ["example.com/stick", "example.com/null", "example.com/plain"];
@@ -22,7 +22,7 @@ const stick = { name: STICK, api: "dra", usb: { vendor: "10c4", subsystem: "tty"
 const plain = { name: PLAIN, paths: "/dev/zero" };
 const configOf = (...resources) => ({
   resources,
-  kubeconfig: DRA_KUBECONFIG,
+  kubeconfig: "kubelet",
   directories: Object.fromEntries(["sys", "dev", "udev"].map((name) => [name, `${ROOT}/${name}`])),
 });
 

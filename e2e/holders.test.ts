@@ -2,11 +2,11 @@ import { afterAll, afterEach, beforeAll, expect, test } from "bun:test";
 import { existsSync, rmSync, truncateSync } from "node:fs";
 import { eventually } from "../src/testing/eventually.ts";
 import { Cluster, DEVICE_PLUGINS } from "./rig/cluster.ts";
-import { createClaim, DRA_KUBECONFIG, publishedIds, setUpDra } from "./rig/dra.ts";
+import { createClaim, publishedIds, setUpDra } from "./rig/dra.ts";
 import { Pod } from "./rig/pods.ts";
 
 const [OLD, NEW, CLAIMED] = ["example.com/old", "example.com/new", "example.com/claimed"];
-const configOf = (...resources) => ({ resources, kubeconfig: DRA_KUBECONFIG });
+const configOf = (...resources) => ({ resources, kubeconfig: "kubelet" });
 
 let cluster: Cluster;
 beforeAll(async () => {

@@ -22,7 +22,7 @@ let tarball: string;
 let newerDeb: string;
 
 beforeAll(async () => {
-  release = await Release.build("--arch", OWN_ARCHITECTURE);
+  release = await Release.build("--arch", OWN_ARCHITECTURE, "--format", "tar", "deb", "rpm");
   tarball = await release.unpack();
   newerDeb = release.path("newer.deb");
   const tree = release.path("newer");

@@ -15,15 +15,18 @@ beforeAll(async () => {
 }, 600_000);
 afterAll(() => release?.remove());
 
-test("the checksums cover a tarball, a .deb and an .rpm of each architecture", async () => {
+test("the checksums cover a tarball, a .deb, an .rpm and an image of each architecture, and the chart", async () => {
   const checked = await $`sha256sum --check SHA256SUMS`.cwd(release.directory).text();
   expect(checked.trim().split("\n")).toEqual([
     `devplugd-${version}-linux-amd64.tar.gz: OK`,
     `devplugd_${version}_amd64.deb: OK`,
     `devplugd-${version}-1.x86_64.rpm: OK`,
+    `devplugd-${version}-image-amd64.tar: OK`,
     `devplugd-${version}-linux-arm64.tar.gz: OK`,
     `devplugd_${version}_arm64.deb: OK`,
     `devplugd-${version}-1.aarch64.rpm: OK`,
+    `devplugd-${version}-image-arm64.tar: OK`,
+    `devplugd-${version}.tgz: OK`,
   ]);
 });
 
@@ -43,6 +46,14 @@ test.each([
   expect(listing).toMatch(/LGPL.* AND Apache-2.0/);
   expect(listing).toContain(`${Bun.SHA256.hash(readFileSync(executable), "hex")} -rwxr-xr-x root /usr/bin/devplugd\n`);
   expect(listing).toContain("-rw-r--r-- root /usr/share/licenses/devplugd/THIRD-PARTY-NOTICES\n");
+});
+
+test("the arm64 image has all that its executable needs", async () => {
+  const root = scratchDirectory();
+  await $`tar -xf ${release.image("arm64")} -C ${root}`;
+  const [{ Layers }] = await Bun.file(`${root}/manifest.json`).json();
+  await $`tar -xf ${root}/${Layers[0]} -C ${root}`;
+  expect(await $`qemu-aarch64 -L ${root} ${root}/usr/bin/devplugd --version`.text()).toStartWith(version);
 });
 
 test("the notices cover what is compiled in, and nothing that only builds it", () => {

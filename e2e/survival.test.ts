@@ -2,7 +2,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, test } from "bun:test
 import { readFileSync, rmSync } from "node:fs";
 import { eventually } from "../src/testing/eventually.ts";
 import { BINARY, Cluster, DEVICE_PLUGINS } from "./rig/cluster.ts";
-import { createClaim, DRA_KUBECONFIG, setUpDra } from "./rig/dra.ts";
+import { createClaim, setUpDra } from "./rig/dra.ts";
 import { Pod } from "./rig/pods.ts";
 import { soak } from "./rig/soak.ts";
 
@@ -107,7 +107,7 @@ describe("the unit", () => {
 describe("a boot", () => {
   const CLAIMED = { name: "example.com/claimed", api: "dra", paths: "/dev/zero" };
   const others = Array.from({ length: 99 }, (_, index) => ({ name: `example.com/r${index}`, paths: "/dev/full" }));
-  const config = { kubeconfig: DRA_KUBECONFIG, resources: [...others, STICK, CLAIMED] };
+  const config = { kubeconfig: "kubelet", resources: [...others, STICK, CLAIMED] };
   let pod: Pod;
   let claimant: Pod;
   beforeAll(async () => {

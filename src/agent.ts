@@ -2,6 +2,7 @@ import type { Socket } from "node:net";
 import { join } from "node:path";
 import type { AkriService } from "./akri/agent/service.ts";
 import { AllocationTracker } from "./allocations/tracker.ts";
+import type { ClusterService } from "./cluster/service.ts";
 import { type Config, nodeNameOf, stateDirectoryOf, usesHandlers } from "./config/config.ts";
 import { Locks } from "./deviceplugin/locks.ts";
 import { NodeHost } from "./deviceplugin/node-host.ts";
@@ -23,6 +24,7 @@ import { Lazy } from "./runtime/lazy.ts";
 import type { Log } from "./runtime/log.ts";
 import { flushWrites } from "./runtime/ordered-files.ts";
 import type { Problems } from "./runtime/problems.ts";
+import { Semaphore } from "./runtime/semaphore.ts";
 import type { HandlerRegistrationServer } from "./sources/handlers/external/registration-server.ts";
 import { Sources } from "./sources/sources.ts";
 import { ApiSwitch } from "./state/api-switch.ts";
@@ -80,6 +82,9 @@ export class Agent {
   private readonly cdiReplies: Lazy<CdiReplies>;
   private readonly holders: Lazy<Holders>;
   private readonly akri: Lazy<AkriService>;
+  private readonly cluster: Lazy<ClusterService>;
+  private readonly configuring = new Semaphore(1);
+  private config: Config;
   private readonly reportInputs: ReportInputs;
   private readonly http: HttpServer;
   private readonly leftoverClaims: LeftoverClaims;
@@ -96,6 +101,7 @@ export class Agent {
     private readonly services: Services,
   ) {
     const { directories } = startConfig;
+    this.config = startConfig;
     const common = { ...services, directories };
     this.kubelet = new KubeletDirectories(startConfig.kubelet);
     this.podResources = new PodResources(this.kubelet);
@@ -160,6 +166,7 @@ export class Agent {
     // The readers of NodeState.
     this.holders = new Lazy(() => this.loadHolders());
     tracker.subscribe(() => this.followHolders());
+    this.cluster = new Lazy(() => this.loadCluster());
     this.reportInputs = { ...services, state, tracker, apiSwitch: this.apiSwitch };
     const unready = (): string[] => unreadyResources(this.reportInputs);
     this.http = new HttpServer({ ...services, metrics: activity.metrics, unready, report: () => this.report() });
@@ -180,7 +187,13 @@ export class Agent {
     return agent;
   }
 
-  async configure(config: Config): Promise<void> {
+  configure(config: Config): Promise<void> {
+    this.config = config;
+    return this.configuring.run(() => this.applyConfig());
+  }
+
+  private async applyConfig(): Promise<void> {
+    const config = await this.withOffers(this.config);
     // A pod that was admitted a moment ago must be known before its resource is renamed.
     await this.tracker.readFiles();
     if (this.isStopping) return;
@@ -190,8 +203,8 @@ export class Agent {
       .map((key) => `the change to "${key}" takes effect at the next restart`);
     this.services.problems.set("restart", undefined, fixed);
     const usesDra = resources.some(({ api }) => api === "dra");
-    // An edit that removes Akri or DRA along with the kubeconfig keeps the old one, to clean up the cluster's objects.
-    if (config.kubeconfig || akri || usesDra) this.kubeconfig = config.kubeconfig;
+    // An edit that removes Akri, DRA or `cluster` along with the kubeconfig keeps the old one, to clean up the cluster's objects.
+    if (config.kubeconfig || akri || usesDra || config.cluster) this.kubeconfig = config.kubeconfig;
 
     // Loaded ahead of the first scan, so that its check of the container runtime runs meanwhile.
     if (usesDra) this.dra.get();
@@ -200,10 +213,16 @@ export class Agent {
     this.inventory.configure(resources);
     if (akri) this.akri.get();
     this.akri.loaded?.configure(akri && { ...akri, route, configuredNames: resources.map(({ name }) => name) });
+    this.cluster.loaded?.configure(config);
     this.http.listenOn(config.listen);
     if (!this.services.isVendorMode) this.leftoverClaims.checkSoon();
     this.isConfigured = true;
     this.followHolders();
+  }
+
+  private async withOffers(config: Config): Promise<Config> {
+    if (!config.cluster) return config;
+    return { ...config, resources: [...config.resources, ...(await this.cluster.get().offeredResources(config))] };
   }
 
   /** What pods would miss if kubelet started now. */
@@ -237,7 +256,7 @@ export class Agent {
     this.isStopping = true;
     for (const part of [this.socketWatch, this.leftoverClaims, this.holders.loaded, this.inventory, this.state])
       part?.close();
-    const lazy = [this.akri, this.dra, this.handlerServer, this.cdiReplies].map(({ loaded }) => loaded);
+    const lazy = [this.cluster, this.akri, this.dra, this.handlerServer, this.cdiReplies].map(({ loaded }) => loaded);
     const stopped = [this.apiSwitch, ...lazy, this.plugins, this.http].map((part) => part?.stop());
     await Promise.all([this.tracker.close(), ...stopped]);
     await flushWrites();
@@ -248,7 +267,7 @@ export class Agent {
 
   /** Does all of the start that needs no lock, so that little is left for the time in which kubelet has no devices. */
   private async standBy(standby: Standby): Promise<void> {
-    const { resources, akri } = this.startConfig;
+    const { resources, akri } = await this.withOffers(this.startConfig);
     this.isStandingBy = true;
     await this.tracker.refresh();
     if (resources.some(({ api }) => api === "dra")) this.dra.get();
@@ -266,14 +285,15 @@ export class Agent {
   /** Opens the socket that makes this agent's locks valid, and removes the sockets of crashed agents. */
   private async acquireNode(): Promise<void> {
     const { files, log, problems } = this.services;
-    const { resources, akri } = this.startConfig;
-    if (!akri) await this.locks.refuseIfAllTaken(resources.map(({ name }) => name));
+    const { resources, akri, cluster } = this.startConfig;
+    if (!akri && !cluster) await this.locks.refuseIfAllTaken(resources.map(({ name }) => name));
     const onConnection = (socket: Socket): void =>
       serveControlConnection(socket, {
         status: () => this.report(),
         reload: async () => (await this.onReload?.()) ?? null,
         missing: () => this.missingDevices(),
-        leave: async () => this.akri.loaded?.leave() ?? true,
+        leave: async () =>
+          (await Promise.all([this.akri, this.cluster].map(({ loaded }) => loaded?.leave() ?? true))).every(Boolean),
       });
     await this.socket.listen(onConnection);
     await this.host.sweep().catch((error: unknown) => log("warn", cannot("sweep old sockets", error).message));
@@ -323,7 +343,26 @@ export class Agent {
       grantsFile: join(startConfig.directories.runtime, "grants", `${name}.json`),
       runtimeSocket: startConfig.kubelet.runtimeSocket,
       kubeClient: () => client.get(),
+      onChange: () => this.cluster.loaded?.changed(),
     });
+  }
+
+  private loadCluster(): ClusterService {
+    const { ClusterService } = require("./cluster/service.ts") as typeof import("./cluster/service.ts");
+    const { state, tracker, apiSwitch, inventory, services, startConfig } = this;
+    const { directories } = startConfig;
+    const service = new ClusterService({
+      ...services,
+      directories,
+      node: { state, tracker, apiSwitch, inventory, problems: services.problems, holders: () => this.holders.loaded },
+      nodeName: nodeNameOf(startConfig),
+      client: this.newKubeClient(),
+      lock: () => this.locks.take("cluster", join(directories.runtime, "cluster")),
+      onOffersChange: () =>
+        void this.configure(this.config).catch((error: unknown) => services.log("error", messageOf(error))),
+    });
+    this.plugins.subscribeToKubelet(() => service.changed());
+    return service;
   }
 
   private loadDra(): DraDrivers {

@@ -1,16 +1,11 @@
 import type { ResourceSlice } from "../../src/dra/objects.ts";
 import { driverNameOf } from "../../src/model/names.ts";
-import { tokenOf, writeKubeconfig } from "./api.ts";
 import { BINARY, type Cluster } from "./cluster.ts";
 
-export const DRA_KUBECONFIG = "/etc/devplugd/dra.kubeconfig";
-
-/** Applies the manifests for these resources, and writes a kubeconfig with their role alone. */
+/** Applies the DeviceClasses of these resources. The agent needs no more, since it acts as kubelet. */
 export async function setUpDra(cluster: Cluster, names: readonly string[]): Promise<void> {
-  const resources = names.map((name) => ({ name, api: "dra", paths: "/dev/null" }));
-  cluster.write("/run/dra/config.yaml", JSON.stringify({ resources }));
-  await cluster.run("sh", "-c", `${BINARY} manifests dra --config /run/dra/config.yaml | kubectl apply -f -`);
-  await writeKubeconfig(cluster, DRA_KUBECONFIG, { token: await tokenOf(cluster, "devplugd-dra") });
+  const flags = names.map((name) => `--resource ${name}`).join(" ");
+  await cluster.run("sh", "-c", `${BINARY} manifests dra ${flags} | kubectl apply -f -`);
 }
 
 export async function hasDra(cluster: Cluster): Promise<boolean> {

@@ -26,6 +26,7 @@ write_configs() {
   write_certificate ca /CN=rig
   write_certificate apiserver /CN=apiserver "${signed[@]}" -addext subjectAltName=IP:127.0.0.1,IP:192.0.2.1
   write_certificate admin /O=system:masters/CN=admin "${signed[@]}"
+  write_certificate node /O=system:nodes/CN=system:node:rig-node "${signed[@]}"
   openssl genrsa -out "$dir/pki/sa.key" 2048 2>/dev/null
   cat >"$KUBECONFIG" <<END
 apiVersion: v1
@@ -66,6 +67,22 @@ authorization: {mode: AlwaysAllow}
 END
 }
 
+# As kubeadm leaves it: a node's identity, with the certificate and its key in one file behind a link.
+write_kubelet_kubeconfig() {
+  local current=/var/lib/kubelet/pki/kubelet-client-current.pem
+  mkdir -p /etc/kubernetes "${current%/*}"
+  cat "$dir/pki/node.crt" "$dir/pki/node.key" | install -m 600 /dev/stdin "${current/current/first}"
+  ln -s "${current/current/first}" $current
+  cat >/etc/kubernetes/kubelet.conf <<END
+apiVersion: v1
+kind: Config
+current-context: rig
+clusters: [{name: rig, cluster: {server: "https://127.0.0.1:6443", certificate-authority-data: $(base64 -w0 "$dir/pki/ca.crt")}}]
+users: [{name: node, user: {client-certificate: $current, client-key: $current}}]
+contexts: [{name: rig, context: {cluster: rig, user: node}}]
+END
+}
+
 write_unit() { # NAME TYPE COMMAND...
   printf '[Unit]\nStartLimitIntervalSec=0\n[Service]\nType=%s\nKillMode=process\nExecStart=%s\n' "$2" "${*:3}" \
     >"/run/systemd/system/$1.service"
@@ -92,7 +109,7 @@ write_units() {
   write_unit containerd notify /usr/bin/env "PATH=$runtime:/usr/sbin:/usr/bin" containerd --config "$dir/containerd.toml"
   write_unit apiserver exec "$bin/kube-apiserver" --etcd-servers http://127.0.0.1:2379 \
     --tls-cert-file "$pki/apiserver.crt" --tls-private-key-file "$pki/apiserver.key" \
-    --client-ca-file "$pki/ca.crt" --authorization-mode Node,RBAC --allow-privileged \
+    --client-ca-file "$pki/ca.crt" --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction --allow-privileged \
     --advertise-address 192.0.2.1 --service-cluster-ip-range 198.51.100.0/24 \
     --kubelet-preferred-address-types InternalIP --shutdown-watch-termination-grace-period 2s \
     --service-account-issuer https://rig --service-account-key-file "$pki/sa.key" \
@@ -100,7 +117,7 @@ write_units() {
   write_unit scheduler exec "$bin/kube-scheduler" "$client"
   write_unit controllers exec "$bin/kube-controller-manager" "$client" \
     --root-ca-file "$pki/ca.crt" --service-account-private-key-file "$pki/sa.key"
-  write_unit kubelet notify "$bin/kubelet" --config "$dir/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
+  write_unit kubelet notify "$bin/kubelet" --config "$dir/kubelet.yaml" --kubeconfig /etc/kubernetes/kubelet.conf \
     --container-runtime-endpoint unix:///run/containerd/containerd.sock --node-ip 192.0.2.1 -v 2 "$gates" '$KUBELET_EXTRA_ARGS'
   # Kubelet waits a second before it admits pods, unless it has its Node within its first few milliseconds. On one
   # machine it now and then does, and no plugin can then be in time. So after a power cut the server answers late.

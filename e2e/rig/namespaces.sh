@@ -62,6 +62,7 @@ init() {
     mount --bind "$path" "/proc/sys/${setting%=*}"
   done
   mount --make-rshared /
+  write_kubelet_kubeconfig
   write_units
   exec env -i container=rig SYSTEMD_UNIT_PATH=/etc/systemd/system:/run/systemd/transient:/run/systemd/system:/usr/lib/systemd/system \
     SYSTEMD_GENERATOR_PATH=/run/none /lib/systemd/systemd --system --unit multi-user.target --log-target journal

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Fetches the programs that the rig runs, unless RIG_PROGRAMS names a folder that has them.
 
-KUBERNETES_PROGRAMS=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet)
+KUBERNETES_PROGRAMS=(etcd helm kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet)
 RUNTIME_PROGRAMS=(containerd containerd-shim-runc-v2 ctr promtool)
 DEBIAN_PACKAGES=(runc busybox-static iproute2 openssl procps systemd gcc libc6-dev)
 
@@ -21,7 +21,7 @@ install_programs() {
     command -v micromamba >/dev/null || die "install micromamba, or name a folder of programs in RIG_PROGRAMS"
     rm -rf "${home:?}/$K8S"
     micromamba create -y -q -p "$home/$K8S" -c conda-forge \
-      "kubernetes-server=$K8S" "kubernetes-node=$K8S" "kubernetes-client=$K8S" etcd
+      "kubernetes-server=$K8S" "kubernetes-node=$K8S" "kubernetes-client=$K8S" etcd kubernetes-helm
   fi
   [[ $(missing_programs) ]] || return 0
   apt-get update -qq

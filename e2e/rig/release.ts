@@ -56,6 +56,14 @@ export class Release {
     return this.path(`devplugd-${VERSION}-1.${architecture === "amd64" ? "x86_64" : "aarch64"}.rpm`);
   }
 
+  image(architecture = OWN_ARCHITECTURE): string {
+    return this.path(`devplugd-${VERSION}-image-${architecture}.tar`);
+  }
+
+  get chart(): string {
+    return this.path(`devplugd-${VERSION}.tgz`);
+  }
+
   /** Gives the directory that the tarball holds. */
   async unpack(architecture = OWN_ARCHITECTURE): Promise<string> {
     const name = this.path(`devplugd-${VERSION}-linux-${architecture}`);

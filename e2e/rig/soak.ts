@@ -4,7 +4,7 @@ import { askAgents } from "../../src/status/control.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import { ArrivingPods } from "./arriving-pods.ts";
 import { type Cluster, DEVICE_PLUGINS } from "./cluster.ts";
-import { DRA_KUBECONFIG, hasDra, publishedIds, setUpDra } from "./dra.ts";
+import { hasDra, publishedIds, setUpDra } from "./dra.ts";
 import { FAR_PATTERN, type Fault, SoakFaults, STICK_REPLICAS, STICKS } from "./soak-faults.ts";
 import { REST_MS, type Usage, usageOf } from "./usage.ts";
 
@@ -67,7 +67,7 @@ export async function soak(cluster: Cluster, { rounds, seed, onSample }: SoakOpt
   const drivers = (await hasDra(cluster)) ? ["agent.test/dra", "witness.test/dra"] : [];
   if (drivers.length > 0) await setUpDra(cluster, drivers);
   const configOf = (resources: readonly object[], name: string | undefined): object => ({
-    kubeconfig: DRA_KUBECONFIG,
+    kubeconfig: "kubelet",
     resources: [...resources, ...(name ? [{ name, api: "dra", paths: "/dev/full", replicas: 2 }] : [])],
   });
   const node = new SoakFaults(cluster, { resources: own.slice(0, 1) });

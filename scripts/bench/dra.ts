@@ -1,6 +1,6 @@
 import { renameSync, rmSync } from "node:fs";
 import { adminClient } from "../../e2e/rig/api.ts";
-import { createClaim, DRA_KUBECONFIG, setUpDra } from "../../e2e/rig/dra.ts";
+import { createClaim, setUpDra } from "../../e2e/rig/dra.ts";
 import { usageOf } from "../../e2e/rig/usage.ts";
 import { type ResourceSlice, SLICE } from "../../src/dra/objects.ts";
 import { Informer } from "../../src/kube/informer.ts";
@@ -42,7 +42,7 @@ export const dra: Bench = async (cluster, subjects) => {
     await cluster.run("rm", "-rf", subject.directory);
     await cluster.makeNode(`${subject.directory}/d1`);
     await subject.serve({
-      kubeconfig: DRA_KUBECONFIG,
+      kubeconfig: "kubelet",
       resources: [{ name, api: "dra", paths: `${subject.directory}/*` }],
     });
     await when(1);

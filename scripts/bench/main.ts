@@ -10,6 +10,7 @@ import { gpuPlacement, scan } from "./computing.ts";
 import { allocate, idle, leaks, scale } from "./cost.ts";
 import { dra } from "./dra.ts";
 import { type Bench, report } from "./figures.ts";
+import { fleet, manyNodes } from "./fleet.ts";
 import { powerCut } from "./power-cut.ts";
 import { agentRestart, hotPlug, kubeletRestart } from "./recovery.ts";
 import { replug } from "./replug.ts";
@@ -29,6 +30,8 @@ const BENCHES: Record<string, Bench> = {
   replug,
   leaks,
   dra,
+  fleet,
+  manyNodes,
   akriHotPlug,
   akriInstances,
   akriController,

@@ -1,7 +1,7 @@
 import { rmSync } from "node:fs";
 import type { Cluster } from "../../e2e/rig/cluster.ts";
 import { deviceNumberIn, labelled, runningContainers } from "../../e2e/rig/containers.ts";
-import { createClaim, DRA_KUBECONFIG, setUpDra } from "../../e2e/rig/dra.ts";
+import { createClaim, setUpDra } from "../../e2e/rig/dra.ts";
 import { Pod } from "../../e2e/rig/pods.ts";
 import { type Bench, KUBELET_LISTENS, LIST_HELD, percentile, repeat, report, timesOf, wallClockMs } from "./figures.ts";
 
@@ -39,7 +39,7 @@ export const powerCut: Bench = async (cluster) => {
     { name: HELD, paths: PODS.holder.path },
     { name: CLAIMED, api: "dra", paths: PODS.claimant.path },
   ];
-  await cluster.install({ kubeconfig: DRA_KUBECONFIG, resources });
+  await cluster.install({ kubeconfig: "kubelet", resources });
   await createClaim(cluster, "claim", CLAIMED);
   for (const name of POD_NAMES) await startPod(cluster, name);
 

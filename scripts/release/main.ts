@@ -3,7 +3,9 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "nod
 import { tmpdir } from "node:os";
 import { basename, join, resolve } from "node:path";
 import { Command, Option } from "commander";
+import { buildChart } from "./chart.ts";
 import { buildDeb } from "./deb.ts";
+import { buildImage } from "./image.ts";
 import { ARCHITECTURES, type Architecture, buildProduct, installRuntimes } from "./product.ts";
 import { buildRpm } from "./rpm.ts";
 import { buildTarball } from "./tarball.ts";
@@ -12,10 +14,11 @@ const BUILDERS = {
   tar: { build: buildTarball, program: "tar", debianPackage: "tar" },
   deb: { build: buildDeb, program: "dpkg-deb", debianPackage: "dpkg" },
   rpm: { build: buildRpm, program: "rpmbuild", debianPackage: "rpm" },
+  image: { build: buildImage, program: "tar", debianPackage: "tar" },
 };
 
 const command = new Command("bun run release")
-  .description("Builds the tarballs and packages, with their checksums")
+  .description("Builds the tarballs, packages and images and the Helm chart, with their checksums")
   .addOption(choiceOption("--arch <names...>", Object.keys(ARCHITECTURES)))
   .addOption(choiceOption("--format <names...>", Object.keys(BUILDERS)))
   .option("--out <directory>", "where the files go", "dist")
@@ -46,6 +49,8 @@ for (const architecture of options.arch) {
     const product = await buildProduct(architecture, work);
     const gzipLevel = options.compress ? 9 : 0;
     for (const { build } of builders) files.push(await build(product, { work, out, gzipLevel }));
+    const needsChart = options.format.includes("image") && architecture === options.arch.at(-1);
+    if (needsChart) files.push(await buildChart({ work: join(work, "chart"), out }));
   } finally {
     rmSync(work, { recursive: true, force: true });
   }

@@ -8,8 +8,18 @@ import { thirdPartyNotices } from "./notices.ts";
 
 /** Keyed by Debian's names. Bun has one x86-64 runtime, which needs SSE4.2 and uses AVX2 only if the CPU has it. */
 export const ARCHITECTURES = {
-  amd64: { rpm: "x86_64", target: "bun-linux-x64", runtime: "@oven/bun-linux-x64" },
-  arm64: { rpm: "aarch64", target: "bun-linux-arm64", runtime: "@oven/bun-linux-aarch64" },
+  amd64: {
+    rpm: "x86_64",
+    target: "bun-linux-x64",
+    runtime: "@oven/bun-linux-x64",
+    loader: "lib64/ld-linux-x86-64.so.2",
+  },
+  arm64: {
+    rpm: "aarch64",
+    target: "bun-linux-arm64",
+    runtime: "@oven/bun-linux-aarch64",
+    loader: "lib/ld-linux-aarch64.so.1",
+  },
 } as const;
 
 export type Architecture = keyof typeof ARCHITECTURES;

@@ -1,9 +1,8 @@
-import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { $ } from "bun";
 import { VERSION } from "../../src/version.ts";
 import type { Job, Product } from "./product.ts";
-import { copy, putCompletion, putLicences, putManual, putProgram } from "./tree.ts";
+import { copy, putCompletion, putLicences, putManual, putProgram, tarOf } from "./tree.ts";
 
 export async function buildTarball(product: Product, { work, out, gzipLevel }: Job): Promise<string> {
   const name = `devplugd-${VERSION}-linux-${product.architecture}`;
@@ -17,9 +16,7 @@ export async function buildTarball(product: Product, { work, out, gzipLevel }: J
   cpSync("systemd", join(root, "systemd"), { recursive: true });
   for (const file of ["Containerfile", "daemonset.yaml"]) copy(`packaging/container/${file}`, join(root, file));
 
-  const tar = join(work, `${name}.tar`);
-  await $`tar --create --file ${tar} --sort=name --owner=root:0 --group=root:0 --mode=u=rwX,go=rX -C ${work} ${name}`;
   const file = join(out, `${name}.tar.gz`);
-  writeFileSync(file, Bun.gzipSync(readFileSync(tar), { level: gzipLevel }));
+  writeFileSync(file, Bun.gzipSync(await tarOf(work, name), { level: gzipLevel }));
   return file;
 }

@@ -1,5 +1,6 @@
 import { linkSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { $ } from "bun";
 import { completionScript, type Shell } from "../../src/cli/completions.ts";
 import { createProgram } from "../../src/cli/program.ts";
 import { put } from "../../src/install/changes.ts";
@@ -37,6 +38,12 @@ export function putCompletion(shell: Shell, path: string): void {
 
 export function copy(source: string, path: string, mode?: number): void {
   put(path, readFileSync(source), mode);
+}
+
+/** An archive of entries of a directory, all of them root's. */
+export async function tarOf(directory: string, ...entries: string[]): Promise<Uint8Array<ArrayBuffer>> {
+  const flags = ["--sort=name", "--owner=root:0", "--group=root:0", "--mode=u=rwX,go=rX"];
+  return new Uint8Array(await $`tar --create ${flags} -C ${directory} ${entries}`.arrayBuffer());
 }
 
 /** Writes both packages' files. The config is left out, since dpkg would prompt about it and rpm would rename it. */

@@ -5,6 +5,7 @@ import type {
 } from "@kubernetes/client-node";
 import type { Kind, Wire } from "../kube/objects.ts";
 import { allow, type Rights, roleManifests } from "../kube/rbac.ts";
+import { schemaOf } from "./embedded-schema.ts";
 import { AKRI_GROUP, CONFIGURATION, INSTANCE } from "./objects.ts";
 
 export const CONTROLLER_LEASE = "devplugd-akri-controller";
@@ -44,7 +45,7 @@ type Column = V1CustomResourceColumnDefinition;
 
 const string = { type: "string" };
 const stringMap = { type: "object", additionalProperties: string };
-const embeddedSpec = { type: "object", nullable: true, "x-kubernetes-preserve-unknown-fields": true };
+const embedded = (type: string): Schema => ({ ...schemaOf(type), nullable: true });
 
 const object = (properties: Schema["properties"], more: Schema = {}): Schema => ({
   type: "object",
@@ -70,18 +71,30 @@ const discoveryProperty = object(
   { required: ["name"], ...exactlyOneOf("value", "valueFrom") },
 );
 
-const configurationSpec = object({
-  discoveryHandler: object({
-    name: string,
-    discoveryDetails: string,
-    discoveryProperties: { type: "array", nullable: true, items: discoveryProperty },
-  }),
-  capacity: { type: "integer" },
-  brokerSpec: object({ brokerPodSpec: embeddedSpec, brokerJobSpec: embeddedSpec }),
-  instanceServiceSpec: embeddedSpec,
-  configurationServiceSpec: embeddedSpec,
-  brokerProperties: stringMap,
-});
+/** CEL cannot parse YAML, so this looks only for the one key that udev's details need, followed by the start of a list. */
+const udevDetailsRule = {
+  rule: String.raw`self.name != 'udev' || !has(self.discoveryDetails) || self.discoveryDetails == '' || self.discoveryDetails.matches(r'udevRules.?\s*:\s*(#.*\s*)*[-[&*!]')`,
+  message: "the discoveryDetails of udev need udevRules, as a list",
+};
+
+const configurationSpec = object(
+  {
+    discoveryHandler: object(
+      {
+        name: string,
+        discoveryDetails: { ...string, maxLength: 262_144 },
+        discoveryProperties: { type: "array", nullable: true, items: discoveryProperty },
+      },
+      { required: ["name"], "x-kubernetes-validations": [udevDetailsRule] },
+    ),
+    capacity: { type: "integer", minimum: 0 },
+    brokerSpec: object({ brokerPodSpec: embedded("V1PodSpec"), brokerJobSpec: embedded("V1JobSpec") }),
+    instanceServiceSpec: embedded("V1ServiceSpec"),
+    configurationServiceSpec: embedded("V1ServiceSpec"),
+    brokerProperties: stringMap,
+  },
+  { required: ["discoveryHandler"] },
+);
 
 // The list and map types let each node's field manager own single entries, so two applies for one slot conflict.
 const instanceSpec = object(

@@ -1,4 +1,5 @@
 import { stringify } from "yaml";
+import { withStoredOffers } from "../cluster/offer-store.ts";
 import { loadConfig } from "../config/load.ts";
 import { type Preview, preview } from "../diagnosis/preview.ts";
 import { type Suggestion, suggest } from "../diagnosis/suggestions.ts";
@@ -7,7 +8,7 @@ import { describeDevice } from "./device-cells.ts";
 import { type ExitStatus, type Line, print, printJson, styled, table } from "./output.ts";
 
 export async function discover(options: { config?: string; all?: boolean; json?: boolean }): Promise<ExitStatus> {
-  const config = await loadConfig(options.config);
+  const config = await withStoredOffers(await loadConfig(options.config));
   if (options.all || config.resources.length === 0) {
     const suggestions = await suggest(config.directories);
     if (options.json) printJson({ suggestions });

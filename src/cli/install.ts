@@ -12,8 +12,11 @@ import { findVendorUnit, takenOverUnits, takeOver, takeoverPath, type VendorUnit
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { IS_COMPILED } from "../runtime/self.ts";
 import type { VendorName } from "../vendors/names.ts";
-import { leaveAkri } from "./leave-akri.ts";
+import { leaveCluster } from "./leave-cluster.ts";
 import { type ExitStatus, print } from "./output.ts";
+
+/** Unlike its path, this still leads to it after a chroot. */
+const OWN_EXECUTABLE = "/proc/self/exe";
 
 interface InstallOptions {
   readonly root?: string;
@@ -38,7 +41,7 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
 
   const unit = vendorUnit?.name ?? UNIT;
   const rollBack = snapshot([...programFiles(layout), ...(vendorUnit ? [takeoverPath(layout, unit)] : [])]);
-  const upgrade = layout.packaged ? [] : putExecutable(layout, process.execPath);
+  const upgrade = layout.packaged ? [] : putExecutable(layout, OWN_EXECUTABLE);
   const written = vendorUnit
     ? [...(layout.packaged ? [] : putRepairUnits(layout)), ...takeOver(layout, vendorUnit)]
     : installFiles(layout, options.beforeKubelet);
@@ -79,7 +82,7 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
 }
 
 function isPackagedExecutable({ root, prefix }: Layout): boolean {
-  return readFileSync(join(root, pathsUnder(prefix).executable)).equals(readFileSync(process.execPath));
+  return readFileSync(join(root, pathsUnder(prefix).executable)).equals(readFileSync(OWN_EXECUTABLE));
 }
 
 function removalCommand({ packaged }: Layout): string {
@@ -113,7 +116,7 @@ export async function uninstall(options: InstallOptions): Promise<ExitStatus> {
   }
   const vendorUnits = takenOverUnits(layout, options.as);
   print(...(await restoreVendorUnits(vendorUnits, layout, !options.root)));
-  if (!options.as && !options.root) print(...(await leaveAkri()));
+  if (!options.as && !options.root) print(...(await leaveCluster()));
   const changes = options.as ? [] : await removeAgent(layout, !options.root);
   if (changes.length > 0) print(...changes, "The config and the state directory are kept.");
   else if (vendorUnits.length === 0) print("Nothing to remove.");

@@ -8,7 +8,7 @@ import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
 import { configPathOf, hasSystemd, startUnit, systemctl, unitProperty } from "../install/systemctl.ts";
 import { takenOverUnits } from "../install/takeover.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
-import { leaveAkri } from "./leave-akri.ts";
+import { leaveCluster } from "./leave-cluster.ts";
 import { type ExitStatus, print } from "./output.ts";
 
 type PackageEvent = "installed" | "upgraded" | "removing";
@@ -21,7 +21,9 @@ export async function packageHook(event: PackageEvent, { start }: { start: boole
   if (event === "removing") {
     print(...(await restoreVendorUnits(takenOverUnits(layout), layout, live)));
     if (live)
-      await warnOnError("Akri's objects may keep this node's finalizer", async () => print(...(await leaveAkri())));
+      await warnOnError("the cluster may keep this node's labels and finalizers", async () =>
+        print(...(await leaveCluster())),
+      );
     print(...(await removeAgent(layout, live)), ...removeAdoptionLinks(layout));
     return 0;
   }

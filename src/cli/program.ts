@@ -1,5 +1,6 @@
 import { Argument, Command, CommanderError, InvalidArgumentError, Option } from "commander";
 import { type ListenAddress, parseListenAddress } from "../model/listen-address.ts";
+import { resourceNameError } from "../model/names.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { printable } from "../runtime/text.ts";
@@ -101,11 +102,14 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
   command(
     "status",
     "Show what the running agent offers, and which pods hold it",
-    ["status", "status --watch", "status --json"],
+    ["status", "status --watch", "status --json", "status --cluster"],
     async () => (await import("./status.ts")).status,
   )
     .addOption(configOption())
     .option("-w, --watch", "keep showing changes; with --json, a line for each")
+    .addOption(
+      new Option("--cluster", "show every node, from any machine with kubectl's kubeconfig").conflicts("watch"),
+    )
     .addOption(jsonOption());
 
   command(
@@ -184,7 +188,7 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
   program
     .command("manifests")
     .description("Print the cluster objects that a feature needs: CRDs, DeviceClasses, accounts and roles")
-    .addArgument(new Argument("<feature>", "what the objects are for").choices(["akri", "dra"]))
+    .addArgument(new Argument("<feature>", "what the objects are for").choices(["akri", "cluster", "dra"]))
     .addOption(configOption())
     .addOption(namespaceOption("where the accounts go"))
     .option(
@@ -192,7 +196,19 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
       "let Akri agents read the Secrets and ConfigMaps there; repeatable",
       (text, earlier: string[] = []) => [...earlier, namespaceName(text)],
     )
-    .addHelpText("after", examplesText(["manifests akri | kubectl apply -f -", "manifests dra --config ./config.yaml"]))
+    .option(
+      "--resource <name>",
+      "for dra, a resource to make a DeviceClass for, in place of the config's; repeatable",
+      (text, earlier: string[] = []) => [...earlier, resourceName(text)],
+    )
+    .addHelpText(
+      "after",
+      examplesText([
+        "manifests cluster | kubectl apply -f -",
+        "manifests akri",
+        "manifests dra --config ./config.yaml",
+      ]),
+    )
     .action(async (feature, options) => onStatus(await (await import("./manifests.ts")).manifests(options, feature)));
 
   command(
@@ -233,6 +249,13 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .option("--no-start", "start and restart nothing")
     .addHelpText("after", examplesText(["package-hook upgraded"]))
     .action(async (event, options) => onStatus(await (await import("./package-hook.ts")).packageHook(event, options)));
+
+  program
+    .command("host-service", { hidden: true })
+    .description("Install the service on this pod's host, or remove it with the release; only the Helm chart calls it")
+    .addArgument(new Argument("<step>").choices(["install", "attend"]))
+    .addHelpText("after", examplesText(["host-service install"]))
+    .action(async (step) => onStatus(await (await import("./host-service.ts")).hostService(step)));
 
   program
     .command("wait-ready", { hidden: true })
@@ -305,6 +328,12 @@ function namespaceOption(description: string): Option {
 function namespaceName(text: string): string {
   if (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text)) return text;
   throw new InvalidArgumentError('Expected at most 63 lower-case letters, digits and "-".');
+}
+
+function resourceName(text: string): string {
+  const error = resourceNameError(text);
+  if (error) throw new InvalidArgumentError(`It ${error}.`);
+  return text;
 }
 
 function listenAddress(text: string): ListenAddress {

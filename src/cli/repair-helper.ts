@@ -7,9 +7,9 @@ import { Directory } from "../replug/helper/directory.ts";
 import { checkHolding } from "../replug/helper/holding.ts";
 import { Records } from "../replug/helper/records.ts";
 import { repair } from "../replug/helper/repair.ts";
-import { syscall } from "../replug/helper/syscalls.ts";
 import { type RepairReply, RepairRequest } from "../replug/protocol.ts";
 import { messageOf } from "../runtime/errors.ts";
+import { syscall } from "../runtime/syscalls.ts";
 import type { ExitStatus } from "./output.ts";
 
 const RECORDS = "/run/devplugd-repair";

@@ -1,5 +1,5 @@
 import { Agent, type Services } from "../agent.ts";
-import type { Config } from "../config/config.ts";
+import { type Config, offersAnything } from "../config/config.ts";
 import { configFilesOrigin } from "../config/load.ts";
 import { type ConfigOrigin, loadAtStart } from "../config/origin.ts";
 import { Reloader } from "../config/reloader.ts";
@@ -41,7 +41,7 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   const configError = errorOf(selection);
   // With nothing to serve, only a systemd unit waits for the fix. A vendor mode never does, as a flag may be at fault.
   const waitsForFix = !origin.isVendorMode && process.env.NOTIFY_SOCKET !== undefined;
-  if (configError && config.resources.length === 0 && !config.akri && !waitsForFix) throw configError;
+  if (configError && !offersAnything(config) && !waitsForFix) throw configError;
   const predecessor = Number(process.env.DEVPLUGD_PREDECESSOR) || undefined;
   // The old agent may have a good config that it could not store, or may understand a file that this release does not.
   if (configError && predecessor && !origin.isVendorMode) throw configError;

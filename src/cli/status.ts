@@ -10,7 +10,15 @@ import { type Cell, type ExitStatus, type Line, print, printJson, render, styled
 const WATCH_MS = 1000;
 const CLEAR_SCREEN = "\x1b[H\x1b[2J";
 
-export async function status(options: { config?: string; watch?: boolean; json?: boolean }): Promise<ExitStatus> {
+interface StatusOptions {
+  readonly config?: string;
+  readonly watch?: boolean;
+  readonly json?: boolean;
+  readonly cluster?: boolean;
+}
+
+export async function status(options: StatusOptions): Promise<ExitStatus> {
+  if (options.cluster) return (await import("./cluster-status.ts")).clusterStatus(options.json ?? false);
   const { runtime } = (await loadSettings(options.config)).directories;
   if (options.watch) return watch(runtime, options.json ?? false);
   const agents = await askAgents(runtime, "status");

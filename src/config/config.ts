@@ -47,12 +47,18 @@ export interface Settings {
 export interface Config extends Settings {
   readonly resources: readonly ResourceSpec[];
   readonly registration: Route;
+  readonly cluster?: { readonly allowMounts: readonly string[] };
   readonly akri?: AkriSettings;
   readonly handlers: { readonly graceSeconds: number };
   readonly kubeconfig?: string;
   readonly nodeName?: string;
   readonly listen?: string;
   readonly log: { readonly level: LogLevel; readonly format: LogFormat };
+}
+
+/** Whether the config names resources, or a way to get some. */
+export function offersAnything({ resources, akri, cluster }: Config): boolean {
+  return resources.length > 0 || akri !== undefined || cluster !== undefined;
 }
 
 /** The configured name, else NODE_NAME, else the host name in lower case, which is kubelet's default. */
@@ -83,10 +89,11 @@ export function parseFile({ file, text }: ConfigText): ConfigDocument[] {
 export function mergeDocuments(documents: readonly ConfigDocument[]): Config {
   const files = documents.map(({ value }) => value);
   const route = valuesOf(files, "registration").at(-1) ?? "direct";
-  const akri = valuesOf(files, "akri");
+  const [akri, cluster] = [valuesOf(files, "akri"), valuesOf(files, "cluster")];
   return {
     resources: collectResources(documents, route),
     registration: route,
+    cluster: cluster.length > 0 ? merge<NonNullable<Config["cluster"]>>({ allowMounts: [] }, cluster) : undefined,
     akri: akri.length > 0 ? merge<AkriSettings>({}, akri) : undefined,
     handlers: merge({ graceSeconds: DEFAULT_GRACE_SECONDS }, valuesOf(files, "handlers")),
     kubeconfig: valuesOf(files, "kubeconfig").at(-1),
@@ -133,7 +140,7 @@ function collectResources(documents: readonly ConfigDocument[], route: Route): R
   return resources;
 }
 
-function withDefaults(written: WrittenResource, route: Route): ResourceSpec {
+export function withDefaults(written: WrittenResource, route: Route): ResourceSpec {
   const replicaIds = replicaIdsOf(written);
   return {
     // A preferred allocation would override the pairing of sibling threads in StarlingX's kubelet.

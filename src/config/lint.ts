@@ -11,7 +11,12 @@ export interface LintWarning {
 
 export function lintConfig(path: string | undefined, texts: readonly ConfigText[]): LintWarning[] {
   const documents = texts.flatMap(parseFile);
-  return [...misnamedDropIns(dropInDirectoryOf(path)), ...documents.flatMap(splitRules), ...overrides(documents)];
+  return [
+    ...misnamedDropIns(dropInDirectoryOf(path)),
+    ...documents.flatMap(splitRules),
+    ...overrides(documents),
+    ...idleEvictions(documents),
+  ];
 }
 
 function misnamedDropIns(directory: string): LintWarning[] {
@@ -35,6 +40,20 @@ function splitRules({ value, where, isPlain }: ConfigDocument): LintWarning[] {
         fix: "put each whole rule in single quotes",
       }));
   });
+}
+
+function idleEvictions(documents: readonly ConfigDocument[]): LintWarning[] {
+  if (documents.some(({ value }) => value.cluster)) return [];
+  return documents.flatMap(({ value, where }) =>
+    value.resources.flatMap(({ evictAfterSeconds }, index) =>
+      evictAfterSeconds === undefined
+        ? []
+        : {
+            cause: `${where(["resources", index, "evictAfterSeconds"])}: evictAfterSeconds has no effect`,
+            fix: "add cluster: {}",
+          },
+    ),
+  );
 }
 
 /** Finds the keys of the whole agent that a later file sets to another value. Sections are merged key by key. */

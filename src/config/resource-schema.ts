@@ -64,7 +64,7 @@ const SOURCES = {
 };
 
 export type SourceKey = keyof typeof SOURCES;
-const SOURCE_KEYS = Object.keys(SOURCES) as SourceKey[];
+export const SOURCE_KEYS = Object.keys(SOURCES) as SourceKey[];
 
 /** The sources that take no containerPath, group or ids, and why. */
 const SHAPES_ITS_OWN_DEVICES: Partial<Record<SourceKey, string>> = {
@@ -141,6 +141,10 @@ const ResourceKeys = v.strictObject({
   onReplug: about(
     "What is done for a running container whose device is replugged. Default: repair.",
     v.optional(v.picklist(ON_REPLUG)),
+  ),
+  evictAfterSeconds: about(
+    "With cluster, evict a pod whose device has been gone this long. Default: never.",
+    v.optional(wholeNumber(0, 31_536_000)),
   ),
   optional: about("Many nodes lack this hardware, so having none is no problem.", v.optional(v.boolean())),
   registerEmpty: about("Register, with a count of 0, while there is no device.", v.optional(v.boolean())),

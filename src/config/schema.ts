@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { parseListenAddress } from "../model/listen-address.ts";
+import { KUBELET_KUBECONFIG } from "../model/names.ts";
 import { ROUTES } from "../model/resource.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { AkriSchema, NodeName } from "./akri-schema.ts";
@@ -8,6 +9,20 @@ import { ResourceSchema } from "./resource-schema.ts";
 import { AbsolutePath, about, unless } from "./values.ts";
 
 const Directory = v.optional(AbsolutePath);
+
+const Kubeconfig = v.pipe(
+  v.string(),
+  v.trim(),
+  v.regex(new RegExp(`^/|^${KUBELET_KUBECONFIG}$`), `must be an absolute path, or ${KUBELET_KUBECONFIG}`),
+  unless((path) => (path === KUBELET_KUBECONFIG ? undefined : v.safeParse(AbsolutePath, path).issues?.[0].message)),
+);
+
+const ClusterSchema = v.strictObject({
+  allowMounts: about(
+    "The host paths, with all below them, that a DeviceOffer may name. Default: none.",
+    v.optional(v.array(AbsolutePath)),
+  ),
+});
 
 const ListenAddress = v.pipe(
   v.string(),
@@ -41,8 +56,12 @@ export const FileSchema = v.strictObject({
       handlers: about("Where external handlers look for agent-registration.sock.", Directory),
     }),
   ),
-  kubeconfig: about("How to reach the API server. Default: the pod's service account.", v.optional(AbsolutePath)),
+  kubeconfig: about(
+    "How to reach the API server: a path, or kubelet for kubelet's own credentials. Default: the pod's service account.",
+    v.optional(Kubeconfig),
+  ),
   nodeName: about("This node's name. Default: NODE_NAME, else the host name in lower case.", v.optional(NodeName)),
+  cluster: about("Take DeviceOffers from the cluster, and report to it.", v.optional(ClusterSchema)),
   akri: about("Also serve Akri Configurations.", v.optional(AkriSchema)),
   handlers: about("External discovery handlers.", v.optional(HandlersSchema)),
   listen: about("HOST:PORT for /metrics, /healthz and /readyz. Default: off.", v.optional(ListenAddress)),

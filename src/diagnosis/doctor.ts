@@ -1,11 +1,13 @@
 import { dirname } from "node:path";
 import { containerProcesses } from "../allocations/containers.ts";
+import { withStoredOffers } from "../cluster/offer-store.ts";
 import { type Config, parseConfig } from "../config/config.ts";
 import { lintConfig } from "../config/lint.ts";
 import { loadSettings, readConfigTexts } from "../config/load.ts";
 import { readCheckpoint } from "../kubelet/checkpoint.ts";
 import { KNOWN_ROOTS, KubeletDirectories } from "../kubelet/directories.ts";
 import { PodResources } from "../kubelet/pod-resources.ts";
+import { runningKubeletFlag } from "../kubelet/running.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { askAgents } from "../status/control.ts";
 import type { AgentReport, ResourceReport } from "../status/report.ts";
@@ -16,7 +18,6 @@ import { checkKubeletSocket, compareWithKubelet, podResourcesUnreadable } from "
 import { checkOldDomain, resourcesInNodeCapacity } from "./old-domain.ts";
 import { checkContainers, checkNodeModes, troubleFinding } from "./pod-checks.ts";
 import { type Preview, preview } from "./preview.ts";
-import { runningKubeletFlag } from "./processes.ts";
 
 /** Compares the config, the running agents and kubelet, and reports whatever keeps a pod from getting its device. */
 export async function diagnose(configPath: string | undefined): Promise<Finding[]> {
@@ -26,7 +27,7 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
   let config: Config | undefined;
   try {
     const texts = await readConfigTexts(configPath);
-    config = parseConfig(texts);
+    config = await withStoredOffers(parseConfig(texts));
     findings.push(...lintConfig(configPath, texts).map(({ cause, fix }) => note("doubtful-config", cause, fix)));
   } catch (error) {
     for (const cause of messageOf(error).split("\n")) findings.push(problem("config", cause, "correct the file"));
@@ -38,7 +39,7 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
     findings.push(problem("agent-down", "no agent is running", fix));
     return [...findings, ...(await checkKubeletSocket(socket, podResourcesSocket, KNOWN_ROOTS))];
   }
-  if (agents.every(({ resources, akri }) => resources.length === 0 && !akri)) {
+  if (!config?.cluster && agents.every(({ resources, akri }) => resources.length === 0 && !akri)) {
     const fix = "add a resource; devplugd discover suggests some";
     findings.push(problem("no-resources", "the config offers nothing", fix));
   }
@@ -59,7 +60,7 @@ async function checkAgent(
 ): Promise<Finding[]> {
   const rootDir = dirname(dirname(kubelet.podResourcesSocket));
   const directories = new KubeletDirectories({ rootDir, devicePluginsDir: dirname(kubelet.socket) });
-  const runningRoot = runningKubeletFlag("root-dir");
+  const runningRoot = await runningKubeletFlag("root-dir");
   const roots = [rootDir, ...(runningRoot ? [runningRoot] : []), ...KNOWN_ROOTS];
   const socketFindings = await checkKubeletSocket(kubelet.socket, kubelet.podResourcesSocket, roots);
   const findings = [...socketFindings, ...agentFindings(problems)];

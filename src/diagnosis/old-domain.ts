@@ -1,9 +1,9 @@
 import { hostname } from "node:os";
 import { NODE } from "../kube/node.ts";
+import { runningKubeletFlag } from "../kubelet/running.ts";
 import { systemClock } from "../runtime/clock.ts";
 import type { ResourceReport } from "../status/report.ts";
 import { type Finding, note } from "./finding.ts";
-import { runningKubeletFlag } from "./processes.ts";
 
 const API_LIMIT_MS = 2000;
 
@@ -17,12 +17,13 @@ export function checkOldDomain({ name }: ResourceReport, othersOnNode: ReadonlyS
 
 /** Reads the Node's capacity with kubelet's kubeconfig, if any. It still lists resources that kubelet has dropped. */
 export async function resourcesInNodeCapacity(resources: readonly ResourceReport[]): Promise<string[]> {
-  const kubeconfig = resources.some(({ name }) => name.startsWith("devic.es/")) && runningKubeletFlag("kubeconfig");
+  const kubeconfig =
+    resources.some(({ name }) => name.startsWith("devic.es/")) && (await runningKubeletFlag("kubeconfig"));
   if (!kubeconfig) return [];
   const { KubeClient } = await import("../kube/client.ts");
   const { credentialsFrom } = await import("../kube/credentials.ts");
   const credentials = credentialsFrom(() => kubeconfig);
-  const name = (runningKubeletFlag("hostname-override") ?? hostname()).toLowerCase();
+  const name = ((await runningKubeletFlag("hostname-override")) ?? hostname()).toLowerCase();
   const node = await new KubeClient(credentials, systemClock)
     .get(NODE, { name }, { timeoutMs: API_LIMIT_MS })
     .catch(() => undefined);

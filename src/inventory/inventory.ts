@@ -33,6 +33,10 @@ export class Inventory {
     return [...this.scanners.values()].flatMap(({ spec, hasScan }) => (hasScan || spec.handler ? [] : spec.name));
   }
 
+  scannerOf(name: string): Pick<ResourceScanner, "servedSpec" | "hasScan" | "explain"> | undefined {
+    return this.scanners.get(name);
+  }
+
   async takeOver(): Promise<void> {
     await Promise.all(this.scanners.values().map((scanner) => scanner.takeOver()));
   }

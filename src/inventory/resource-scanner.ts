@@ -89,6 +89,17 @@ export class ResourceScanner {
     return this.lastScan !== undefined;
   }
 
+  /** Why the selection finds nothing. It may be slow. */
+  async explain(): Promise<string[]> {
+    const { source, devices = [] } = this.lastScan?.scan ?? {};
+    return (await source?.explain?.(devices)) ?? [];
+  }
+
+  /** The spec of the devices that are offered. After an edit it is the old one, until the new source has answered. */
+  get servedSpec(): ResourceSpec {
+    return this.snapshot?.spec ?? this.spec;
+  }
+
   /** Ends the standby. The last scan is offered as it is, unless yet another agent serves the resource. */
   async takeOver(): Promise<void> {
     this.isOwner = (await this.context.lockedByOtherAgent(this.spec.name)) === undefined;

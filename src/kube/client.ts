@@ -4,6 +4,7 @@ import { Semaphore } from "../runtime/semaphore.ts";
 import type { Credentials } from "./credentials.ts";
 import { ApiError, isNotFound, type Status } from "./errors.ts";
 import { type Draft, type Kind, type KubeObject, keyOf, type Ref, type Wire } from "./objects.ts";
+import { POD } from "./pod.ts";
 import { type Rate, RateLimiter } from "./rate-limiter.ts";
 import { type Call, type Fetch, type Request, Transport } from "./transport.ts";
 
@@ -120,6 +121,40 @@ export class KubeClient {
       contentType: "application/apply-patch+yaml",
       body: typed(kind, object),
     });
+  }
+
+  /** Forced server-side apply of the status. For a Node that may set labels and annotations too. It creates nothing. */
+  applyStatus<T extends KubeObject>(kind: Kind<T>, object: Draft<T>, fieldManager: string, call?: Call): Promise<T> {
+    const { action, path } = about("update", kind, object.metadata);
+    return this.send({
+      ...call,
+      action,
+      path: `${path}/status`,
+      method: "PATCH",
+      query: { fieldManager, force: true },
+      contentType: "application/apply-patch+yaml",
+      body: typed(kind, object),
+    });
+  }
+
+  /** Deletes a pod within its disruption budget. While that forbids it, this throws a 429. */
+  async evict({ namespace, name, uid }: Ref & { readonly uid: string }, call?: Call): Promise<void> {
+    const { action, path } = about("evict", POD, { namespace, name });
+    const body = {
+      apiVersion: "policy/v1",
+      kind: "Eviction",
+      metadata: { namespace, name },
+      deleteOptions: { preconditions: { uid } },
+    };
+    const request: Request = {
+      ...call,
+      action,
+      path: `${path}/eviction`,
+      method: "POST",
+      body,
+      ignoresRetryAfter: true,
+    };
+    await this.send(request).catch(unlessNotFound);
   }
 
   /** A failed precondition is a 409, and an object that is already gone is no error. Dependents go in the background. */

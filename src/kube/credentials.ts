@@ -1,14 +1,17 @@
 import * as fs from "node:fs/promises";
 import { dirname, resolve } from "node:path";
+import { KUBELET_KUBECONFIG } from "../model/names.ts";
 import { guarded } from "../runtime/async-files.ts";
 import { type Clock, systemClock } from "../runtime/clock.ts";
 import { cannot } from "../runtime/errors.ts";
 import { ExecPlugin } from "./exec-plugin.ts";
 import { checkedIdentity, type Identity } from "./identity.ts";
 import { type Kubeconfig, parseKubeconfig } from "./kubeconfig.ts";
+import { findKubeletKubeconfig } from "./kubelet-kubeconfig.ts";
 import { isLoopback, proxyFor } from "./proxy.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
+const ROTATION_MS = 20;
 /** The cluster extension that holds a credential plugin's settings. */
 const EXEC_EXTENSION = "client.authentication.k8s.io/exec";
 
@@ -32,14 +35,30 @@ export interface Credentials {
 /** Uses the kubeconfig that is named at the time of each request or, if none is, the pod's service account. */
 export function credentialsFrom(kubeconfig: () => string | undefined, clock: Clock = systemClock): Credentials {
   let current: KubeconfigCredentials | undefined;
+  let kubeletPath: string | undefined;
   return {
     async access(signal) {
-      const path = kubeconfig();
+      const named = kubeconfig();
+      if (named === KUBELET_KUBECONFIG) kubeletPath ??= await findKubeletKubeconfig();
+      const path = named === KUBELET_KUBECONFIG ? kubeletPath : named;
       if (path !== current?.path) current = path ? new KubeconfigCredentials(path, clock) : undefined;
-      return current ? current.access(signal) : inClusterAccess();
+      return (current ? current.access(signal) : inClusterAccess()).catch((error: unknown) => {
+        kubeletPath = undefined;
+        throw error;
+      });
     },
-    rejected: (identity) => current?.rejected(identity),
+    rejected(identity) {
+      kubeletPath = undefined;
+      current?.rejected(identity);
+    },
   };
+}
+
+/** Uses what kubectl would. */
+export async function kubectlCredentials(): Promise<Credentials> {
+  const { kubectlKubeconfig } = await import("./kubectl-kubeconfig.ts");
+  const { path, source } = await kubectlKubeconfig();
+  return new KubeconfigCredentials(path, systemClock, source);
 }
 
 async function inClusterAccess(): Promise<Access> {
@@ -58,10 +77,12 @@ class KubeconfigCredentials implements Credentials {
   constructor(
     readonly path: string,
     private readonly clock: Clock,
+    /** Stands for the file's text. */
+    private readonly source?: string,
   ) {}
 
   async access(signal?: AbortSignal): Promise<Access> {
-    const source = await read(this.path);
+    const source = this.source ?? (await read(this.path));
     try {
       if (this.parsed?.source !== source) {
         const config = parseKubeconfig(source);
@@ -76,11 +97,7 @@ class KubeconfigCredentials implements Credentials {
       const { cluster, user } = config;
       const ca = await this.content(cluster["certificate-authority-data"], cluster["certificate-authority"]);
       const route = routeTo(cluster.server, cluster["proxy-url"]);
-      const given = checkedIdentity(
-        await this.token(user),
-        await this.content(user["client-certificate-data"], user["client-certificate"]),
-        await this.content(user["client-key-data"], user["client-key"]),
-      );
+      const given = checkedIdentity(await this.token(user), ...(await this.keyPair(user)));
       // As in client-go, the plugin runs only if the kubeconfig gives no token and no certificate.
       const identity =
         plugin && !given.token && !given.cert ? await plugin.identity(infoOf(cluster, ca), signal) : given;
@@ -92,6 +109,17 @@ class KubeconfigCredentials implements Credentials {
 
   rejected(identity: Identity): void {
     this.parsed?.plugin?.rejected(identity);
+  }
+
+  /** Kubelet keeps both in one file, behind a link that it removes and makes again at each rotation. */
+  private async keyPair(user: Kubeconfig["user"]): Promise<[cert: string | undefined, key: string | undefined]> {
+    const { "client-certificate": certFile, "client-key": keyFile } = user;
+    const readCert = (): Promise<string | undefined> => this.content(user["client-certificate-data"], certFile);
+    if (!certFile || certFile !== keyFile || user["client-certificate-data"] || user["client-key-data"]) {
+      return [await readCert(), await this.content(user["client-key-data"], keyFile)];
+    }
+    const both = await readCert().catch(() => Bun.sleep(ROTATION_MS).then(readCert));
+    return [both, both];
   }
 
   /** `tokenFile` wins, and `token` is used while that file is empty or cannot be read. */

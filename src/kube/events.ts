@@ -7,7 +7,7 @@ import { printable } from "../runtime/text.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import type { KubeClient } from "./client.ts";
 import { isConflict, wasRefused } from "./errors.ts";
-import type { Draft, Kind, KubeObject, Stored } from "./objects.ts";
+import type { Draft, Kind, Ref, Stored } from "./objects.ts";
 
 /** A repeated warning is sent again after this long, since the server deletes an Event after an hour. */
 const RESEND_MS = 30 * 60_000;
@@ -25,7 +25,19 @@ export interface EventRecorderOptions {
   readonly source: V1EventSource;
 }
 
-/** Records Warning Events. An Event is named by a hash of its content, so repeats make one, even across restarts. */
+/** What an Event is about. */
+export interface Subject {
+  readonly metadata: Ref & { readonly uid?: string };
+}
+
+export interface Occurrence {
+  readonly type: "Normal" | "Warning";
+  /** One word in CamelCase. */
+  readonly reason: string;
+  readonly message: string;
+}
+
+/** Records Events. An Event is named by a hash of its content, so repeats make one, even across restarts. */
 export class EventRecorder {
   private readonly recent = new Map<string, { readonly event: Draft<Event>; readonly at: number }>();
   private readonly stopping = new AbortController();
@@ -40,37 +52,53 @@ export class EventRecorder {
     });
   }
 
-  /** Returns at once; the Event is delivered when the server can be reached. `reason` is one word in CamelCase. */
-  warn({ apiVersion, kind }: Kind, { metadata }: KubeObject, reason: string, message: string): void {
+  /** For a state that lasts: a repeat is dropped. Returns at once; the Event is delivered when the server can be reached. */
+  warn(kind: Kind, subject: Subject, reason: string, message: string): void {
+    this.add(kind, subject, { type: "Warning", reason, message }, false);
+  }
+
+  /** Like `warn`, for something that has just happened: a repeat raises the Event's count. */
+  record(kind: Kind, subject: Subject, occurrence: Occurrence): void {
+    this.add(kind, subject, occurrence, true);
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    await this.queue.stop();
+  }
+
+  private add(
+    { apiVersion, kind }: Kind,
+    { metadata }: Subject,
+    { type, reason, message }: Occurrence,
+    counts: boolean,
+  ): void {
     const { clock, source } = this.options;
     const { namespace, name, uid } = metadata;
     for (const [id, { at }] of this.recent) {
       if (clock.now() - at < RESEND_MS) break;
       this.recent.delete(id);
     }
-    const id = shortHash(JSON.stringify([uid, source, reason, message]));
-    if (this.recent.has(id)) return;
+    const id = shortHash(JSON.stringify([uid ?? name, source, reason, message]));
+    const earlier = this.recent.get(id)?.event;
+    if (earlier && !counts) return;
+    this.recent.delete(id);
 
     const prefix = name.slice(0, MAX_NAME_PREFIX_LENGTH).replace(/[.-]+$/, "");
     const now = new Date().toISOString();
     const event: Draft<Event> = {
       metadata: { namespace: namespace ?? "default", name: `${prefix}.${id}` },
-      type: "Warning",
+      type,
       reason,
       message: printable(message).slice(0, MAX_MESSAGE_LENGTH),
       involvedObject: { apiVersion, kind, namespace, name, uid },
       source,
       firstTimestamp: now,
       lastTimestamp: now,
-      count: 1,
+      count: (earlier?.count ?? 0) + 1,
     };
     this.recent.set(id, { event, at: clock.now() });
     this.queue.add(id);
-  }
-
-  async stop(): Promise<void> {
-    this.stopping.abort();
-    await this.queue.stop();
   }
 
   private async deliver(id: string): Promise<Outcome> {
@@ -81,7 +109,12 @@ export class EventRecorder {
     try {
       await client.create(EVENT, event, call).catch((error: unknown) => {
         if (!isConflict(error)) throw error;
-        return client.mergePatch(EVENT, event.metadata, { lastTimestamp: event.lastTimestamp }, call);
+        return client.mergePatch(
+          EVENT,
+          event.metadata,
+          { lastTimestamp: event.lastTimestamp, count: event.count },
+          call,
+        );
       });
     } catch (error) {
       if (!wasRefused(error) || error.status === 429) throw error;

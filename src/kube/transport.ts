@@ -16,6 +16,8 @@ export interface Call {
   readonly timeoutMs?: number;
   /** Skips the client's queue and token bucket, but not a Retry-After. For watches, and calls that kubelet waits for. */
   readonly unthrottled?: boolean;
+  /** A 429 concerns this object alone, as an eviction's does. It is not retried, and pauses no other request. */
+  readonly ignoresRetryAfter?: boolean;
   /** Called with each Warning header, such as one about an unknown field. */
   readonly onWarning?: (message: string) => void;
 }
@@ -73,7 +75,7 @@ export class Transport {
       for (const warning of warningsOf(response)) request.onWarning?.(warning);
       if (response.ok) return response;
       if (response.status === 401) this.credentials.rejected?.(access);
-      const pauseSeconds = retryAfterOf(response);
+      const pauseSeconds = request.ignoresRetryAfter ? undefined : retryAfterOf(response);
       if (pauseSeconds !== undefined) this.limiter.pause(pauseSeconds);
       const error = refusal(response.status, await abortable(response.text(), signal));
       if (error.status !== 429 || pauseSeconds === undefined || retries === MAX_RETRIES) throw error;

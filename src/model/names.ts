@@ -7,6 +7,9 @@ const MAX_NAME_LENGTH = 63;
 const MAX_DEVICE_ID_LENGTH = 55;
 const REPLICA_SEPARATOR = "::";
 
+/** The value of `kubeconfig` that stands for kubelet's own. */
+export const KUBELET_KUBECONFIG = "kubelet";
+
 /** Why kubelet would refuse this extended resource name, if it would. */
 export function resourceNameError(resource: string): string | undefined {
   const [domain = "", name, ...rest] = resource.split("/");

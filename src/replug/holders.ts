@@ -1,5 +1,5 @@
 import * as v from "valibot";
-import { describeHolder } from "../allocations/allocation.ts";
+import { type Allocation, describeHolder } from "../allocations/allocation.ts";
 import { ContainerRuntime } from "../kubelet/container-runtime.ts";
 import type { Device } from "../model/device.ts";
 import type { ContainerTrouble } from "../model/replug.ts";
@@ -24,6 +24,8 @@ export interface HoldersOptions extends Omit<HolderContext, "runtime" | "helper"
   readonly grantsFile: string;
   readonly runtimeSocket?: string;
   readonly helperSocket?: string;
+  /** Called when a grant or a trouble may have changed. */
+  readonly onChange?: () => void;
 }
 
 /** Keeps a `Holder` for each container and claim that holds a device of this agent, also across its restarts. */
@@ -51,6 +53,15 @@ export class Holders {
     void this.open();
   }
 
+  grantOf(allocation: Allocation): Grant | undefined {
+    return this.holders.get(holderKeyOf(allocation))?.grant;
+  }
+
+  /** The troubles of running containers, which are known without asking the runtime. */
+  runningTroubles(): ContainerTrouble[] {
+    return [...this.holders.values().flatMap(({ troubles }) => troubles)];
+  }
+
   /** The containers that lack their device. It goes by the tracker's last pod list. */
   async troubles(): Promise<ContainerTrouble[]> {
     const { state, tracker } = this.options;
@@ -66,7 +77,7 @@ export class Holders {
     ).flat();
     const keyOf = ({ resource, namespace, pod, container }: ContainerTrouble): string =>
       [resource, namespace, pod, container].join(" ");
-    const all = [...this.holders.values().flatMap(({ troubles }) => troubles), ...stuck];
+    const all = [...this.runningTroubles(), ...stuck];
     return [...new Map(all.map((trouble) => [keyOf(trouble), trouble])).values()];
   }
 
@@ -141,6 +152,7 @@ export class Holders {
       }
     }
     this.options.state.setInUse(reasons);
+    this.options.onChange?.();
     void this.save();
   }
 

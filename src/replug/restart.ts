@@ -1,11 +1,7 @@
-import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeClient } from "../kube/client.ts";
-import type { Kind, Stored } from "../kube/objects.ts";
+import { POD, type Pod, uidOnNode } from "../kube/pod.ts";
 import type { Container, ContainerRuntime } from "../kubelet/container-runtime.ts";
 
-type Pod = Stored<V1Pod>;
-
-const POD: Kind<Pod> = { apiVersion: "v1", kind: "Pod", plural: "pods" };
 const MAX_GRACE_SECONDS = 10;
 
 /** Stops a container so that kubelet starts it again. Throws, having stopped nothing, unless kubelet is sure to. */
@@ -23,9 +19,8 @@ export function graceSecondsFor(
   pod: Pod | undefined,
   { podUid, container }: Pick<Container, "podUid" | "container">,
 ): number {
-  // A static pod has another UID on the node than its mirror has.
-  const uid = pod?.metadata.annotations?.["kubernetes.io/config.mirror"] ?? pod?.metadata.uid;
-  if (!pod?.spec || uid !== podUid || pod.metadata.deletionTimestamp) throw new Error("its pod is being deleted");
+  if (!pod?.spec || uidOnNode(pod) !== podUid || pod.metadata.deletionTimestamp)
+    throw new Error("its pod is being deleted");
   const {
     containers,
     initContainers = [],

@@ -7,10 +7,12 @@ export type TopicName =
   | "audit" // Kubelet's allocatable devices differ from the list sent.
   | "cdi" // The specs that Allocate replies name.
   | "claims"
+  | "cluster" // Writes to the API server, for `cluster`.
   | "config"
   | "configuration"
   | "descriptors"
   | "dra"
+  | "eviction"
   | "finalizer"
   | "grants" // The record of the nodes that containers have.
   | "handlers"
@@ -22,6 +24,8 @@ export type TopicName =
   | "kubelet"
   | "last-good-config"
   | "lease"
+  | "offer"
+  | "offers-file"
   | "overlap"
   | "presence" // The agent's control socket.
   | "reconcile"
@@ -50,8 +54,13 @@ export interface Problem {
 /** The problems that exist right now. Each is logged once, when it first appears. */
 export class Problems {
   private readonly byResource = new Map<string | undefined, Map<Topic, readonly string[]>>();
+  private readonly subscribers = new Set<() => void>();
 
   constructor(private readonly log: Log) {}
+
+  subscribe(onChange: () => void): void {
+    this.subscribers.add(onChange);
+  }
 
   /** Replaces the messages under a topic. An empty list clears it. */
   set(topic: Topic, resource: string | undefined, messages: readonly string[]): void {
@@ -62,6 +71,8 @@ export class Problems {
     else topics.delete(topic);
     if (topics.size > 0) this.byResource.set(resource, topics);
     else this.byResource.delete(resource);
+    const isSame = known.size === new Set(messages).size && messages.every((message) => known.has(message));
+    for (const onChange of isSame ? [] : this.subscribers) onChange();
   }
 
   /** Drops every problem of a resource that has been removed. */

@@ -16,7 +16,7 @@ export interface Commands {
   reload(): Promise<null>;
   /** What pods would miss if kubelet started now. */
   missing(): Promise<string[]>;
-  /** Has it leave Akri's objects for good, and says whether it has. */
+  /** Has it leave its Node and Akri's objects for good, and says whether it has. */
   leave(): Promise<boolean>;
 }
 

@@ -3,10 +3,10 @@ import { constants, lchownSync, lstatSync, readFileSync, renameSync, rmSync, sym
 import { basename } from "node:path";
 import type { Owner } from "../../model/device.ts";
 import { cannot, errorCode } from "../../runtime/errors.ts";
+import { syscall } from "../../runtime/syscalls.ts";
 import { isNode, numberOf } from "../../sources/device-node.ts";
 import { parseNumber } from "./device-number.ts";
 import { Directory } from "./directory.ts";
-import { syscall } from "./syscalls.ts";
 
 /**
  * A container's file system, every path of which the container controls. No link is followed, and only what is

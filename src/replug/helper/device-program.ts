@@ -3,8 +3,8 @@
 
 import { ptr } from "bun:ffi";
 import { closeSync } from "node:fs";
+import { syscall } from "../../runtime/syscalls.ts";
 import { parseNumber } from "./device-number.ts";
-import { syscall } from "./syscalls.ts";
 
 /** By device number, the access as letters from `rwm`. None denies it. */
 export type DeviceRules = ReadonlyMap<string, string>;

@@ -10,10 +10,10 @@ import { askAgents } from "../status/control.ts";
 const LIMIT_MS = 15_000;
 const POLL_MS = 100;
 
-/** Has the running agent leave its Instances and take back its finalizers. Returns advice on what is left. */
-export async function leaveAkri(): Promise<string[]> {
+/** Has the running agent take back its labels and finalizers, and leave its Instances. Returns advice on what is left. */
+export async function leaveCluster(): Promise<string[]> {
   const { config } = await loadAtStart(configFilesOrigin(await configPathOf(UNIT)));
-  if (!config.akri) return [];
+  if (!config.akri && !config.cluster) return [];
   const { state, runtime } = config.directories;
   const served = listDirectory(join(state, "akri")).flatMap((namespace) =>
     listDirectory(join(state, "akri", namespace)).map((name) => `${namespace}/${name}`),
@@ -23,7 +23,12 @@ export async function leaveAkri(): Promise<string[]> {
     if (answers.length === 0) break;
     if (answers.every(Boolean)) return served.length > 0 ? [`Left the Akri Configurations ${served.join(", ")}`] : [];
   }
+  const onNode = config.cluster
+    ? [`Warning: the Node ${nodeNameOf(config)} may keep devplugd's labels and its condition DevicesReady.`]
+    : [];
+  if (!config.akri) return onNode;
   return [
+    ...onNode,
     `Warning: the agent is not running, or cannot reach the API server, so Akri's objects keep the finalizer ${nodeNameOf(config)}.`,
     ...(served.length > 0 ? [`It is on the Configurations ${served.join(", ")}, and on their Instances.`] : []),
     "Deleting those hangs until it is gone. Take it out with: kubectl edit akric,akrii --all-namespaces",

@@ -1,9 +1,12 @@
 import { dlopen, read } from "bun:ffi";
 import { getSystemErrorName } from "node:util";
-import { cannot } from "../../runtime/errors.ts";
-import { Lazy } from "../../runtime/lazy.ts";
+import { cannot } from "./errors.ts";
+import { Lazy } from "./lazy.ts";
 
-const NUMBERS = process.arch === "arm64" ? { bpf: 280, flock: 32, mknodat: 33 } : { bpf: 321, flock: 73, mknodat: 259 };
+const NUMBERS =
+  process.arch === "arm64"
+    ? { bpf: 280, chroot: 51, flock: 32, mknodat: 33 }
+    : { bpf: 321, chroot: 161, flock: 73, mknodat: 259 };
 
 const libc = new Lazy(() => {
   try {
