@@ -234,7 +234,7 @@ describe("a hostile container", () => {
       nodes,
     };
     const helper = new HelperClient(cluster.path(HELPER_SOCKET), systemClock);
-    return helper.repair(request).finally(() => helper.close());
+    return helper.ask(request).finally(() => helper.close());
   };
 
   test("gets no wider access than it was started with", async () => {

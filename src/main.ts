@@ -9,6 +9,10 @@ if (args[0] === "nvml-worker") {
   await (await import("./sources/nvidia/worker.ts")).runWorker(args.slice(1));
   process.exit(0);
 }
+// A fence races with the next device, so the helper loads no more than it needs.
+if (args.join(" ") === "repair-helper") {
+  process.exit(await (await import("./cli/repair-helper.ts")).repairHelper({ config: process.env.DEVPLUGD_CONFIG }));
+}
 // The unit's ExecStartPre= during a restart, when each millisecond is one without devices: it loads nothing more.
 if (args.join(" ") === "wait-kubelet --unless-held" && !process.env.DEVPLUGD_CONFIG) {
   const { isDefaultKubeletUp } = await import("./kubelet/default-socket.ts");

@@ -6,8 +6,8 @@ import { LIMIT_MS, Machine } from "./machine.ts";
 
 const ROUNDS = Number(process.env.ROUNDS ?? 50);
 const SEED = Number(process.env.SEED ?? 1);
-/** From pulling a stick to plugging one in. On the emulated processor, the fence takes many times its usual time. */
-const PAUSE_MS = Number(process.env.PAUSE_MS ?? 2000);
+/** From the kernel's removal of a node to plugging a stick in. The emulated processor takes many times as long to fence. */
+const PAUSE_MS = Number(process.env.PAUSE_MS ?? 1000);
 
 const STICKS = ["A", "B"];
 const RESOURCES = [
@@ -97,13 +97,35 @@ test("two sticks are replugged in any order under two writing pods, one on runc 
     const before = strayBytes();
     if (agent === "down") await machine.run("systemctl", "stop", "devplugd");
     for (const serial of pulled) await machine.unplug(`stick${serial}`);
+    // The driver may take 5 s to let go of a stick that was pulled while it was being opened.
+    const isLeft = `[ $(ls /dev | grep -c ttyUSB) = ${STICKS.length - pulled.length} ]`;
+    await machine.run("timeout", "60", "sh", "-c", `until ${isLeft}; do sleep 0.05; done`);
     await Bun.sleep(PAUSE_MS);
     if (agent === "restarted") await machine.run("systemctl", "restart", "--no-block", "devplugd");
     for (const serial of isReversed ? pulled.toReversed() : pulled)
       await plugStick(serial, 2 * port - (serial === "A" ? 1 : 0));
     if (agent === "down") await machine.run("systemctl", "start", "devplugd");
+    // The sticks may have their old numbers, so writing alone does not show that the agent is back.
+    await soon(async () => expect(await machine.run("systemctl", "is-active", "devplugd")).toBe("active"));
     await untilBothWrite();
-    strays[agent].push(strayBytes() - before);
+    const stray = strayBytes() - before;
+    strays[agent].push(stray);
+    if (stray > 0 && agent !== "down")
+      console.log(
+        await machine.run(
+          "journalctl",
+          "-o",
+          "short-precise",
+          "-n",
+          "40",
+          "-t",
+          "devplugd",
+          "-t",
+          "kernel",
+          "-t",
+          "systemd",
+        ),
+      );
   }
   for (const [agent, counts] of Object.entries(strays)) {
     console.log(

@@ -1,4 +1,4 @@
-import { statSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { labelled, runningContainers } from "../../e2e/rig/containers.ts";
 import { Pod } from "../../e2e/rig/pods.ts";
 import { type Bench, percentile, repeat, report } from "./figures.ts";
@@ -9,7 +9,7 @@ const ROUNDS = 9;
 const REST_MS = 11_000;
 const LIMIT_MS = 10_000;
 
-/** Times the fence and the repair by the node in a running container. The helper changes its cgroup before that. */
+/** Times the fence by a running container's cgroup, which has to be of v1, and the repair by its node, which comes last. */
 export const replug: Bench = async (cluster) => {
   const sysfs = cluster.fakeSysfs(ROOT);
   const plug = (round: number): string => sysfs.stick("1-1", `ttyUSB${round}`, "A", `240:${100 + round}`);
@@ -20,21 +20,26 @@ export const replug: Bench = async (cluster) => {
     resources: [{ name: NAME, usb: { serial: "A", subsystem: "tty" }, containerPath: "/dev/stick" }],
   });
   await Pod.start(cluster, "holder", { [NAME]: 1 }, labelled("holder"));
-  const node = cluster.path(`/proc/${runningContainers(cluster)[0]?.pid}/root/dev/stick`);
+  const pid = runningContainers(cluster)[0]?.pid;
+  const cgroup = /:devices:(.*)/.exec(await cluster.run("nsenter", "-C", "-t", "1", "cat", `/proc/${pid}/cgroup`))?.[1];
+  if (!cgroup) throw new Error("this benchmark needs cgroup v1");
+  const isFenced = (): boolean =>
+    !readFileSync(cluster.path(`/sys/fs/cgroup/devices${cgroup}/devices.list`), "utf8").includes("c 240:");
+  const hasNode = (): boolean => existsSync(cluster.path(`/proc/${pid}/root/dev/stick`));
 
-  async function msUntil(isThere: boolean, act: () => void): Promise<number> {
+  async function msUntil(isDone: () => boolean, act: () => void): Promise<number> {
     await Bun.sleep(REST_MS);
     const start = performance.now();
     act();
-    while (!!statSync(node, { throwIfNoEntry: false }) !== isThere) {
-      if (performance.now() - start > LIMIT_MS) throw new Error("the container's node has not changed");
+    while (!isDone()) {
+      if (performance.now() - start > LIMIT_MS) throw new Error("the container has not changed");
       await Bun.sleep(1);
     }
     return performance.now() - start;
   }
   const rounds = await repeat(ROUNDS, async (round) => ({
-    fence: await msUntil(false, () => sysfs.remove(plugged)),
-    repair: await msUntil(true, () => {
+    fence: await msUntil(isFenced, () => sysfs.remove(plugged)),
+    repair: await msUntil(hasNode, () => {
       plugged = plug(round + 1);
     }),
   }));

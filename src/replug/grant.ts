@@ -1,5 +1,7 @@
 import * as v from "valibot";
 
+const MAX_CHANGED_CONTAINERS = 64;
+
 const Location = v.object({ serial: v.optional(v.string()), port: v.string(), part: v.string() });
 const id = v.optional(v.number());
 
@@ -43,6 +45,10 @@ export type GrantedNode = v.InferOutput<typeof GrantedNode>;
 
 export function newGrant(resource: string, group: string): Grant {
   return { resource, group, nodes: [], awaited: [], paths: [], generation: 0, changedContainers: [], restartedAt: {} };
+}
+
+export function markChanged(grant: Grant, containerId: string): void {
+  grant.changedContainers = [...new Set([...grant.changedContainers, containerId])].slice(-MAX_CHANGED_CONTAINERS);
 }
 
 /** Equal for two lists if a container with the one needs no change to have the other. */

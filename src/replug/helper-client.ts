@@ -3,7 +3,7 @@ import { type Cancel, type Clock, within } from "../runtime/clock.ts";
 import { cannot } from "../runtime/errors.ts";
 import { Semaphore } from "../runtime/semaphore.ts";
 import { dial } from "../runtime/unix-socket.ts";
-import type { RepairReply, RepairRequest } from "./protocol.ts";
+import type { FenceRequest, RepairReply, RepairRequest } from "./protocol.ts";
 
 const REPLY_LIMIT_MS = 30_000;
 /** The helper lives as long as its connection. A device often returns within this time, and then finds it running. */
@@ -21,7 +21,7 @@ export class HelperClient {
   ) {}
 
   /** Never rejects. */
-  repair(request: RepairRequest): Promise<RepairReply> {
+  ask(request: RepairRequest | FenceRequest): Promise<RepairReply> {
     return this.mutex.run(async () => {
       this.cancelHangUp?.();
       try {
@@ -43,7 +43,7 @@ export class HelperClient {
     this.socket = undefined;
   }
 
-  private async exchange(request: RepairRequest): Promise<RepairReply> {
+  private async exchange(request: RepairRequest | FenceRequest): Promise<RepairReply> {
     if (!this.socket?.writable) this.socket = (await dial(this.path)).on("error", () => {}).setEncoding("utf8");
     const { socket } = this;
     const { promise, resolve, reject } = Promise.withResolvers<string>();

@@ -13,12 +13,15 @@ import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import type { Roots } from "../sources/hardware/sys-device.ts";
 import type { NodeState } from "../state/node-state.ts";
 import { type FollowInputs, follow } from "./follow.ts";
-import { type Grant, type GrantedNode, signatureOf } from "./grant.ts";
+import { type Grant, type GrantedNode, markChanged, signatureOf } from "./grant.ts";
 import { lookAt } from "./host-nodes.ts";
+import { QuickFence } from "./quick-fence.ts";
 import { type RepairerOptions, type RepairResult, repairContainer } from "./repairer.ts";
 
 /** A container that kubelet is starting may have been created with the nodes from before a replug, so it is polled for. */
 const START_POLL_MS = 50;
+/** Before any replug, the container is needed only to be ready for one. */
+const FIRST_START_POLL_MS = 250;
 const START_LIMIT_MS = 10_000;
 const BACKOFF = { firstMs: 100, capMs: 60_000 };
 
@@ -29,6 +32,8 @@ export interface HolderContext extends RepairerOptions {
   readonly tracker: AllocationTracker;
   readonly kubelet: KubeletDirectories;
   readonly directories: Roots;
+  /** A connection of its own, so that a fence never waits for a repair. */
+  readonly fencer: RepairerOptions["helper"];
   readonly isTaken: (holder: Holder, ...args: Parameters<FollowInputs["isTaken"]>) => boolean;
   /** Called when a grant may have changed. */
   readonly onGrant: (holder: Holder, nodesChanged: boolean) => void;
@@ -48,6 +53,9 @@ export class Holder {
   private readonly podUids = new Map<string, string>();
   private readonly queue: WorkQueue<void>;
   private readonly watch: Watch;
+  private readonly quickFence: QuickFence;
+  /** Counts the quick fences, each of which undoes a repair that is under way. */
+  private fences = 0;
   private hasChecked = false;
   private lastEventAt = -Infinity;
 
@@ -63,8 +71,21 @@ export class Holder {
       handle: () => this.watch.track((notice) => this.reconcile(notice)),
       onError() {},
     });
+    this.quickFence = new QuickFence(context.fencer, {
+      // On record first, so that an agent that starts after a crash lifts the fence.
+      before: (containerId) => {
+        markChanged(grant, containerId);
+        context.onGrant(this, false);
+      },
+      after: (containerId) => {
+        this.fences++;
+        this.results.delete(containerId);
+        this.wake();
+      },
+    });
     this.watch = files.watch((_, polled) => {
       if (!polled) this.lastEventAt = clock.now();
+      if (!polled && this.onReplug !== "none") this.quickFence.check();
       if (!polled || this.hasMoved) this.wake();
     });
     this.wake();
@@ -87,6 +108,11 @@ export class Holder {
     return this.grant.generation > 1 || this.grant.changedContainers.length > 0;
   }
 
+  /** Whether each start of a container has to be seen. The number of a virtual device goes to no other. */
+  private get followsStarts(): boolean {
+    return this.hasMoved || this.grant.nodes.some(({ location }) => location);
+  }
+
   private async reconcile(notice: Notice): Promise<Outcome> {
     const { grant, context } = this;
     const { state, clock, tracker } = context;
@@ -94,6 +120,8 @@ export class Holder {
     if (!first) return undefined;
     const resource = state.get(grant.resource)?.wanted;
     this.onReplug = resource?.replug?.onReplug ?? this.onReplug;
+    await this.quickFence.checked;
+    const inodes = new Map<string, number>();
     const followed = await follow(grant, {
       replicaIds: [...this.byDevice(resource).values()].map(([replicaId = ""]) => replicaId),
       resource,
@@ -101,20 +129,27 @@ export class Holder {
         .all()
         .flatMap(({ name, wanted }) => (wanted && (wanted.partOf ?? name) === grant.group ? wanted : [])),
       replied: replyOf(first).devices,
-      lookAt: (node) => lookAt(node, context.directories, notice),
+      async lookAt(node) {
+        const found = await lookAt(node, context.directories, notice);
+        for (const { hostPath, inode } of found) if (!inodes.has(hostPath)) inodes.set(hostPath, inode);
+        return found;
+      },
       isTaken: (...args) => context.isTaken(this, ...args),
     });
     const nodesChanged = signatureOf(followed.nodes) !== signatureOf(grant.nodes);
     Object.assign(grant, followed, {
       paths: [...new Set([...grant.paths, ...followed.nodes.map((one) => one.containerPath)])],
     });
+    const isHardware = (path: string): boolean =>
+      grant.nodes.some(({ hostPath, location }) => location && hostPath === path);
+    this.quickFence.setInodes(new Map(inodes.entries().filter(([path]) => isHardware(path))));
     if (nodesChanged) {
       grant.generation++;
       this.results.clear();
       [this.hasChecked, this.lastEventAt] = [false, clock.now()];
     }
     context.onGrant(this, nodesChanged);
-    if (grant.generation === 0 || (this.hasChecked && !this.hasMoved)) return undefined;
+    if (grant.generation === 0 || (this.hasChecked && !this.followsStarts)) return undefined;
 
     // Only kubelet's pod list says which containers use a claim.
     if (first.api === "dra") await tracker.refresh();
@@ -126,9 +161,10 @@ export class Holder {
     this.report(results.flatMap(({ trouble }) => trouble ?? []));
     context.onGrant(this, false);
     this.hasChecked = true;
-    if (!this.hasMoved) return undefined;
+    if (!this.followsStarts) return undefined;
     if (results.some(({ isRunning }) => !isRunning) && clock.now() - this.lastEventAt < START_LIMIT_MS)
-      return { againInMs: START_POLL_MS };
+      return { againInMs: this.hasMoved ? START_POLL_MS : FIRST_START_POLL_MS };
+    if (!this.hasMoved) return undefined;
     const isUnknown = first.api === "dra" && tracker.podListError !== undefined;
     if (isUnknown || this.troubles.some(({ state }) => state === "stale" && this.onReplug !== "none"))
       throw new Error("not repaired yet");
@@ -158,19 +194,24 @@ export class Holder {
     try {
       // Kubelet makes a file here just before each start of the container.
       const uid = podUid ?? this.podUids.get(pod);
-      if (uid && this.hasMoved) await notice.entries(join(context.kubelet.pods, uid, "containers", name));
-      const container = await context.runtime.findRunning(
+      if (uid && this.followsStarts) await notice.entries(join(context.kubelet.pods, uid, "containers", name));
+      const running = await context.runtime.findRunning(
         podUid ? { podUid, container: name } : { namespace, pod, container: name },
       );
+      const key = `${pod} ${name}`;
+      const known = this.quickFence.containerOf(key);
+      const container = running && (known?.id === running.id ? known : await context.runtime.inspect(running.id));
+      this.quickFence.guard(key, container, ownOf(grant.nodes));
       if (!container) return { isRunning: false };
       this.podUids.set(pod, container.podUid);
       let result = this.results.get(container.id);
       if (!result?.isFinal) {
+        const { fences } = this;
         result = await repairContainer(
           { container, api, onReplug, grant, nodes: ownOf(grant.nodes), awaited: ownOf(grant.awaited) },
           context,
         );
-        this.results.set(container.id, result);
+        if (fences === this.fences) this.results.set(container.id, result);
       }
       const named = { ...holder, namespace: container.namespace, pod: container.pod };
       return { isRunning: true, trouble: result.trouble && { ...named, ...result.trouble } };

@@ -77,6 +77,15 @@ test("hardware that a container has followed to another ID goes to no other pod 
   await node.holds(NAME, ["ttyUSB0", "ttyUSB1"]);
 });
 
+test("a fence needs no answer from the runtime", async () => {
+  const { agent, runtime, unplug } = await withStick(() => STICKS);
+  await eventually(() => expect(runtime.inspections).toBeGreaterThan(0));
+  await agent.report();
+  runtime.isDown = true;
+  unplug("A");
+  await eventually(() => expect(runtime.fenced).toEqual([numberAt(0)]));
+});
+
 test("with ids: port, a container gets the stick that replaces its own", async () => {
   const { plug, unplug, has } = await withStick(() => ({ ...STICKS, ids: "port" }));
   unplug("A");

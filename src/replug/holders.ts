@@ -18,7 +18,7 @@ import { findStuck } from "./stuck.ts";
 
 const Stored = v.object({ grants: v.record(v.string(), Grant) });
 
-export interface HoldersOptions extends Omit<HolderContext, "runtime" | "helper" | "isTaken" | "onGrant"> {
+export interface HoldersOptions extends Omit<HolderContext, "runtime" | "helper" | "fencer" | "isTaken" | "onGrant"> {
   readonly problems: Problems;
   /** In the runtime directory: it is needed only while containers run, and must work when the disk does not. */
   readonly grantsFile: string;
@@ -31,6 +31,7 @@ export class Holders {
   private readonly holders = new Map<string, Holder>();
   private readonly file: StoredFile<typeof Stored>;
   private readonly helper: HelperClient;
+  private readonly fencer: HelperClient;
   private readonly context: HolderContext;
   private isOpen = false;
   private isClosed = false;
@@ -39,10 +40,12 @@ export class Holders {
     const { state, tracker, clock } = options;
     this.file = new StoredFile(options.grantsFile, Stored);
     this.helper = new HelperClient(options.helperSocket ?? HELPER_SOCKET, clock);
+    this.fencer = new HelperClient(options.helperSocket ?? HELPER_SOCKET, clock);
     this.context = {
       ...options,
       runtime: new ContainerRuntime(options.runtimeSocket),
       helper: this.helper,
+      fencer: this.fencer,
       isTaken: (...args) => this.isTaken(...args),
       onGrant: (holder, nodesChanged) => this.grantChanged(holder, nodesChanged),
     };
@@ -74,6 +77,7 @@ export class Holders {
     [this.isOpen, this.isClosed] = [false, true];
     for (const holder of this.holders.values()) holder.close();
     this.helper.close();
+    this.fencer.close();
   }
 
   private async open(): Promise<void> {

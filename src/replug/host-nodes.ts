@@ -9,6 +9,7 @@ import type { Roots } from "../sources/hardware/sys-device.ts";
 /** A node, with what is behind it just now. */
 export interface HostNode extends DeviceNode, Description {
   readonly number: string;
+  readonly inode: number;
   readonly isInDirectory?: boolean;
 }
 
@@ -18,7 +19,7 @@ export async function lookAt(node: DeviceNode, roots: Roots, notice: Notice): Pr
   await notice.path(hostPath);
   const stats = await stat(hostPath);
   if (stats && isNode(stats))
-    return [{ ...node, number: numberOf(stats), ...(await describeNumber(roots, numberOf(stats))) }];
+    return [{ ...node, number: numberOf(stats), inode: stats.ino, ...(await describeNumber(roots, numberOf(stats))) }];
   if (!stats?.isDirectory()) return [];
   await notice.entries(hostPath);
   const children = (await listEntries(hostPath)).filter((entry) => !entry.isSymbolicLink());

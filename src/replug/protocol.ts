@@ -34,6 +34,15 @@ export const RepairRequest = v.object({
 
 export type RepairRequest = v.InferOutput<typeof RepairRequest>;
 
+/** Only takes access away, so the helper need not ask anyone first. A RepairRequest has to follow. */
+export interface FenceRequest {
+  readonly version: 1;
+  readonly containerId: string;
+  readonly pid: number;
+  /** Such as `char/188:0`. */
+  readonly fence: readonly string[];
+}
+
 export interface RepairReply {
   /** The container can open none of the numbers that it has lost. */
   readonly isFenced: boolean;

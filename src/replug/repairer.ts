@@ -1,25 +1,23 @@
 import type { KubeClient } from "../kube/client.ts";
-import type { Container, ContainerRuntime } from "../kubelet/container-runtime.ts";
+import type { ContainerDetails, ContainerRuntime } from "../kubelet/container-runtime.ts";
 import type { Api } from "../model/backend.ts";
 import type { ContainerTrouble, OnReplug } from "../model/replug.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Log } from "../runtime/log.ts";
 import { some } from "../runtime/text.ts";
-import { type Grant, type GrantedNode, signatureOf } from "./grant.ts";
+import { type Grant, type GrantedNode, markChanged, signatureOf } from "./grant.ts";
 import type { HelperClient } from "./helper-client.ts";
 import { restartContainer } from "./restart.ts";
-
-const MAX_CHANGED_CONTAINERS = 64;
 
 export interface RepairerOptions {
   readonly log: Log;
   readonly runtime: ContainerRuntime;
-  readonly helper: Pick<HelperClient, "repair">;
+  readonly helper: Pick<HelperClient, "ask">;
   readonly kubeClient: () => KubeClient;
 }
 
 export interface RepairJob {
-  readonly container: Container;
+  readonly container: ContainerDetails;
   readonly api: Api;
   readonly onReplug: OnReplug;
   readonly grant: Grant;
@@ -38,9 +36,7 @@ export interface RepairResult {
 export async function repairContainer(job: RepairJob, options: RepairerOptions): Promise<RepairResult> {
   const { container, api, onReplug, grant, nodes, awaited } = job;
   const { runtime, helper, log } = options;
-  const details = await runtime.inspect(container.id);
-  if (!details) return { isFinal: false };
-  const initial = details.nodes
+  const initial = container.nodes
     .filter(({ path }) => grant.paths.includes(path))
     .map(({ path, number }) => ({ containerPath: path, number }));
   const isAsStarted = signatureOf(initial) === signatureOf(nodes) && !grant.changedContainers.includes(container.id);
@@ -68,10 +64,10 @@ export async function repairContainer(job: RepairJob, options: RepairerOptions):
     log("info", "stopped a container, so that kubelet starts it with its device", fields);
     return undefined;
   };
-  const apply = (wanted: readonly GrantedNode[]): ReturnType<HelperClient["repair"]> => {
-    grant.changedContainers = [...new Set([...grant.changedContainers, container.id])].slice(-MAX_CHANGED_CONTAINERS);
+  const apply = (wanted: readonly GrantedNode[]): ReturnType<HelperClient["ask"]> => {
+    markChanged(grant, container.id);
     const { resource, paths } = grant;
-    return helper.repair({ version: 1, containerId: container.id, resource, api, paths, nodes: [...wanted] });
+    return helper.ask({ version: 1, containerId: container.id, resource, api, paths, nodes: [...wanted] });
   };
 
   // Repaired first even where it is to be restarted: the restart takes time, and may be ruled out.

@@ -12,6 +12,10 @@ export class FakeRuntime {
   config = { containerd: {}, enableCDI: false };
   /** By pod name. `nodes` maps container paths to device numbers. */
   containers = new Map();
+  /** The numbers of each quick fence. */
+  fenced = [];
+  inspections = 0;
+  isDown = false;
   helperError;
   helperSocket;
 
@@ -24,11 +28,12 @@ export class FakeRuntime {
       handle(server, version, async () => ({ runtimeName: runtime.name }));
       handle(server, status, async () => ({ info: { config: JSON.stringify(runtime.config) } }));
       handle(server, listContainers, async ({ filter }) => ({
-        containers: [...containers.values()].filter(({ labels }) =>
-          Object.entries(filter.labelSelector).every(([key, value]) => labels[key] === value),
+        containers: [...(runtime.isDown ? await Promise.reject(new Error("down")) : containers.values())].filter(
+          ({ labels }) => Object.entries(filter.labelSelector).every(([key, value]) => labels[key] === value),
         ),
       }));
       handle(server, containerStatus, async ({ containerId }) => {
+        runtime.inspections++;
         const { id, labels, devices } = byId(containerId);
         const info = JSON.stringify({ pid: 1, runtimeSpec: { linux: { devices, resources: {} } } });
         return { status: { id, labels, state: ContainerState.CONTAINER_RUNNING }, info: { info } };
@@ -36,9 +41,11 @@ export class FakeRuntime {
     });
     const helper = await listen(runtime.helperSocket, (socket) =>
       createInterface(socket.on("error", () => {})).on("line", (line) => {
-        const { containerId, nodes } = JSON.parse(line);
+        const { containerId, nodes, fence } = JSON.parse(line);
         const error = runtime.helperError;
-        if (!error) byId(containerId).nodes = Object.fromEntries(nodes.map((one) => [one.containerPath, one.number]));
+        if (fence) runtime.fenced.push(...fence);
+        else if (!error)
+          byId(containerId).nodes = Object.fromEntries(nodes.map((one) => [one.containerPath, one.number]));
         socket.write(`${JSON.stringify({ isFenced: !error, error })}\n`);
       }),
     );

@@ -31,10 +31,19 @@ export class DeviceCgroup {
 
   /** Each number in `rules` gets exactly that access. All others stay as the runtime set them. */
   apply(rules: DeviceRules): void {
+    this.change(rules, false);
+  }
+
+  /** Denies these numbers until the next `apply`, and leaves all others as they are. */
+  deny(numbers: readonly string[]): void {
+    this.change(new Map(numbers.map((number) => [number, ""])), true);
+  }
+
+  private change(rules: DeviceRules, adds: boolean): void {
     try {
       if (this.directories.length === 0) throw new Error(`it is not under ${CGROUPS}`);
       if (this.isV1) this.writeLists(rules);
-      else this.replacePrograms(rules);
+      else this.replacePrograms(rules, adds);
     } catch (error) {
       throw cannot("change the container's device cgroup", error);
     }
@@ -52,10 +61,10 @@ export class DeviceCgroup {
     }
   }
 
-  private replacePrograms(rules: DeviceRules): void {
+  private replacePrograms(rules: DeviceRules, adds: boolean): void {
     const names = this.directories.flatMap((path) => {
       using directory = Directory.open(path);
-      return overridePrograms(directory.descriptor, rules);
+      return overridePrograms(directory.descriptor, rules, adds);
     });
     if (names.length === 0) throw new Error("it has no device program");
     this.mayRevert = names.includes("sd_devices");

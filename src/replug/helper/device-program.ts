@@ -30,12 +30,12 @@ const ACCESS_BITS: Record<string, number> = { m: 1, r: 2, w: 4 };
 /** An instruction without effect that ends the prefix, so that the next change can replace it. */
 const END_OF_PREFIX = instruction(OP.set, 0, 0, 0, 0x64706c67);
 
-/** Replaces the device programs of a cgroup, and returns their names. */
-export function overridePrograms(cgroup: number, rules: DeviceRules): string[] {
+/** Replaces the device programs of a cgroup, and returns their names. Earlier rules stay only with `adds`. */
+export function overridePrograms(cgroup: number, rules: DeviceRules, adds: boolean): string[] {
   return attachedIds(cgroup).map((id) => {
     using old = descriptor(bpf("openById", [id]));
     const { code, name } = readBack(old.value);
-    const wanted = withPrefix(code, rules);
+    const wanted = withPrefix(adds ? code : withoutPrefix(code), rules);
     if (wanted.equals(code)) return name;
     using replacement = descriptor(load(wanted, name));
     // While both are attached, an access needs the consent of both. Unlike BPF_F_REPLACE, this works before Linux 5.6.
@@ -45,9 +45,12 @@ export function overridePrograms(cgroup: number, rules: DeviceRules): string[] {
   });
 }
 
-function withPrefix(code: Buffer, rules: DeviceRules): Buffer {
+function withoutPrefix(code: Buffer): Buffer {
   const marker = code.lastIndexOf(END_OF_PREFIX);
-  const original = marker % 8 === 0 ? code.subarray(marker + 8) : code;
+  return marker % 8 === 0 ? code.subarray(marker + 8) : code;
+}
+
+function withPrefix(original: Buffer, rules: DeviceRules): Buffer {
   const [context, type, access, majorNumber, minorNumber] = [1, 2, 3, 4, 5];
   const decisions = [...rules].flatMap(([number, letters]) => {
     const { isBlock, major, minor } = parseNumber(number);

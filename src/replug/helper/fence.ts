@@ -1,0 +1,17 @@
+import type { FenceRequest, RepairReply } from "../protocol.ts";
+import { DeviceCgroup } from "./device-cgroup.ts";
+import { isStandard } from "./device-number.ts";
+import { Directory } from "./directory.ts";
+import { lockOthersOut } from "./lock.ts";
+
+/** It loads no library, not even to check the request, since the next device may be on its way. */
+export function fence({ containerId, pid, fence: numbers }: FenceRequest): RepairReply {
+  const isNumber = (text: string): boolean => /^(char|block)\/\d{1,4}:\d{1,7}$/.test(text);
+  if (!/^[0-9a-f]{64}$/.test(containerId) || !Number.isInteger(pid) || !numbers.every(isNumber)) {
+    throw new Error("the request is not valid");
+  }
+  using _lock = lockOthersOut();
+  using process = Directory.open(`/proc/${pid}`);
+  new DeviceCgroup(process, containerId).deny(numbers.filter((number) => !isStandard(number)));
+  return { isFenced: true };
+}
