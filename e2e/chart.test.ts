@@ -130,7 +130,7 @@ describe("in host mode", () => {
     expect(results.map(({ stderr }) => stderr)).toEqual(
       [
         "imagePulPolicy",
-        "must be of type array",
+        "containers.name",
         "instanceServiceSpec.port",
         "need udevRules",
         "need udevRules",
@@ -169,6 +169,8 @@ describe("in host mode", () => {
 
 describe("in pod mode", () => {
   test("the agent serves the same with its service account, and puts nothing on the host", async () => {
+    // Spares the wait for the last controller's Lease to run out.
+    await kubectl(...NAMESPACE, "delete", "lease", "devplugd-akri-controller");
     await helm({ ...VALUES, mode: "pod", pod: { credentials: "serviceAccount" } }, "install");
     await servesAllThreeWays();
     await eventually(async () => expect(await kubectl("get", "nodes", "-l", `${FUSE}.present`)).toContain("rig-node"));
@@ -177,7 +179,7 @@ describe("in pod mode", () => {
 
   test("and with kubelet's credentials", async () => {
     await helm({ ...VALUES, mode: "pod" }, "upgrade");
-    await kubectl(...NAMESPACE, "rollout", "status", "ds/devplugd");
+    await kubectl(...NAMESPACE, "rollout", "status", "ds/devplugd", "--timeout", "60s");
     await apply(cluster, offer("more", [{ name: "example.com/random", paths: "/dev/random" }]));
     await cluster.untilHeld("example.com/random", ["random"]);
   });

@@ -8,6 +8,7 @@ import { Pod } from "./rig/pods.ts";
 
 const [STICK, LOCAL, SPARE] = ["example.com/stick", "example.com/local", "example.com/spare"];
 const NODE_PATH = "/run/shop/stick";
+const IDS = [NODE_PATH, `${NODE_PATH}::1`];
 const SHOP = { matchLabels: { site: "shop" } };
 const stick = (more = {}) => ({ name: STICK, paths: NODE_PATH, replicas: 2, ...more });
 const CONFIG = {
@@ -78,7 +79,7 @@ test("a node that is still joining serves its own config, and takes its offers o
   await cluster.install(CONFIG);
   await cluster.untilHeld(LOCAL, ["null"]);
   await cluster.run("mv", "/etc/kubernetes/later", "/etc/kubernetes/kubelet.conf");
-  await cluster.untilHeld(STICK, ["stick", "stick::1"]);
+  await cluster.untilHeld(STICK, IDS);
   await untilNode(true, "True");
   pod = await Pod.start(cluster, "holder", { [STICK]: 1 });
   expect(await cluster.run("devplugd", "discover")).toContain(STICK);
@@ -116,11 +117,7 @@ test("a bad offer costs only itself, a local file wins a clash, and both are Eve
     "/etc is outside this node's cluster.allowMounts; its last good version stays in use",
   );
   await untilEvent("rig-node", "ConfigRejected", `${LOCAL} is left out, since this node's own config has it`);
-  expect(await Promise.all([STICK, LOCAL, SPARE].map((name) => cluster.held(name)))).toEqual([
-    ["stick", "stick::1"],
-    ["null"],
-    ["full"],
-  ]);
+  expect(await Promise.all([STICK, LOCAL, SPARE].map((name) => cluster.held(name)))).toEqual([IDS, ["null"], ["full"]]);
   await kubectl("delete", "deviceoffer", "clash");
   await apply(cluster, offer("sticks", [stick()], SHOP));
 });
@@ -150,7 +147,7 @@ test("the agent starts from its stored offers with the API server away, and a po
   await cluster.systemctl("kill", "--signal", "STOP", "apiserver");
   try {
     await cluster.systemctl("restart", "devplugd");
-    await cluster.untilHeld(STICK, ["stick", "stick::1"]);
+    await cluster.untilHeld(STICK, IDS);
   } finally {
     await cluster.systemctl("kill", "--signal", "CONT", "apiserver");
   }

@@ -7,9 +7,7 @@
 {{- $writable := list "/var/lib/kubelet" "/var/lib/devplugd" "/run/devplugd" "/var/run/cdi" "/var/lib/akri" -}}
 {{- $paths := concat $writable $readOnly | uniq -}}
 automountServiceAccountToken: {{ empty $asKubelet }}
-{{- if not $asKubelet }}
 serviceAccountName: devplugd
-{{- end }}
 {{- if .Values.nvidia.enabled }}
 runtimeClassName: {{ .Values.nvidia.runtimeClassName | quote }}
 {{- end }}

@@ -1,10 +1,10 @@
 {{ include "devplugd.manifests" (list . "files/cluster.yaml") }}
-{{- if not (include "devplugd.actsAsKubelet" .) }}
+{{- if eq .Values.mode "pod" }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata: { name: devplugd, namespace: {{ .Release.Namespace | quote }} }
-{{- if hasKey .Values.config "cluster" }}
+{{- if and (hasKey .Values.config "cluster") (not (include "devplugd.actsAsKubelet" .)) }}
 ---
 # What kubelet's identity may do anyway, but there only on its own node.
 apiVersion: rbac.authorization.k8s.io/v1
