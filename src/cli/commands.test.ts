@@ -39,7 +39,7 @@ test("every command's help has examples", () => {
 });
 
 test.each([
-  ["manifests", '"akri", "dra"'],
+  ["manifests", '"akri", "cluster", "dra"'],
   ["completions", '"bash", "zsh", "fish"'],
 ])("%s --help lists what its argument may be", async (command, choices) => {
   expect((await cli(command, "--help")).stdout.replace(/\s+/g, " ")).toContain(choices);
