@@ -72,6 +72,15 @@ test("kubectl apply refuses a typo at any depth, and takes each form that the fi
   expect(results.map(({ status }, index) => [status === 0, cases[index][1]])).toEqual(cases);
 });
 
+test("the manual's examples are accepted", async () => {
+  const manual = await Bun.file(`${import.meta.dir}/../docs/fleet.md`).text();
+  const examples = [...manual.matchAll(/^```yaml\n(apiVersion:[^`]*)```$/gm)].map(([, text]) => text);
+  cluster.write("/run/examples.yaml", examples.join("---\n"));
+  expect(await kubectl("apply", "--dry-run=server", "-f", "/run/examples.yaml")).toMatch(
+    /basics created.*\n.*try-fuse created/,
+  );
+});
+
 test("a node that is still joining serves its own config, and takes its offers once kubelet has credentials", async () => {
   await apply(cluster, offer("sticks", [stick()], SHOP));
   await kubectl("label", "node", "rig-node", "site=shop", "example.com/other.present=true");

@@ -23,6 +23,8 @@ export interface CameraOptions {
   readonly withoutUtc?: boolean;
   /** The operation that it never answers. */
   readonly hangsOn?: string;
+  /** It declares only the type that every ONVIF device has. */
+  readonly isPlainDevice?: boolean;
   /** How long it waits to answer a probe. WS-Discovery asks for up to 500 ms. */
   readonly delayMs?: number;
   /** Rewrites a probe reply, or drops it by returning undefined. */
@@ -77,7 +79,7 @@ export class Camera {
 
   async onProbe(probe: Buffer, from: { address: string; port: number }): Promise<void> {
     const { announce = (served) => served, spoil = (datagram) => datagram, scopes = [], delayMs = 0 } = this.options;
-    const id = probeIdOf(probe.toString());
+    const id = probeIdOf(probe.toString(), this.options.isPlainDevice);
     if (!id || this.probesSeen.has(id)) return;
     this.probesSeen.add(id);
     await Bun.sleep(delayMs);
@@ -148,7 +150,7 @@ function elementsOf(xml: string) {
 }
 
 /** The MessageID, if this is a probe for cameras whose every prefix is declared. */
-function probeIdOf(xml: string): string | undefined {
+function probeIdOf(xml: string, isPlainDevice = false): string | undefined {
   const elements = elementsOf(xml);
   const discovery = "http://schemas.xmlsoap.org/ws/2005/04/discovery";
   const header = (name) => elements.get(`http://schemas.xmlsoap.org/ws/2004/08/addressing ${name}`)?.text;
@@ -157,7 +159,7 @@ function probeIdOf(xml: string): string | undefined {
   const valid =
     header("Action") === `${discovery}/Probe` &&
     header("To") === "urn:schemas-xmlsoap-org:ws:2005:04:discovery" &&
-    type === "NetworkVideoTransmitter" &&
-    types.scope[`xmlns:${prefix}`] === "http://www.onvif.org/ver10/network/wsdl";
+    type === (isPlainDevice ? "Device" : "NetworkVideoTransmitter") &&
+    types.scope[`xmlns:${prefix}`] === `http://www.onvif.org/ver10/${isPlainDevice ? "device" : "network"}/wsdl`;
   return valid ? header("MessageID") : undefined;
 }

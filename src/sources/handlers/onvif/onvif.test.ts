@@ -17,8 +17,8 @@ const NEVER = new AbortController().signal;
 const idsOf = ({ xaddrs, identity }) => xaddrs.map((xaddr) => `${xaddr}-${identity.uuid}`);
 
 /** One real search, by unicast. Each takes the probe's second, so a test brings many cameras to it. */
-async function search(cameras, details = {}, properties = {}, previous = undefined) {
-  const onvif = { interfaces: [], addresses: cameras.map(({ probeAddress }) => probeAddress) };
+async function search(cameras, details = {}, properties = {}, previous = undefined, allDevices = false) {
+  const onvif = { interfaces: [], addresses: cameras.map(({ probeAddress }) => probeAddress), allDevices };
   const request = { name: "onvif", details: JSON.stringify(details), properties: bytesOf(properties), previous };
   const discovery = openHandler({ clock: systemClock, settings: () => ({ onvif }) }, request, () => {});
   afterTest(() => discovery.close());
@@ -53,6 +53,12 @@ test("cameras that differ as real ones do are all found, with Akri's IDs and pro
       nodes: [],
     });
   }
+});
+
+test("a camera that declares only tds:Device is found with allDevices, beside the others", async () => {
+  const cameras = await startCameras({}, { isPlainDevice: true });
+  const found = await Promise.all([false, true].map((allDevices) => search(cameras, {}, {}, undefined, allDevices)));
+  expect(found.map(({ ids }) => ids)).toEqual([idsOf(cameras[0]), cameras.flatMap(idsOf).sort()]);
 });
 
 test("a camera that is broken, hostile or hanging affects no other, and is named with the cause", async () => {
