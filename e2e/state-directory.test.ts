@@ -80,6 +80,9 @@ test("with a full state directory, links still follow a replug, and doctor says 
   replug("A", "B");
   await untilFound("A", "B");
   await cluster.run("mount", "-o", "remount,rw", STATE);
+  // The disk fills up while the sticks are away.
+  replug();
+  await untilFound();
   await cluster.attempt("sh", "-c", `for n in $(seq 64); do head -c 256k /dev/zero > ${STATE}/filler-$n; done`);
   replug("B", "A", "C");
   const numberBehind = (serial) =>

@@ -79,6 +79,7 @@ export class ResourceScanner {
       context.directories.runtime,
       () => this.applyAgain(),
       context.clock,
+      () => context.tracker.of(spec.name).map(({ deviceId }) => deviceId),
     );
     this.damper = new FlapDamper(context.clock, () => this.scanner.rescan());
     this.scanner = this.startScanner(spec);

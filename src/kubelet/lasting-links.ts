@@ -27,6 +27,8 @@ export class LastingLinks {
     private readonly targets: string,
     private readonly clock: Clock,
     private readonly onChange: () => void,
+    /** Whether a link stays while its device is away. On a full disk, it could not be made again. */
+    private readonly isHeld: (name: string) => boolean,
   ) {}
 
   /** Returns whether each link has been tried. If not, `onChange` follows. It also retries the links that failed. */
@@ -71,7 +73,7 @@ export class LastingLinks {
     for (const name of new Set([...this.outcomes.keys(), ...present])) {
       if (this.wanted.has(name)) continue;
       this.outcomes.delete(name);
-      await this.unlink(name);
+      if (!this.isHeld(name)) await this.unlink(name);
     }
   });
 

@@ -25,9 +25,11 @@ export class Links {
     runtimeDirectory: string,
     onChange: () => void = () => {},
     clock: Clock = systemClock,
+    heldDeviceIds: () => readonly string[] = () => [],
   ) {
     this.runtimeLinks = join(runtimeDirectory, "links", shortHash(directory));
-    this.lasting = new LastingLinks(directory, this.runtimeLinks, clock, onChange);
+    const isHeld = (name: string): boolean => heldDeviceIds().some((id) => name.startsWith(encodeURIComponent(id)));
+    this.lasting = new LastingLinks(directory, this.runtimeLinks, clock, onChange, isHeld);
   }
 
   hostPathOf({ link, hostPath }: DeviceNode): string {
