@@ -117,7 +117,7 @@ test("a udev device gets Akri's Instance, and pods allocate and free it through 
   await cluster.untilHeld(`akri.sh/${name}`, [`${name}-0`, `${name}-1`]);
 });
 
-test("init containers, which kubelet's list leaves out, keep their slots until their pods end", async () => {
+slowTest("init containers, which kubelet's list leaves out, keep their slots until their pods end", async () => {
   const name = nameOf("early", "foo0");
   await configure("early", echo("foo0"), { capacity: 3 });
   for (const [index, image] of ["localhost/busybox:rig", "localhost/absent:rig"].entries()) {
@@ -332,7 +332,7 @@ describe("a shared device", () => {
     return { nodeName, kubelet, availabilityFile };
   }
 
-  test("of capacity 2 never has more than 2 holders while five agents race for it", async () => {
+  slowTest("of capacity 2 never has more than 2 holders while five agents race for it", async () => {
     const extras = await Promise.all(["b", "c", "d", "e"].map((letter) => startNode(`node-${letter}`)));
     const everyone = [NODE, ...extras.map(({ nodeName }) => nodeName)];
     const allocators = [
@@ -396,7 +396,7 @@ describe("a shared device", () => {
     });
   });
 
-  test("admits as many racing nodes as it has slots when they ask for the Instance's own resource", async () => {
+  slowTest("admits as many racing nodes as it has slots when they ask for the Instance's own resource", async () => {
     const extras = await Promise.all(["b", "c", "d", "e"].map((letter) => startNode(`node-${letter}`)));
     for (const capacity of [4, 2, 3, 4]) {
       await deleteConfigurations();

@@ -8,6 +8,7 @@ import { brokerPodSpec, CONTROLLER, serveAsAkri, startController, WITH_DEVICE } 
 import { AGENT_KUBECONFIG, type AkriSetup, setUpAkri } from "./akri/setup.ts";
 import { standInForAkri } from "./akri/stand-in-plugin.ts";
 import { Cluster } from "./rig/cluster.ts";
+import { slowTest } from "./rig/tiers.ts";
 
 const NODE = "rig-node";
 const BROKER_LIMIT_MS = 60_000;
@@ -182,7 +183,7 @@ describe("with brokers running", () => {
   });
 });
 
-test("a Configuration that is deleted and at once created again, 50 times, comes back whole", async () => {
+slowTest("a Configuration that is deleted and at once created again, 50 times, comes back whole", async () => {
   // As PID 1, sleep ignores SIGTERM, so the old broker outlasts its Configuration.
   const spec = brokered({ command: ["sleep", "3600"] });
   await untilBrokered(await configure("again", spec));

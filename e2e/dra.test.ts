@@ -12,6 +12,7 @@ import { adminClient } from "./rig/api.ts";
 import { Cluster } from "./rig/cluster.ts";
 import { createClaim, publishedIds, setUpDra, slicesOf } from "./rig/dra.ts";
 import { Pod } from "./rig/pods.ts";
+import { slowTest } from "./rig/tiers.ts";
 
 const [STICK, NULL, PLAIN] = ["example.com/stick", "example.com/null", "example.com/plain"];
 const [A, B] = ["usb-A-if00-ttyUSB", "usb-B-if00-ttyUSB"];
@@ -135,7 +136,7 @@ describe("a pod whose claim selects one of two sticks", () => {
   });
 });
 
-test("a switch to DRA waits for a pod of the device plugin, which outlives a power cut meanwhile", async () => {
+slowTest("a switch to DRA waits for a pod of the device plugin, which outlives a power cut meanwhile", async () => {
   await eventually(async () => expect((await cluster.counts(STICK)).allocatable).toBe(2));
   const pod = await Pod.start(cluster, "classic", { [STICK]: 1 });
   await reconfigure(stick);
@@ -232,7 +233,7 @@ test("a runtime without CDI is named, nothing is published, and other resources 
   await untilPublished(STICK, [A, B]);
 });
 
-test("a cluster without DRA is named, and other resources go on", async () => {
+slowTest("a cluster without DRA is named, and other resources go on", async () => {
   const unit = readFileSync(cluster.path("/run/systemd/system/apiserver.service"), "utf8");
   const command = /^ExecStart=.*/m.exec(unit)[0];
   await cluster.override("apiserver", `[Service]\nExecStart=\n${command} --runtime-config resource.k8s.io/v1=false\n`);

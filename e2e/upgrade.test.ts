@@ -180,6 +180,7 @@ describe.each(releases().map(({ version, commit }) => [version, commit]))("an up
 
     await Promise.all(Object.values(holders).map(({ pod }) => pod.restartContainer()));
     await expectOwnDevices(AFTER);
+    await eventually(async () => expect(await holders["one-camera"].pod.sh("ls /dev/bus/usb/001")).toBe("050\n051"));
     expect(await podUids()).toEqual(uids);
     await eventually(async () => expect(Object.keys(await slotsInUse())).toHaveLength(2));
   });

@@ -36,7 +36,9 @@ export class Pod {
     const pod = new Pod(cluster, name);
     for (;;) {
       await cluster.run("kubectl", "create", "-f", file);
-      const refusal = await eventually(() => pod.refusal(), POD_LIMIT_MS);
+      const refusal = await eventually(() => pod.refusal(), POD_LIMIT_MS).catch(async (cause: unknown) => {
+        throw new Error(`${name} has not started:\n${await pod.events()}`, { cause });
+      });
       if (refusal === undefined) return pod;
       // Just after a restart kubelet admits by a count that is up to one status period old. No plugin can help that.
       if (!refusal.startsWith("OutOf")) throw new Error(`${name} was rejected: ${refusal}`);
@@ -68,6 +70,10 @@ export class Pod {
     if (status.phase === "Failed") return `${status.reason}: ${status.message}`;
     await this.sh("true");
     return undefined;
+  }
+
+  private events(): Promise<string> {
+    return this.cluster.run("kubectl", "get", "events", "--field-selector", `involvedObject.name=${this.name}`);
   }
 
   sh(script: string, container = "main"): Promise<string> {

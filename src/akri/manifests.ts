@@ -77,24 +77,21 @@ const udevDetailsRule = {
   message: "the discoveryDetails of udev need udevRules, as a list",
 };
 
-const configurationSpec = object(
-  {
-    discoveryHandler: object(
-      {
-        name: string,
-        discoveryDetails: { ...string, maxLength: 262_144 },
-        discoveryProperties: { type: "array", nullable: true, items: discoveryProperty },
-      },
-      { required: ["name"], "x-kubernetes-validations": [udevDetailsRule] },
-    ),
-    capacity: { type: "integer", minimum: 0 },
-    brokerSpec: object({ brokerPodSpec: embedded("V1PodSpec"), brokerJobSpec: embedded("V1JobSpec") }),
-    instanceServiceSpec: embedded("V1ServiceSpec"),
-    configurationServiceSpec: embedded("V1ServiceSpec"),
-    brokerProperties: stringMap,
-  },
-  { required: ["discoveryHandler"] },
-);
+const configurationSpec = object({
+  discoveryHandler: object(
+    {
+      name: string,
+      discoveryDetails: { ...string, maxLength: 262_144 },
+      discoveryProperties: { type: "array", nullable: true, items: discoveryProperty },
+    },
+    { required: ["name"], "x-kubernetes-validations": [udevDetailsRule] },
+  ),
+  capacity: { type: "integer", minimum: 0 },
+  brokerSpec: object({ brokerPodSpec: embedded("V1PodSpec"), brokerJobSpec: embedded("V1JobSpec") }),
+  instanceServiceSpec: embedded("V1ServiceSpec"),
+  configurationServiceSpec: embedded("V1ServiceSpec"),
+  brokerProperties: stringMap,
+});
 
 // The list and map types let each node's field manager own single entries, so two applies for one slot conflict.
 const instanceSpec = object(

@@ -147,10 +147,14 @@ function withPaths(
   replied: FollowInputs["replied"],
 ): GrantedNode[] {
   const nodes = [...kept];
-  const pathOf = ({ followsName, containerPath, earlier, link, hostPath }: Candidate): string | undefined => {
-    if (followsName || containerPath.startsWith("/dev/bus/usb/")) return containerPath;
+  const repliedPathOf = ({ earlier, link, hostPath }: Candidate): string | undefined => {
     const isSame = (path: string): boolean => (link ? basename(path) === encodeURIComponent(link) : path === hostPath);
-    return (earlier ?? replied.find((one) => isSame(one.hostPath)))?.containerPath;
+    if (earlier) return earlier.repliedPath;
+    return replied.find((one) => isSame(one.hostPath))?.containerPath;
+  };
+  const pathOf = (node: Candidate): string | undefined => {
+    if (node.followsName || node.containerPath.startsWith("/dev/bus/usb/")) return node.containerPath;
+    return node.earlier?.containerPath ?? repliedPathOf(node);
   };
   // Those that have a path go first, so that no other takes it.
   for (const node of found.toSorted((one, other) => Number(!pathOf(one)) - Number(!pathOf(other)))) {
@@ -160,7 +164,24 @@ function withPaths(
     for (let use = 2; nodes.some((other) => other.containerPath === containerPath); use++)
       containerPath = `${wanted}-${use}`;
     const { replicaId, hostPath, number, permissions, owner, link, location, listedAs } = node;
-    nodes.push({ replicaId, containerPath, hostPath, number, permissions, owner, link, location, listedAs });
+    const repliedPath = repliedPathOf(node);
+    nodes.push({
+      replicaId,
+      containerPath,
+      repliedPath,
+      hostPath,
+      number,
+      permissions,
+      owner,
+      link,
+      location,
+      listedAs,
+    });
+  }
+  for (const node of nodes.filter(({ link }) => link)) {
+    const { repliedPath } = node;
+    if (repliedPath && !nodes.some(({ containerPath }) => containerPath === repliedPath))
+      nodes.push({ ...node, containerPath: repliedPath });
   }
   return nodes;
 }

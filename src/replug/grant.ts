@@ -9,6 +9,8 @@ const GrantedNode = v.object({
   /** The first replica that the holder has of the node's device. */
   replicaId: v.string(),
   containerPath: v.string(),
+  /** Where the stored Allocate reply has the node. A variable may name that path, so it stays when the name changes. */
+  repliedPath: v.optional(v.string()),
   hostPath: v.string(),
   /** Such as `char/188:0`. */
   number: v.string(),
