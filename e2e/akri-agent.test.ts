@@ -10,6 +10,7 @@ import { AGENT_KUBECONFIG, type AkriSetup, setUpAkri } from "./akri/setup.ts";
 import { EVENT, POD } from "./rig/api.ts";
 import { BINARY, Cluster } from "./rig/cluster.ts";
 import { Pod } from "./rig/pods.ts";
+import { slowTest } from "./rig/tiers.ts";
 
 const NODE = "rig-node";
 const FUSE = { name: "example.com/local", paths: "/dev/null" };

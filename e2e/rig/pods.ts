@@ -66,10 +66,19 @@ export class Pod {
 
   /** Throws while the pod is neither running nor rejected. */
   private async refusal(): Promise<string | undefined> {
-    const { status } = JSON.parse(await this.cluster.run("kubectl", "get", "pod", this.name, "-o", "json"));
+    const { spec, status } = JSON.parse(await this.cluster.run("kubectl", "get", "pod", this.name, "-o", "json"));
     if (status.phase === "Failed") return `${status.reason}: ${status.message}`;
-    await this.sh("true");
+    await this.sh("true").catch(async (error: unknown) => {
+      if (spec.resourceClaims) await this.nudgeIfNotAuthorised();
+      throw error;
+    });
     return undefined;
+  }
+
+  /** Kubelet may ask for a claim before the node authorizer knows its pod, and then waits a minute unless the pod changes. */
+  private async nudgeIfNotAuthorised(): Promise<void> {
+    if (!(await this.events()).includes("no relationship found")) return;
+    await this.cluster.run("kubectl", "annotate", "pod", this.name, "--overwrite", `nudge=${crypto.randomUUID()}`);
   }
 
   private events(): Promise<string> {
