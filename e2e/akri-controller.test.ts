@@ -99,9 +99,28 @@ describe("a Pod broker", () => {
 
   test("outlives an edit that the server would refuse, which gets a Warning Event", async () => {
     const before = [await uidOf(POD, POD_NAME), await uidOf(SERVICE, "cam-svc")];
-    await editSpec("cam", {
-      brokerSpec: { brokerPodSpec: brokerPodSpec({ name: "Not_A_Name", comand: ["true"] }) },
-      configurationServiceSpec: { ports: [{ port: 70_000 }] },
+    // Akri's own CRD, which a cluster may still have, lets a misspelt field through.
+    const path =
+      "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/brokerSpec/properties/brokerPodSpec";
+    const patch = [
+      { op: "replace", path, value: { type: "object", nullable: true, "x-kubernetes-preserve-unknown-fields": true } },
+    ];
+    await cluster.run(
+      "kubectl",
+      "patch",
+      "crd",
+      "configurations.akri.sh",
+      "--type",
+      "json",
+      "-p",
+      JSON.stringify(patch),
+    );
+    await eventually(async () => {
+      const { spec } = await editSpec("cam", {
+        brokerSpec: { brokerPodSpec: brokerPodSpec({ name: "Not_A_Name", comand: ["true"] }) },
+        configurationServiceSpec: { ports: [{ port: 70_000 }] },
+      });
+      expect(JSON.stringify(spec)).toContain("comand");
     });
     await untilWarned("cam", /Pod.*containers\[0\]\.name: Invalid value: "Not_A_Name"/);
     await untilWarned("cam", /unknown field "spec\.containers\[0\]\.comand"/);

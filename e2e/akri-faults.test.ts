@@ -215,7 +215,7 @@ describe("with brokers running", () => {
     expect(await log()).not.toContain("Pod admission denied");
   });
 
-  test("an API server outage that costs the controller its Lease deletes nothing", async () => {
+  slowTest("an API server outage that costs the controller its Lease deletes nothing", async () => {
     const [before, log] = [await identities(), await cluster.follow(CONTROLLER)];
     await cluster.systemctl("stop", "apiserver");
     await eventually(async () => expect(await log()).toContain("no longer leading"));

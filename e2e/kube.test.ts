@@ -11,6 +11,7 @@ import { brokerPodSpec } from "./akri/controller.ts";
 import { type AkriSetup, setUpAkri } from "./akri/setup.ts";
 import { adminClient, pkiOf, tokenOf, writeKubeconfig } from "./rig/api.ts";
 import { BINARY, Cluster } from "./rig/cluster.ts";
+import { slowTest } from "./rig/tiers.ts";
 
 let cluster: Cluster;
 let admin: AkriSetup["admin"];
@@ -123,55 +124,58 @@ describe("the compiled binary", () => {
   });
 });
 
-test("an informer pages, resumes a broken watch, and lists anew once the server has forgotten its place", async () => {
-  const at = (name) => ({ namespace: "default", name });
-  const create = (name) => admin.create(CONFIGURATION, { metadata: at(name) });
-  await Promise.all(Array.from({ length: 300 }, (_, index) => create(`c${index}`)));
+slowTest(
+  "an informer pages, resumes a broken watch, and lists anew once the server has forgotten its place",
+  async () => {
+    const at = (name) => ({ namespace: "default", name });
+    const create = (name) => admin.create(CONFIGURATION, { metadata: at(name) });
+    await Promise.all(Array.from({ length: 300 }, (_, index) => create(`c${index}`)));
 
-  let connection = new AbortController();
-  const requests = [];
-  const client = await adminClient(cluster, (url, init) => {
-    if (!connection.signal.aborted) requests.push(/watch=true/.test(url) ? "watch" : "page");
-    return fetch(url, { ...init, signal: AbortSignal.any([init.signal, connection.signal]) });
-  });
-  const changes = [];
-  const { problems } = recordLog();
-  const informer = new Informer({
-    client,
-    clock: systemClock,
-    problems,
-    kind: CONFIGURATION,
-    keep: withoutManagedFields,
-    onChange: (key, current) => changes.push(`${current ? "+" : "-"}${key}`),
-  });
-  const whileDisconnected = async (act) => {
-    connection.abort();
-    await eventually(() => expect(problems.list()).toHaveLength(1));
-    changes.length = requests.length = 0;
-    await act();
-    connection = new AbortController();
-    await eventually(() => expect([changes.length, problems.list()]).toEqual([2, []]));
-  };
-
-  try {
-    await eventually(() => expect(requests).toEqual(["page", "page", "watch"]));
-    expect(new Set(changes).size).toBe(300);
-
-    await whileDisconnected(async () => {
-      await admin.delete(CONFIGURATION, at("c0"), {});
-      await create("early");
+    let connection = new AbortController();
+    const requests = [];
+    const client = await adminClient(cluster, (url, init) => {
+      if (!connection.signal.aborted) requests.push(/watch=true/.test(url) ? "watch" : "page");
+      return fetch(url, { ...init, signal: AbortSignal.any([init.signal, connection.signal]) });
     });
-    expect([requests, changes]).toEqual([["watch"], ["-default/c0", "+default/early"]]);
-
-    await whileDisconnected(async () => {
-      await admin.delete(CONFIGURATION, at("c1"), {});
-      await create("late");
-      await cluster.systemctl("restart", "apiserver");
-      await eventually(() => cluster.run("kubectl", "get", "akric", "late"), 60_000);
+    const changes = [];
+    const { problems } = recordLog();
+    const informer = new Informer({
+      client,
+      clock: systemClock,
+      problems,
+      kind: CONFIGURATION,
+      keep: withoutManagedFields,
+      onChange: (key, current) => changes.push(`${current ? "+" : "-"}${key}`),
     });
-    expect(requests).toContain("page");
-    expect(changes).toEqual(["-default/c1", "+default/late"]);
-  } finally {
-    await informer.stop();
-  }
-});
+    const whileDisconnected = async (act) => {
+      connection.abort();
+      await eventually(() => expect(problems.list()).toHaveLength(1));
+      changes.length = requests.length = 0;
+      await act();
+      connection = new AbortController();
+      await eventually(() => expect([changes.length, problems.list()]).toEqual([2, []]));
+    };
+
+    try {
+      await eventually(() => expect(requests).toEqual(["page", "page", "watch"]));
+      expect(new Set(changes).size).toBe(300);
+
+      await whileDisconnected(async () => {
+        await admin.delete(CONFIGURATION, at("c0"), {});
+        await create("early");
+      });
+      expect([requests, changes]).toEqual([["watch"], ["-default/c0", "+default/early"]]);
+
+      await whileDisconnected(async () => {
+        await admin.delete(CONFIGURATION, at("c1"), {});
+        await create("late");
+        await cluster.systemctl("restart", "apiserver");
+        await eventually(() => cluster.run("kubectl", "get", "akric", "late"), 60_000);
+      });
+      expect(requests).toContain("page");
+      expect(changes).toEqual(["-default/c1", "+default/late"]);
+    } finally {
+      await informer.stop();
+    }
+  },
+);
