@@ -8,6 +8,7 @@ import { brokerPodSpec, CONTROLLER, serveAsAkri, startController, WITH_DEVICE, w
 import { type AkriSetup, setUpAkri } from "./akri/setup.ts";
 import { EVENT } from "./rig/api.ts";
 import { BINARY, Cluster } from "./rig/cluster.ts";
+import { slowTest } from "./rig/tiers.ts";
 
 const FLAGS = "--listen 127.0.0.1:9401 --node-grace-period 3";
 
@@ -99,31 +100,11 @@ describe("a Pod broker", () => {
 
   test("outlives an edit that the server would refuse, which gets a Warning Event", async () => {
     const before = [await uidOf(POD, POD_NAME), await uidOf(SERVICE, "cam-svc")];
-    // Akri's own CRD, which a cluster may still have, lets a misspelt field through.
-    const path =
-      "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/brokerSpec/properties/brokerPodSpec";
-    const patch = [
-      { op: "replace", path, value: { type: "object", nullable: true, "x-kubernetes-preserve-unknown-fields": true } },
-    ];
-    await cluster.run(
-      "kubectl",
-      "patch",
-      "crd",
-      "configurations.akri.sh",
-      "--type",
-      "json",
-      "-p",
-      JSON.stringify(patch),
-    );
-    await eventually(async () => {
-      const { spec } = await editSpec("cam", {
-        brokerSpec: { brokerPodSpec: brokerPodSpec({ name: "Not_A_Name", comand: ["true"] }) },
-        configurationServiceSpec: { ports: [{ port: 70_000 }] },
-      });
-      expect(JSON.stringify(spec)).toContain("comand");
+    await editSpec("cam", {
+      brokerSpec: { brokerPodSpec: brokerPodSpec({ name: "Not_A_Name" }) },
+      configurationServiceSpec: { ports: [{ port: 70_000 }] },
     });
     await untilWarned("cam", /Pod.*containers\[0\]\.name: Invalid value: "Not_A_Name"/);
-    await untilWarned("cam", /unknown field "spec\.containers\[0\]\.comand"/);
     await untilWarned("cam", /Service.*port: Invalid value: 70000/);
     await editSpec("cam", { brokerSpec: { brokerPodSpec: brokerPodSpec() }, configurationServiceSpec: { ports } });
     expect([await uidOf(POD, POD_NAME), await uidOf(SERVICE, "cam-svc")]).toEqual(before);
@@ -169,6 +150,23 @@ test("an object of someone else's that has a broker's name is reported and left 
   await untilWarned("taken", /something else has that name/);
   expect(await admin.get(SERVICE, at("taken-svc"))).toEqual(theirs);
   await editSpec("taken", { configurationServiceSpec: null });
+});
+
+slowTest("under Akri's own CRD, which lets a misspelt field through, that gets a Warning Event", async () => {
+  const path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/brokerSpec/properties/brokerPodSpec";
+  const value = { type: "object", nullable: true, "x-kubernetes-preserve-unknown-fields": true };
+  const patch = JSON.stringify([{ op: "replace", path, value }]);
+  await cluster.run("kubectl", "patch", "crd", "configurations.akri.sh", "--type", "json", "-p", patch);
+  const configuration = await configure("misspelt", {});
+  const brokerSpec = { brokerPodSpec: brokerPodSpec({ name: "Not_A_Name", comand: ["true"] }) };
+  await eventually(async () =>
+    expect(JSON.stringify((await editSpec("misspelt", { brokerSpec })).spec)).toContain("comand"),
+  );
+  // An open watch goes on pruning by the old schema.
+  await startController(cluster, FLAGS);
+  await serveAsAkri(admin, configuration, { hash: "aaaaaa", node: "rig-node" });
+  await untilWarned("misspelt", /unknown field "spec\.containers\[0\]\.comand"/);
+  await editSpec("misspelt", { brokerSpec: null });
 });
 
 test("a Job broker runs once, and again only when its own spec changes", async () => {
