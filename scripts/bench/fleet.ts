@@ -67,14 +67,15 @@ export const fleet: Bench = async (cluster) => {
       );
       if (!page?.items.length) throw new Error("there is no Event");
     });
-    return wallClockMs() - start;
+    const elapsed = wallClockMs() - start;
+    await Pod.deleteAll(cluster);
+    return elapsed;
   });
   report(
     "A device is pulled, until its pod's Event is listed",
     medianMs(events),
     `most ${Math.max(...events).toFixed(0)} ms`,
   );
-  await Pod.deleteAll(cluster);
   await admin.delete(DEVICE_OFFER, { name: "ten" }, {});
   await cluster.install({});
   await cluster.systemctl("stop", "devplugd");
