@@ -23,6 +23,7 @@ const Cdi = v.strictObject({
   annotationPrefix: v.optional(v.pipe(v.string(), v.regex(/^[\w./-]*$/, "cannot start an annotation")), "cdi.k8s.io/"),
   hookPath: about("The program that the spec's hooks run.", v.optional(AbsolutePath, "/usr/bin/nvidia-ctk")),
   directory: about("Where the specs go.", v.optional(AbsolutePath, "/var/run/cdi")),
+  containerPathRoot: about("A prefix of the host's paths that containers are not to see.", v.optional(AbsolutePath)),
   featureFlags: Words,
   disableHooks: Words,
   enableHooks: Words,
@@ -63,7 +64,7 @@ export const NvidiaSchema = v.pipe(
     kernelLog: about("Where XIDs are read without NVML.", v.optional(AbsolutePath, "/dev/kmsg")),
   }),
   unless(({ mpsRoot, mig, migProfile }) =>
-    mpsRoot && (mig !== "none" || migProfile) ? "has mpsRoot and MIG, but MPS cannot share MIG devices" : undefined,
+    mpsRoot && (mig === "mixed" || migProfile) ? "has mpsRoot and MIG, but MPS cannot share MIG devices" : undefined,
   ),
 );
 

@@ -7,13 +7,15 @@ import { cannot, messageOf } from "../../runtime/errors.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
 import { writeAtomically } from "../../runtime/ordered-files.ts";
 import { WorkQueue } from "../../runtime/work-queue.ts";
+import { type SpecEdits, stripContainerPathRoot } from "./container-path-root.ts";
 import { CDI_VENDOR, devRootOf } from "./edits.ts";
 import type { GpuSnapshot } from "./gpu.ts";
 import { findTool, runTool } from "./programs.ts";
 
 const BACKOFF = { firstMs: 500, capMs: 300_000 };
 const MODES = { gpu: "nvml", "imex-channel": "imex", gds: "gds", mofed: "mofed", gdrcopy: "gdrcopy" };
-const Spec = v.object({ kind: v.string(), devices: v.array(v.object({ name: v.string() })) });
+const Spec = v.looseObject({ kind: v.string(), devices: v.array(v.looseObject({ name: v.string() })) });
+type Spec = v.InferOutput<typeof Spec> & SpecEdits;
 
 export type CdiClass = keyof typeof MODES;
 
@@ -24,6 +26,7 @@ export interface CdiJob {
   readonly toolDirectory: string;
   readonly args: readonly string[];
   readonly driverRoot: string;
+  readonly containerPathRoot?: string;
   readonly timeoutSeconds: number;
 }
 
@@ -48,10 +51,18 @@ export function cdiJob(cdiClass: CdiClass, settings: NvidiaSettings): CdiJob {
   ];
   const path = join(cdi.directory, `${CDI_VENDOR}-${cdiClass}.json`);
   const toolDirectory = dirname(cdi.hookPath);
-  return { kind: `${CDI_VENDOR}/${cdiClass}`, path, toolDirectory, args, driverRoot, timeoutSeconds };
+  return {
+    kind: `${CDI_VENDOR}/${cdiClass}`,
+    path,
+    toolDirectory,
+    args,
+    driverRoot,
+    containerPathRoot: cdi.containerPathRoot,
+    timeoutSeconds,
+  };
 }
 
-/** Generates one CDI spec with nvidia-ctk, and again whenever the GPUs or the driver change or the file is deleted. */
+/** Generates one CDI spec with nvidia-ctk, and again whenever the GPUs, the driver or its nodes change, or the file is deleted. */
 export class CdiSpec {
   /** The devices in the file; undefined until the first attempt is over. */
   names?: ReadonlySet<string>;
@@ -83,11 +94,20 @@ export class CdiSpec {
     });
   }
 
-  async sync({ gpus, lost, driverVersion }: GpuSnapshot, notice: Notice): Promise<void> {
+  async sync(
+    { gpus, lost, driverVersion }: GpuSnapshot,
+    presentNodes: ReadonlySet<string>,
+    notice: Notice,
+  ): Promise<void> {
     await notice.path(this.job.path);
     const answering = gpus.filter((gpu) => gpu.fault === undefined);
     const devices = answering.flatMap((gpu) => gpu.migDevices?.map(({ uuid }) => uuid) ?? gpu.uuid);
-    const fingerprint = JSON.stringify([driverVersion, devices, answering.map(({ index, minor }) => [index, minor])]);
+    const fingerprint = JSON.stringify([
+      driverVersion,
+      devices,
+      answering.map(({ index, minor }) => [index, minor]),
+      [...presentNodes].sort(),
+    ]);
     if (fingerprint !== this.hardware?.fingerprint) {
       // nvidia-ctk fails on the first GPU that does not answer, so it is then given only the working ones.
       const restricted = lost.length + gpus.length > answering.length && this.job.args.includes("--mode=nvml");
@@ -117,16 +137,19 @@ export class CdiSpec {
     const { output, error } = await runTool(tool, [...args, ...(this.hardware?.args ?? [])], options).finally(cancel);
     if (running.signal.aborted) throw new Error(`nvidia-ctk has not finished in ${timeoutSeconds} s`);
     if (error) throw error;
-    const names = this.namesIn(output);
-    if (!this.dryRun) await writeAtomically(path, output, 0o644);
-    return names;
+    const spec = this.specIn(output);
+    stripContainerPathRoot(spec, this.job.containerPathRoot ?? "");
+    if (!this.dryRun) await writeAtomically(path, JSON.stringify(spec), 0o644);
+    return namesIn(spec);
   }
 
-  private namesIn(text: string): Set<string> {
+  /** With some feature flags, nvidia-ctk prints specs of other kinds too, one after another. */
+  private specIn(text: string): Spec {
     try {
-      const { kind, devices } = v.parse(Spec, JSON.parse(text));
-      if (kind !== this.job.kind) throw new Error("it is of another kind");
-      return new Set(devices.map(({ name }) => name));
+      const specs = text.split(/(?<=\})\s*(?=\{\s*"cdiVersion")/).map((one) => v.parse(Spec, JSON.parse(one)));
+      const spec = specs.find(({ kind }) => kind === this.job.kind);
+      if (!spec) throw new Error("it is of another kind");
+      return spec as Spec;
     } catch (error) {
       throw new Error(`nvidia-ctk gave no spec for ${this.job.kind}: ${messageOf(error).slice(0, 200)}`);
     }
@@ -134,7 +157,7 @@ export class CdiSpec {
 
   private async namesOnDisk(): Promise<Set<string>> {
     try {
-      return this.namesIn((await readText(this.job.path)) ?? "");
+      return namesIn(this.specIn((await readText(this.job.path)) ?? ""));
     } catch {
       return new Set();
     }
@@ -144,4 +167,8 @@ export class CdiSpec {
     Object.assign(this, { names, error });
     this.changed();
   }
+}
+
+function namesIn({ devices }: Spec): Set<string> {
+  return new Set(devices.map(({ name }) => name));
 }

@@ -57,6 +57,13 @@ test("MPS waits for the control daemon, then hands out its pipe, one replica to 
   await expect(node.reply([A, `${A}::1`])).rejects.toThrow("but this one asks for 2");
 });
 
+test("MPS serves no MIG device", async () => {
+  const node = await GpuNode.withSmi([{ migs: ["1g.5gb"] }]);
+  await (await node.serve({ replicas: 2, nvidia: { mig: "single", mpsRoot: node.path("mps") } })).logs(
+    "MPS cannot share MIG devices",
+  );
+});
+
 test("MPS cannot serve more replicas than it takes clients", async () => {
   const node = await GpuNode.withSmi(1);
   const agent = await node.serve({ replicas: 49, nvidia: { mpsRoot: node.path("mps") } });

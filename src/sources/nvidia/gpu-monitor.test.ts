@@ -1,6 +1,7 @@
 // The methods that need no FFI. NVML itself is tested in e2e/nvidia, since its mock needs a C compiler.
 import { expect, test } from "bun:test";
-import { rmSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
+import { eventually } from "../../testing/eventually.ts";
 import { write } from "../../testing/fixtures.ts";
 import { GPU, uuid, uuids } from "../../testing/nvidia/gpu-host.ts";
 import { GpuNode } from "../../testing/nvidia/gpu-node.ts";
@@ -123,4 +124,18 @@ test("an nvidia-smi that hangs is killed, and the GPUs are unhealthy until one a
   await agent.logs("the driver has not answered for 1 s");
   node.host.installSmi([{}]);
   await node.holds(GPU, uuids(0));
+});
+
+test("an XID 154 that reports no action is no fault, and ends an earlier one", async () => {
+  const node = await GpuNode.withSmi(2);
+  const logAction = (gpu, to) =>
+    node.host.log(`NVRM: Xid (PCI:0000:a${gpu}:00): 154, GPU recovery action changed from 0x2 (Other) to ${to}`);
+  await node.serve({});
+  await node.holds(GPU, uuids(0, 1));
+  await eventually(() => expect(existsSync(node.path("state/nvidia-faults.json"))).toBe(true));
+  logAction(1, "0x0 (None)");
+  logAction(0, "0x1 (GPU Reset Required)");
+  await node.holds(GPU, uuids(1));
+  logAction(0, "0x0 (None)");
+  await node.holds(GPU, uuids(0, 1));
 });

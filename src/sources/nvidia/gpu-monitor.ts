@@ -183,9 +183,13 @@ export class GpuMonitor {
       const savedSequence = xidHistory.kernelLog?.boot === boot ? xidHistory.kernelLog.sequence : undefined;
       // Without a saved position for this boot, skips the existing log: its errors may have been fixed long ago.
       const after = savedSequence ?? (opening ? this.log.sequence : -1);
-      const counted = xids.filter(({ sequence, pciSlot, xid }) => {
+      const counted = xids.filter(({ sequence, pciSlot, xid, isAllClear }) => {
         const gpu = this.snapshot?.gpus.find(({ pciAddress }) => pciAddress.startsWith(pciSlot));
-        return sequence > after && gpu && this.record({ gpu: gpu.uuid, xid });
+        if (sequence <= after || !gpu) return false;
+        if (!isAllClear) return this.record({ gpu: gpu.uuid, xid });
+        xidHistory.clear(gpu.uuid, xid);
+        changed();
+        return true;
       });
       if (savedSequence === undefined || counted.length > 0)
         xidHistory.kernelLog = { boot, sequence: this.log.sequence };

@@ -58,7 +58,7 @@ export class GpuSource implements Source {
     await notice.content(xidHistory.path);
     await xidHistory.refresh();
     const specs = [...cdiSpecs.values()];
-    for (const spec of specs) await spec.sync(snapshot, notice);
+    for (const spec of specs) await spec.sync(snapshot, this.present ?? new Set(), notice);
     // Waits for the CDI specs: after a reboot, kubelet restarts pods as soon as it has the device list.
     if (specs.some(({ names }) => !names)) return undefined;
 
@@ -171,6 +171,7 @@ export class GpuSource implements Source {
     if (failure !== undefined) return failure;
     const cdi = cdiSpecs.get("gpu");
     if (cdi && !cdi.names?.has(edits.runtimeId(device, settings))) return cdi.error ?? "it is not in the CDI spec";
+    if (settings.mpsRoot && mig) return "MPS cannot share MIG devices";
     const maxClients = (gpu.computeCapability ?? 7.5) < 7.5 ? 16 : 48;
     const tooManyReplicas = settings.mpsRoot && (device.replicas ?? spec.replicas) > maxClients;
     return tooManyReplicas ? `MPS serves at most ${maxClients} replicas of this GPU` : undefined;

@@ -43,6 +43,9 @@ export interface GpuSnapshot {
   readonly warnings: readonly string[];
 }
 
+/** The driver reports this at each change of the action that a GPU needs, also back to none. */
+export const RECOVERY_ACTION_XID = 154;
+
 export interface Xid {
   /** Absent where the driver does not say which GPU it was. */
   readonly gpu?: string;

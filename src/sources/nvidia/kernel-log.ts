@@ -1,5 +1,6 @@
 import { closeSync, constants, openSync, readSync } from "node:fs";
 import { errorCode } from "../../runtime/errors.ts";
+import { RECOVERY_ACTION_XID } from "./gpu.ts";
 
 const RECORD = /^(\d+),(\d+),[^;]*;(.*)$/;
 /** Lower priorities are the kernel's facility. User space can write to /dev/kmsg too, but never with those. */
@@ -11,6 +12,8 @@ export interface LoggedXid {
   /** A PCI address without its function. */
   readonly pciSlot: string;
   readonly xid: number;
+  /** Set for an XID 154 that says that the GPU needs no recovery action any longer. */
+  readonly isAllClear?: boolean;
 }
 
 /** Reads XIDs from /dev/kmsg without ever blocking. */
@@ -36,7 +39,14 @@ export class KernelLog {
         if (message === undefined) continue;
         this.sequence = Number(sequence);
         const [, pciSlot, xid] = (Number(priority) < FIRST_USER_PRIORITY && XID.exec(message)) || [];
-        if (pciSlot) xids.push({ sequence: this.sequence, pciSlot: pciSlot.toLowerCase(), xid: Number(xid) });
+        if (!pciSlot) continue;
+        const isAllClear = Number(xid) === RECOVERY_ACTION_XID && /\bto 0x0 \(None\)/.test(message);
+        xids.push({
+          sequence: this.sequence,
+          pciSlot: pciSlot.toLowerCase(),
+          xid: Number(xid),
+          ...(isAllClear && { isAllClear }),
+        });
       }
     }
     return xids;

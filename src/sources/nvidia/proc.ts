@@ -22,8 +22,9 @@ export async function readProcGpus(procDir: string): Promise<GpuSnapshot> {
     const field = (name: string): string => new RegExp(`^${name}:(.*)$`, "m").exec(text)?.[1]?.trim() ?? "";
     if (field("GPU Excluded") === "Yes") continue;
     const [uuid, minor] = [field("GPU UUID"), Number.parseInt(field("Device Minor"), 10)];
-    if (!uuid || Number.isNaN(minor)) lost.push({ index, cause: `${path} gives no UUID or no device minor` });
-    else if (uuid.includes("?")) lost.push({ index, cause: "it is not initialised; run nvidia-persistenced" });
+    if (Number.isNaN(minor)) lost.push({ index, cause: `${path} gives no device minor` });
+    // Before driver 590 the UUID is then all question marks, and from 590 its line is left out.
+    else if (!uuid || uuid.includes("?")) lost.push({ index, cause: "it is not initialised; run nvidia-persistenced" });
     else {
       const partitioned = (await listDirectory(join(root, `capabilities/gpu${minor}/mig`))).some((name) =>
         /^gi\d/.test(name),

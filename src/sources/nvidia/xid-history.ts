@@ -5,7 +5,7 @@ import type { Clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { sharedCall } from "../../runtime/shared-call.ts";
 import { isUnread, StoredFile } from "../../runtime/stored-file.ts";
-import type { Gpu, MigDevice, Xid } from "./gpu.ts";
+import { type Gpu, type MigDevice, RECOVERY_ACTION_XID, type Xid } from "./gpu.ts";
 
 /** XIDs that an application causes, which leave the GPU usable. */
 const APPLICATION_XIDS = [13, 31, 43, 45, 68, 109];
@@ -101,6 +101,10 @@ export class XidHistory {
     return !known;
   }
 
+  clear(gpu: string, xid: number): void {
+    this.save({ ...this.state, faults: this.state.faults.filter((entry) => entry.gpu !== gpu || entry.xid !== xid) });
+  }
+
   /**
    * Drops the XIDs of GPUs that have recovered: the driver was reloaded, it no longer asks for a reset, or an XID that
    * needs no reset has not recurred for `quietMs`. Returns true if any was dropped.
@@ -112,6 +116,8 @@ export class XidHistory {
       if (gpu?.needsReset) return entry.resetAsked ? entry : { ...entry, resetAsked: true };
       if (!gpu || gpu.fault !== undefined) return entry;
       if (entry.resetAsked || entry.driverLoad !== driverLoad) return [];
+      // NVML's event does not say what the new action is, but the GPU does.
+      if (entry.xid === RECOVERY_ACTION_XID && gpu.needsReset === false) return [];
       const since = this.lastSeen.get(entry) ?? this.clock.now();
       this.lastSeen.set(entry, since);
       return RESET_XIDS.includes(entry.xid) || this.clock.now() - since < quietMs ? entry : [];

@@ -1,8 +1,10 @@
+import { realpathSync } from "node:fs";
 import * as v from "valibot";
 import type { IgnoredKey } from "../../config/document-reader.ts";
 import { readSettingsFile } from "../../config/text-file.ts";
 import { listOf, wholeNumber } from "../../config/values.ts";
 import { readYaml } from "../../config/yaml-reader.ts";
+import { unlessMissing } from "../../runtime/files.ts";
 
 const Text = v.optional(v.string());
 const Bool = v.optional(v.boolean());
@@ -58,5 +60,9 @@ export function readVendorFile(path: string, warn: (message: string) => void): V
     const reason = UNUSED.find(([pattern]) => pattern.test(name))?.[1] ?? advice;
     warn(`${where}: ${name} is ignored, as it is by NVIDIA's plugin${reason ? `; ${reason}` : ""}`);
   };
-  return readYaml(path, readSettingsFile(path), VendorFileSchema, { likeGo })[0]?.value ?? {};
+  // NVIDIA's config-manager links the file to /dev/null to ask for the defaults.
+  const text = unlessMissing(() => realpathSync(path)) === "/dev/null" ? "" : readSettingsFile(path);
+  const file = readYaml(path, text, VendorFileSchema, { likeGo })[0]?.value ?? {};
+  if (text.trim() === "") warn(`${path} holds no settings, so the defaults are used`);
+  return file;
 }

@@ -46,8 +46,9 @@ const SETTINGS = {
   "config-file": {},
   "cdi-feature-flags": {},
   "cdi-disable-hooks": {},
-  // Only in Bottlerocket's build.
+  // These two are only in Bottlerocket's build.
   "cdi-enabled-hooks": {},
+  "container-path-root": {},
   help: { aliases: ["h"], env: [], boolean: true },
   version: { env: [], boolean: true },
   v: { env: [], boolean: true },

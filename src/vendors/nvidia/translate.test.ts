@@ -1,7 +1,7 @@
 import { describe, expect, test } from "bun:test";
 import { parseConfig } from "../../config/config.ts";
 import { InputError } from "../../runtime/errors.ts";
-import { cli, configFile, scratchDirectory } from "../../testing/fixtures.ts";
+import { cli, configFile, plug, scratchDirectory } from "../../testing/fixtures.ts";
 import { translate } from "./translate.ts";
 
 const GPU = { name: "nvidia.com/gpu", socket: "nvidia-gpu.sock", registerEmpty: false };
@@ -20,8 +20,36 @@ function run({ args = "", env = {}, file } = {}) {
 const sharing = (kind, text) => `sharing: {${kind}: {${text}}}`;
 const TWO = "resources: [{name: gpu, replicas: 2}]";
 
-test.each([undefined, "", "version: v1\nflags:\n"])("with a file of %j it serves whole GPUs", (file) => {
+test.each([undefined, "version: v1\nflags:\n"])("with a file of %j it serves whole GPUs", (file) => {
   expect(run({ file })).toEqual({ resources: [{ ...GPU, nvidia: {} }], nvidia: {}, warnings: [] });
+});
+
+test("an empty file, or a link to /dev/null, gives the defaults and says so", () => {
+  for (const given of [{ file: "" }, { args: `--config-file ${plug(`${scratchDirectory()}/config`)}` }]) {
+    expect(run(given)).toMatchObject({ resources: [GPU], warnings: [expect.stringContaining("holds no settings")] });
+  }
+});
+
+test("Bottlerocket's flags are taken, also with MPS and the single MIG strategy", () => {
+  const args = "--container-path-root /sys-root --mps-root /run/nvidia/mps --mig-strategy single";
+  expect(run({ args, file: sharing("mps", TWO) }).nvidia).toMatchObject({
+    mig: "single",
+    cdi: { containerPathRoot: "/sys-root" },
+  });
+});
+
+test.each([["2, 3"], ["3, 2"]])("of a resource that is shared with %s replicas, the larger count holds", (counts) => {
+  const resources = counts.split(", ").map((replicas) => `{name: gpu, replicas: ${replicas}}`);
+  expect(run({ file: sharing("timeSlicing", `resources: [${resources}]`) })).toMatchObject({
+    resources: [{ replicas: 3 }],
+    warnings: [expect.stringContaining("listed twice")],
+  });
+});
+
+test("an empty list strategy gives a warning", () => {
+  expect(run({ file: "flags: {plugin: {deviceListStrategy: []}}" }).warnings).toEqual([
+    expect.stringContaining("envvar is used"),
+  ]);
 });
 
 test.each(["kind: ConfigMap\ndata:\n  any: |\n    version: v1", "config:\n  map:\n    default: |\n      version: v1"])(

@@ -56,6 +56,9 @@ function refuseOtherPlatforms(settings: VendorSettings): void {
 }
 
 function commonSettings(settings: VendorSettings, env: Environment): Nvidia {
+  if (settings.raw("device-list-strategy") === undefined && settings.file.flags?.plugin?.deviceListStrategy) {
+    settings.warnings.push("deviceListStrategy is empty, so envvar is used; NVIDIA's plugin would give pods no GPU");
+  }
   return {
     idStrategy: settings.oneOf("device-id-strategy", ID_STRATEGIES),
     listStrategy: settings.someOf("device-list-strategy", LIST_STRATEGIES),
@@ -68,6 +71,7 @@ function commonSettings(settings: VendorSettings, env: Environment): Nvidia {
     cdi: {
       annotationPrefix: settings.text("cdi-annotation-prefix"),
       hookPath: settings.path("nvidia-cdi-hook-path"),
+      containerPathRoot: settings.path("container-path-root"),
       featureFlags: settings.list("cdi-feature-flags"),
       disableHooks: settings.list("cdi-disable-hooks"),
       enableHooks: settings.list("cdi-enabled-hooks"),
@@ -109,7 +113,7 @@ function resourcesOf(settings: VendorSettings, common: Nvidia): Resource[] {
   const sharing = mps ?? timeSlicing;
   const key = `sharing.${mps ? "mps" : "timeSlicing"}`;
   const mpsRoot = mps && (settings.path("mps-root") ?? settings.refuse("mps-root", "sharing.mps needs it"));
-  if (mps && mig && mig !== "none") settings.refuse("mig-strategy", "sharing.mps cannot be used with MIG");
+  if (mps && mig === "mixed") settings.refuse("mig-strategy", "sharing.mps cannot be used with MIG");
   if (mps && timeSlicing) settings.warnings.push("sharing.timeSlicing is ignored, since there is sharing.mps");
 
   const resource = (name: string, nvidia: Nvidia): Resource => ({
@@ -124,7 +128,9 @@ function resourcesOf(settings: VendorSettings, common: Nvidia): Resource[] {
     const name = written.startsWith(DOMAIN) ? written.slice(DOMAIN.length) : written;
     if ((DOMAIN + name).length > 63) throw new InputError(`${key}: the name ${DOMAIN + name} is over 63 characters`);
     if (mps && replicas > MAX_MPS_REPLICAS) throw new InputError(`${key}: at most ${MAX_MPS_REPLICAS} replicas`);
-    if (resources.get(name)?.replicas) throw new InputError(`${key}: ${DOMAIN + name} is listed twice`);
+    const earlier = resources.get(name)?.replicas ?? 0;
+    if (earlier) settings.warnings.push(`${key}: ${DOMAIN + name} is listed twice, and the larger count holds`);
+    if (earlier >= replicas) continue;
     const migProfile = mig === "mixed" ? /^mig-(\d+g\.\d+gb.*)$/.exec(name)?.[1] : undefined;
     if (resourceNameError(DOMAIN + name) || (name !== "gpu" && !migProfile)) {
       settings.warnings.push(
