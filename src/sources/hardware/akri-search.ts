@@ -114,8 +114,7 @@ async function matchOf(device: SysDevice): Promise<UdevMatch | undefined> {
   for (const candidate of lineage) {
     const node = await candidate.node();
     if (node === undefined) continue;
-    // The device is being removed: the kernel deletes the device node before the sysfs entry.
-    if (!(await stat(join(device.roots.dev, node)))) return undefined;
+    if (!(await candidate.ownsNode(node))) return undefined;
     return { devpath: candidate.devpath, node: join("/dev", node), iommuGroup };
   }
   // A removed device also seems to have no device node, but it has no uevent file either.

@@ -42,9 +42,8 @@ export async function findSelected(
     }
     const [description, node] = await Promise.all([describe(device), device.node()]);
     const described = { ...description, hardware: [device.devpath] };
-    // Checked last: the kernel removes the device node first, so if it exists, the sysfs reads above were complete.
-    if (node && (await stat(join(tree.roots.dev, node))))
-      return [{ ...described, name: node, nodes: [toNode(tree.roots, node)] }];
+    // Checked last, so that the sysfs reads above are known to have been complete.
+    if (node && (await device.ownsNode(node))) return [{ ...described, name: node, nodes: [toNode(tree.roots, node)] }];
     // Of devices without a node, only PCI ones that were asked for are kept: parent keys also match USB interfaces.
     if (!node && askedForPci.has(device.devpath)) return [{ ...described, name: device.name, nodes: [] }];
     withoutNode.push(node ? `${device.name} (${join(tree.roots.dev, node)} is missing)` : device.name);

@@ -1,6 +1,6 @@
-import { basename, dirname } from "node:path";
+import { basename, dirname, join } from "node:path";
 import type { Directories } from "../../config/config.ts";
-import { ignoreUnlessHung, lstat, readlink, readText } from "../../runtime/async-files.ts";
+import { ignoreUnlessHung, lstat, readlink, readText, stat } from "../../runtime/async-files.ts";
 import { errorCode } from "../../runtime/errors.ts";
 
 /** Sysfs returns many different errors for "no value". Only these are real failures. */
@@ -83,6 +83,14 @@ export class SysDevice {
   /** The node's name below /dev, such as `input/event5`. */
   async node(): Promise<string | undefined> {
     return (await this.kernelProperties()).get("DEVNAME")?.slice("/dev/".length);
+  }
+
+  /**
+   * Whether this node is there, and is this device's. The kernel removes a node before its device, so a cached device
+   * may outlive both, and another may have taken the node's name.
+   */
+  async ownsNode(node: string): Promise<boolean> {
+    return !!(await stat(join(this.roots.dev, node))) && !!(await stat(`${this.path}/uevent`));
   }
 
   /** The device's record in udev's database; undefined if udev has not written one. */
