@@ -3,6 +3,7 @@
 import { Cluster } from "../e2e/rig/cluster.ts";
 import { type Sample, soak } from "../e2e/rig/soak.ts";
 import type { Usage } from "../e2e/rig/usage.ts";
+import { messageOf } from "../src/runtime/errors.ts";
 
 /** Allows for connections that are briefly open during a sample. A leak of one per round would far exceed it. */
 const SPARE_DESCRIPTORS = 3;
@@ -20,6 +21,10 @@ const { failures, counts } = await Cluster.with(async (cluster) => {
   return soak(cluster, {
     rounds,
     seed,
+    onFailure(failure) {
+      const journal = cluster.run("journalctl", "-q", "-o", "short-precise", "-u", "devplugd*", "--since", "-15s");
+      void journal.catch(messageOf).then((lines) => console.log(`${failure}\n${lines}`));
+    },
     onSample(sample) {
       samples.push(sample);
       console.log(

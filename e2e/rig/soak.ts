@@ -49,6 +49,8 @@ export interface SoakOptions {
   readonly seed: number;
   /** Called after each tenth of the rounds. */
   readonly onSample?: (sample: Sample) => void;
+  /** Called at once, while the journal still tells what happened. */
+  readonly onFailure?: (failure: string) => void;
 }
 
 export interface SoakResult {
@@ -62,7 +64,7 @@ export interface SoakResult {
  * Kills, starts and upgrades kubelet and the installed agent in random order, under faults and with pods arriving. It
  * checks what kubelet lists at the end of each round, while the faults still last, and the device of each container.
  */
-export async function soak(cluster: Cluster, { rounds, seed, onSample }: SoakOptions): Promise<SoakResult> {
+export async function soak(cluster: Cluster, { rounds, seed, onSample, onFailure }: SoakOptions): Promise<SoakResult> {
   const [own, witnessed] = [resourcesOf("agent.test"), resourcesOf("witness.test")];
   const drivers = (await hasDra(cluster)) ? ["agent.test/dra", "witness.test/dra"] : [];
   if (drivers.length > 0) await setUpDra(cluster, drivers);
@@ -85,12 +87,15 @@ export async function soak(cluster: Cluster, { rounds, seed, onSample }: SoakOpt
     counts[what] = (counts[what] ?? 0) + 1;
   };
   let done = 0;
+  const fail = (what: string): void => {
+    const failure = `round ${done + 1} of seed ${seed}: ${what}`;
+    failures.push(failure);
+    onFailure?.(failure);
+  };
   const pods = await ArrivingPods.start(cluster, STICKS, (container) => {
     const stick = node.stickOf(container);
     if (stick && stick.promised !== stick.actual) {
-      failures.push(
-        `round ${done + 1} of seed ${seed}: ${container.label} has the stick ${stick.actual}, not ${stick.promised}`,
-      );
+      fail(`${container.label} has the stick ${stick.actual}, not ${stick.promised}`);
     }
     return stick !== undefined;
   });
@@ -112,7 +117,7 @@ export async function soak(cluster: Cluster, { rounds, seed, onSample }: SoakOpt
       await Promise.all([disturb("kubelet", plan.kubelet), disturb("devplugd", plan.devplugd)]);
       await check();
     } catch (error) {
-      failures.push(`round ${done + 1} of seed ${seed}, ${JSON.stringify(plan)}: ${messageOf(error)}`);
+      fail(`${messageOf(error)}, after ${JSON.stringify(plan)}`);
     }
     await Promise.all(cures.map((cure) => cure()));
     done++;

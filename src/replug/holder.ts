@@ -116,11 +116,11 @@ export class Holder {
   private async reconcile(notice: Notice): Promise<Outcome> {
     const { grant, context } = this;
     const { state, clock, tracker } = context;
+    await this.quickFence.checked;
     const [first] = this.allocations;
     if (!first) return undefined;
     const resource = state.get(grant.resource)?.wanted;
     this.onReplug = resource?.replug?.onReplug ?? this.onReplug;
-    await this.quickFence.checked;
     const inodes = new Map<string, number>();
     const followed = await follow(grant, {
       replicaIds: [...this.byDevice(resource).values()].map(([replicaId = ""]) => replicaId),

@@ -1,5 +1,5 @@
 import { afterEach } from "bun:test";
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync } from "node:fs";
+import { mkdirSync, mkdtempSync, renameSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { asText } from "../runtime/log.ts";
 import { Problems } from "../runtime/problems.ts";
@@ -73,7 +73,10 @@ export function configFile(text) {
 
 /** Puts a FIFO in a file's place, so that reading it hangs. Only a spawned process may read it. */
 export function hangOn(path) {
-  rmSync(write(path));
-  Bun.spawnSync(["mkfifo", path]);
+  // Moved into place, so that an agent that is running never finds the file empty or missing.
+  const fifo = join(scratchDirectory(), "fifo");
+  Bun.spawnSync(["mkfifo", fifo]);
+  mkdirSync(dirname(path), { recursive: true });
+  renameSync(fifo, path);
   return path;
 }
