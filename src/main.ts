@@ -1,6 +1,6 @@
 import { basename } from "node:path";
 import { ensureLargeThreadPool } from "./runtime/thread-pool.ts";
-import { VENDOR_NAMES } from "./vendors/names.ts";
+import { PROGRAM_NAMES } from "./vendors/names.ts";
 
 const args = process.argv.slice(2);
 const calledAs = basename(process.argv0);
@@ -18,7 +18,7 @@ if (args.join(" ") === "wait-kubelet --unless-held" && !process.env.DEVPLUGD_CON
   const { isDefaultKubeletUp } = await import("./kubelet/default-socket.ts");
   if (await isDefaultKubeletUp()) process.exit(0);
 }
-const commandLine = VENDOR_NAMES.some((name) => name === calledAs) ? ["as", calledAs, ...args] : args;
+const commandLine = PROGRAM_NAMES.some((name) => name === calledAs) ? ["as", calledAs, ...args] : args;
 const main = async (): Promise<number> => (await import("./cli/program.ts")).main(commandLine);
 
 if (["status", "doctor", "discover", "reload"].includes(commandLine[0] ?? "")) {

@@ -6,18 +6,23 @@
 //   no-events-N              GPU N cannot be registered for events
 //   no-waits                 waiting for events fails
 //   mig-N                    GPU N is in MIG mode; a line "KIND SLICES COMPUTE_SLICES MIB" for each device
+//   remap-N                  GPU N has a pending row remapping
+//   clique-N                 GPU N has joined an NVLink domain
+//   open                     each process that has initialised the library holds a shared lock on it
 //   xids                     each line "GPU XID GPU_INSTANCE COMPUTE_INSTANCE" appended is one event
 //
 // With OLD_DRIVER defined, the functions that old drivers lack are left out.
+#include <fcntl.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, NO_DRIVER = 9, TIMEOUT = 10, LOST = 15, UNKNOWN = 999 };
-enum { GPUS = 8, NVLINKS = 12, MIG_PLACES = 7, PROFILE_KINDS = 10, XID_EVENT = 8, RECOVERY_ACTION = 230 };
+enum { GPUS = 8, NVLINKS = 12, MIG_PLACES = 7, PROFILE_KINDS = 19, XID_EVENT = 8, RECOVERY_ACTION = 230 };
 
 typedef struct { int gpu, place; } Device; // place 0 is the whole GPU, and N + 1 its MIG device N
 typedef struct { unsigned kind, slices, computeSlices, mib; } Mig;
@@ -27,7 +32,11 @@ typedef struct { Device *device; uint64_t type, data; unsigned gpuInstance, comp
 typedef struct { unsigned engines[6], slices, computeSlices; uint64_t mib; } Attributes;
 typedef struct { Device *device; unsigned id, profileId, start, size; } Instance;
 typedef struct { unsigned id, rest[9]; uint64_t mib; } Profile;
+typedef struct { unsigned char cluster[16]; unsigned status, clique; unsigned char state; } Fabric;
 typedef struct { unsigned id, scope; int64_t time, latency; int type, status; uint64_t value; } Field;
+
+// A little under 40 GiB, since labels round down.
+static const uint64_t MEMORY = (40ULL << 30) - 1024;
 
 static Device devices[GPUS][MIG_PLACES + 1];
 static int registered[GPUS];
@@ -63,9 +72,11 @@ static void describePci(int gpu, Pci *pci) {
 int nvmlInit_v2(void) {
   printf("a library may print");
   fflush(stdout);
+  flock(open(control("open", -1), O_RDONLY | O_CREAT, 0644), LOCK_SH);
   return enter(-1);
 }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { ENTER(-1); snprintf(text, size, "570.86.15"); return OK; }
+int nvmlSystemGetCudaDriverVersion(int *version) { ENTER(-1); *version = 12080; return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { ENTER(-1); *count = GPUS; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned gpu, Device **out) { ENTER(gpu); *out = handle(gpu, 0); return OK; }
 int nvmlDeviceGetName(Device *d, char *text, unsigned size) {
@@ -76,7 +87,7 @@ int nvmlDeviceGetName(Device *d, char *text, unsigned size) {
 // The last two are swapped, since a minor need not be the index.
 int nvmlDeviceGetMinorNumber(Device *d, unsigned *minor) { ENTER(d->gpu); *minor = d->gpu ^ (d->gpu >= 6); return OK; }
 int nvmlDeviceGetPciInfo_v3(Device *d, Pci *pci) { ENTER(d->gpu); describePci(d->gpu, pci); return OK; }
-int nvmlDeviceGetMemoryInfo(Device *d, Memory *out) { ENTER(d->gpu); *out = (Memory){40ULL << 30, 0, 0}; return OK; }
+int nvmlDeviceGetMemoryInfo(Device *d, Memory *out) { ENTER(d->gpu); *out = (Memory){MEMORY, 0, 0}; return OK; }
 int nvmlDeviceGetCudaComputeCapability(Device *d, int *major, int *minor) {
   ENTER(d->gpu);
   *major = 8;
@@ -185,7 +196,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Device *d, unsigned index, Device **out)
 int nvmlDeviceGetAttributes_v2(Device *d, Attributes *out) {
   Mig mig;
   if (readMig(d->gpu, d->place - 1, &mig)) return NOT_FOUND;
-  *out = (Attributes){{0}, mig.slices, mig.computeSlices, mig.mib};
+  *out = (Attributes){{14, 1, 2, 3, 4, 5}, mig.slices, mig.computeSlices, mig.mib};
   return OK;
 }
 
@@ -206,8 +217,17 @@ int nvmlDeviceGetGpuInstanceProfileInfo(Device *d, unsigned kind, Profile *out) 
 int nvmlDeviceGetRemappedRows(Device *d, unsigned *fixed, unsigned *unfixed, unsigned *pending, unsigned *failed) {
   ENTER(d->gpu);
   *fixed = *unfixed = 1;
-  *pending = *failed = 0;
+  *pending = isSet("remap", d->gpu);
+  *failed = 0;
   return OK;
+}
+
+int nvmlDeviceGetVirtualizationMode(Device *d, unsigned *mode) { ENTER(d->gpu); *mode = 0; return OK; }
+
+int nvmlDeviceGetGpuFabricInfo(Device *d, Fabric *out) {
+  ENTER(d->gpu);
+  *out = (Fabric){{0xAB, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, 0, 7, 3};
+  return isSet("clique", d->gpu) ? OK : UNSUPPORTED;
 }
 
 int nvmlDeviceGetFieldValues(Device *d, int count, Field *fields) {

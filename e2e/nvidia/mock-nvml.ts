@@ -9,6 +9,8 @@ export const MIG = {
   "3g.20gb": "2 3 3 20096",
   "1g.5gb+me": "7 1 1 4864",
   "1c.3g.20gb": "2 3 1 20096",
+  "3g.20gb+gfx": "17 3 3 20096",
+  unknown: "18 1 1 4864",
 };
 
 /** Compiles mock-nvml.c, and steers it. */
@@ -32,6 +34,11 @@ export class MockNvml {
 
   clear(name: string): void {
     rmSync(join(this.control, name));
+  }
+
+  /** Whether a process has the library open, which on a real GPU bars a reset. */
+  get isOpen(): boolean {
+    return Bun.spawnSync(["flock", "--nonblock", join(this.control, "open"), "true"]).exitCode !== 0;
   }
 
   raiseXid(gpu: number, xid: number, gpuInstance = -1, computeInstance = -1): void {

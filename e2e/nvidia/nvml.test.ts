@@ -1,5 +1,6 @@
 // The real FFI path against the mock library. It needs a C compiler, but no cluster.
 import { expect, test } from "bun:test";
+import { rmSync } from "node:fs";
 import { eventually } from "../../src/testing/eventually.ts";
 import { write } from "../../src/testing/fixtures.ts";
 import { GPU, migUuid, replicasOf, uuid, uuids } from "../../src/testing/nvidia/gpu-host.ts";
@@ -136,4 +137,71 @@ test("MIG profiles get NVIDIA's names, and an XID takes only the device that it 
   nvml.clear("mig-2");
   await node.holds(GPU, without(1));
   await node.kubelet.until(() => !node.kubelet.lists.has("nvidia.com/mig-1g.5gb.me"));
+});
+
+test("a MIG profile of an unknown kind costs only its own device", async () => {
+  const { node, nvml } = await machine();
+  nvml.set("mig-1", MIG["3g.20gb+gfx"], MIG.unknown);
+  const agent = await node.serve({ nvidia: { mig: "mixed" } });
+  await node.holds("nvidia.com/mig-3g.20gb.gfx", [migUuid(1, 0)]);
+  await agent.logs("MIG device 1:1 is left out: its MIG profile 1 is of an unknown kind");
+});
+
+test("a GPU is unhealthy while the driver asks for a reset, and an XID 154 counts only for that long", async () => {
+  const { node, nvml } = await machine();
+  nvml.set("remap-1");
+  const agent = await node.serve({});
+  await node.holds(GPU, without(1));
+  await agent.logs("the driver asks for a reset: a row remapping is pending");
+  nvml.raiseXid(2, 154);
+  nvml.raiseXid(3, 79);
+  await agent.logs("XID 79");
+  nvml.clear("remap-1");
+  await node.holds(GPU, without(3));
+});
+
+test("released GPUs are not open, also after a restart, and come back with their new layout and their XIDs", async () => {
+  const { node, nvml, kubelet } = await machine();
+  const resources = [{ nvidia: { mig: "mixed" } }, { name: "example.com/null", paths: "/dev/null" }];
+  const agent = await node.serve(...resources);
+  node.writeConfig([]);
+  await node.holds(GPU, ALL);
+  expect(nvml.isOpen).toBe(true);
+  expect(await node.cli("gpus", "release")).toMatchObject({ status: 0, stderr: "" });
+  expect(nvml.isOpen).toBe(false);
+  await node.holds(GPU, []);
+  expect((await kubelet.admit("other", "example.com/null")).ids).toEqual(["null"]);
+  nvml.set("mig-1", MIG["1g.5gb"]);
+  node.host.logXid(2, 79);
+  expect(await node.cli("gpus", "resume")).toMatchObject({ status: 0, stderr: "" });
+  await node.holds(GPU, without(1, 2));
+  await node.holds("nvidia.com/mig-1g.5gb", [migUuid(1, 0)]);
+
+  await node.cli("gpus", "release");
+  await agent.stop();
+  node.host.logXid(3, 79);
+  await (await node.serve(...resources)).logs("devplugd gpus resume");
+  expect(nvml.isOpen).toBe(false);
+  await node.cli("gpus", "resume");
+  await node.holds(GPU, without(1, 2, 3));
+});
+
+test("a release says so if XIDs would be missed", async () => {
+  const { node } = await machine();
+  rmSync(node.host.path("kmsg"));
+  const agent = await node.serve({});
+  node.writeConfig([]);
+  await node.holds(GPU, ALL);
+  expect(agent.problems.list()).toEqual([]);
+  expect((await node.cli("gpus", "release")).stderr).toContain("cannot read XIDs from");
+});
+
+test("without keepOpen, NVML is closed between polls, and XIDs come from the kernel log", async () => {
+  const { node, nvml } = await machine();
+  const agent = await node.serve({ nvidia: { keepOpen: false } });
+  await node.holds(GPU, ALL);
+  await agent.logs("through NVML and the kernel log");
+  await eventually(() => expect(nvml.isOpen).toBe(false));
+  node.host.logXid(0, 79);
+  await node.holds(GPU, without(0));
 });

@@ -64,6 +64,7 @@ function join(nodeName: string): void {
     offers,
     summarise,
     onOffersChange,
+    gpuLabels: async () => ({ labels: {}, warnings: [] }),
     isOurs: () => false,
   });
   nodes.push(node);

@@ -4,7 +4,7 @@ import { $ } from "bun";
 import { put } from "../../src/install/changes.ts";
 import { VERSION } from "../../src/version.ts";
 import { ARCHITECTURES, type Architecture, type Job, type Product } from "./product.ts";
-import { copy, putLicences, putProgram, tarOf } from "./tree.ts";
+import { copy, putLicences, putProgram, putProgramLinks, tarOf } from "./tree.ts";
 
 /** As in the chart's values. No registry has it: import it on each node, or push it to one under another name. */
 const NAME = `localhost/devplugd:${VERSION}`;
@@ -22,6 +22,7 @@ export async function buildImage(product: Product, { work, out, gzipLevel }: Job
   const { architecture } = product;
   const [root, layout] = [join(work, "image-root"), join(work, "image")];
   putProgram(product, join(root, "usr/bin/devplugd"));
+  putProgramLinks(join(root, "usr/bin"));
   putLicences(product, join(root, "usr/share/licenses/devplugd"));
   await putGlibc(architecture, root, work);
   mkdirSync(join(root, "tmp"));

@@ -2,12 +2,13 @@ import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { VERSION } from "../../src/version.ts";
 import type { Job, Product } from "./product.ts";
-import { copy, putCompletion, putLicences, putManual, putProgram, tarOf } from "./tree.ts";
+import { copy, putCompletion, putLicences, putManual, putProgram, putProgramLinks, tarOf } from "./tree.ts";
 
 export async function buildTarball(product: Product, { work, out, gzipLevel }: Job): Promise<string> {
   const name = `devplugd-${VERSION}-linux-${product.architecture}`;
   const root = join(work, name);
   putProgram(product, join(root, "devplugd"));
+  putProgramLinks(join(root, "links"));
   putLicences(product, root);
   putManual(root);
   putCompletion("bash", join(root, "completions/devplugd.bash"));

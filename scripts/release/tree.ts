@@ -3,9 +3,10 @@ import { dirname, join } from "node:path";
 import { $ } from "bun";
 import { completionScript, type Shell } from "../../src/cli/completions.ts";
 import { createProgram } from "../../src/cli/program.ts";
-import { put } from "../../src/install/changes.ts";
+import { link, put } from "../../src/install/changes.ts";
 import { putUnits } from "../../src/install/files.ts";
 import { PACKAGE_MARK, PACKAGE_PREFIX, pathsUnder } from "../../src/install/layout.ts";
+import { PROGRAM_NAMES } from "../../src/vendors/names.ts";
 import type { Product } from "./product.ts";
 
 // The files that go into the tarball and the packages.
@@ -13,6 +14,11 @@ import type { Product } from "./product.ts";
 export function putProgram({ executable }: Product, path: string): void {
   mkdirSync(dirname(path), { recursive: true });
   linkSync(executable, path);
+}
+
+/** For an image. NVIDIA's config-manager signals only a process that was started by the vendor's bare name. */
+export function putProgramLinks(directory: string): void {
+  for (const name of PROGRAM_NAMES) link(join(directory, name), "/usr/bin/devplugd");
 }
 
 export function putLicences({ notices }: Product, directory: string): void {

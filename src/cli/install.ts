@@ -7,8 +7,15 @@ import { HandoverError, handOver } from "../install/handover.ts";
 import { CONTROLLER_UNIT, findLayout, type Layout, pathsUnder, UNIT } from "../install/layout.ts";
 import { adaptToSystemd, systemdVersion } from "../install/old-systemd.ts";
 import { removeAgent, restoreVendorUnits } from "../install/removal.ts";
-import { hasSystemd, isActiveOrEnabled, startUnit, systemctl } from "../install/systemctl.ts";
-import { findVendorUnit, takenOverUnits, takeOver, takeoverPath, type VendorUnit } from "../install/takeover.ts";
+import { hasSystemd, isActiveOrEnabled, startUnit, systemctl, unitProperty } from "../install/systemctl.ts";
+import {
+  checkSettings,
+  findVendorUnit,
+  takenOverUnits,
+  takeOver,
+  takeoverPath,
+  type VendorUnit,
+} from "../install/takeover.ts";
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { IS_COMPILED } from "../runtime/self.ts";
 import type { VendorName } from "../vendors/names.ts";
@@ -36,6 +43,10 @@ export async function install(options: InstallOptions): Promise<ExitStatus> {
     );
   }
   const vendorUnit = options.as && findVendorUnit(layout.root, options.as, options.unit);
+  if (vendorUnit) {
+    const isRunning = !options.root && (await unitProperty(vendorUnit.name, "ActiveState")) === "active";
+    print(...(await checkSettings(vendorUnit, isRunning)));
+  }
   // A broken config is refused: the running agent may have no stored copy of the last good one to restart from.
   if (!options.root && !vendorUnit) await loadConfig(undefined);
 

@@ -1,11 +1,23 @@
-import { Argument, Command, CommanderError, InvalidArgumentError, Option } from "commander";
-import { type ListenAddress, parseListenAddress } from "../model/listen-address.ts";
-import { resourceNameError } from "../model/names.ts";
+import { Argument, Command, CommanderError, Option } from "commander";
 import { InputError, messageOf } from "../runtime/errors.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { printable } from "../runtime/text.ts";
-import { VENDOR_NAMES } from "../vendors/names.ts";
+import { PROGRAM_NAMES, VENDOR_NAMES } from "../vendors/names.ts";
 import { COMMIT, VERSION } from "../version.ts";
+import { addInternalCommands } from "./internal-commands.ts";
+import {
+  configOption,
+  examplesText,
+  jsonOption,
+  listenAddress,
+  namespaceName,
+  namespaceOption,
+  prefixOption,
+  resourceName,
+  rootOption,
+  seconds,
+  vendorOption,
+} from "./options.ts";
 import type { ExitStatus } from "./output.ts";
 
 /** Runs a command line and returns its exit status: 0 for success, 1 for a failure, 2 for bad usage or config. */
@@ -61,24 +73,30 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
         .argParser(seconds),
     );
 
-  /** Adds a command that passes the arguments after the vendor's name through unparsed. */
-  function vendorCommand(verb: "as" | "import", description: string, examples: readonly string[]): void {
-    command(verb, description, examples, async () => (await import("./vendor.ts")).vendorCommand.bind(null, verb))
-      .addArgument(new Argument("<vendor>", "the plugin to replace").choices(VENDOR_NAMES))
-      .argument("[flags...]", "that plugin's own flags; its variables and files are read too")
-      .passThroughOptions();
-  }
+  const vendorFlags = ["[flags...]", "that program's own flags; its variables and files are read too"] as const;
+  command(
+    "as",
+    "Run with another program's settings; a link with its name does the same",
+    [
+      "as isolcpu_plugin -v=4",
+      "as nvidia-device-plugin --config-file /etc/nvidia/plugin.yaml",
+      "as generic-device-plugin --device '{name: fuse, groups: [{count: 10, paths: [{path: /dev/fuse}]}]}'",
+    ],
+    async () => (await import("./as.ts")).runAs,
+  )
+    .addArgument(new Argument("<vendor>", "the program to replace").choices(PROGRAM_NAMES))
+    .argument(...vendorFlags)
+    .passThroughOptions();
 
-  vendorCommand("as", "Run the agent with another plugin's settings; a link with its name does the same", [
-    "as isolcpu_plugin -v=4",
-    "as nvidia-device-plugin --config-file /etc/nvidia/plugin.yaml",
-    "as generic-device-plugin --device '{name: fuse, groups: [{count: 10, paths: [{path: /dev/fuse}]}]}'",
-  ]);
-
-  vendorCommand("import", "Print the native config that serves what another plugin's settings would", [
-    "import nvidia-device-plugin --mig-strategy mixed",
-    "import generic-device-plugin --config ./devices.yaml",
-  ]);
+  command(
+    "import",
+    "Print the native config that serves what another plugin's settings would",
+    ["import nvidia-device-plugin --mig-strategy mixed", "import generic-device-plugin --config ./devices.yaml"],
+    async () => (await import("./import.ts")).importSettings,
+  )
+    .addArgument(new Argument("<vendor>", "the plugin to replace").choices(VENDOR_NAMES))
+    .argument(...vendorFlags)
+    .passThroughOptions();
 
   command(
     "check",
@@ -129,6 +147,15 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
   )
     .addOption(configOption())
     .addOption(new Option("--pid <pid>", "only the agent with this process ID").env("MAINPID"));
+
+  command(
+    "gpus",
+    "Let go of the NVIDIA GPUs for a reset, a MIG change or a driver upgrade, or use them again",
+    ["gpus release", "gpus resume"],
+    async () => (await import("./gpus.ts")).gpus,
+  )
+    .addArgument(new Argument("<action>", "what to do with the GPUs").choices(["release", "resume"]))
+    .addOption(configOption());
 
   command(
     "demo",
@@ -242,111 +269,6 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .addHelpText("after", examplesText(["version"]))
     .action(() => void process.stdout.write(`${program.version()}\n`));
 
-  program
-    .command("package-hook", { hidden: true })
-    .description("Do what the .deb and the .rpm need done at this point; only their scripts call it")
-    .addArgument(new Argument("<event>").choices(["installed", "upgraded", "removing"]))
-    .option("--no-start", "start and restart nothing")
-    .addHelpText("after", examplesText(["package-hook upgraded"]))
-    .action(async (event, options) => onStatus(await (await import("./package-hook.ts")).packageHook(event, options)));
-
-  program
-    .command("host-service", { hidden: true })
-    .description("Install the service on this pod's host, or remove it with the release; only the Helm chart calls it")
-    .addArgument(new Argument("<step>").choices(["install", "attend"]))
-    .addHelpText("after", examplesText(["host-service install"]))
-    .action(async (step) => onStatus(await (await import("./host-service.ts")).hostService(step)));
-
-  program
-    .command("wait-ready", { hidden: true })
-    .description("Wait until the unit's main process is ready; only the drop-in for an old systemd calls it")
-    .addHelpText("after", examplesText(["wait-ready"]))
-    .action(async () => onStatus(await (await import("./wait-ready.ts")).waitReady()));
-
-  program
-    .command("repair-helper", { hidden: true })
-    .description("Change running containers' devices as an agent asks; only devplugd-repair@.service calls it")
-    .addOption(configOption())
-    .addHelpText("after", examplesText(["repair-helper"]))
-    .action(async (options) => onStatus(await (await import("./repair-helper.ts")).repairHelper(options)));
-
-  program
-    .command("make-links", { hidden: true })
-    .description("Make a resource's links in a new container; only the container runtime calls it")
-    .argument("<links>")
-    .addHelpText("after", examplesText(["make-links []"]))
-    .action(async (links) => onStatus(await (await import("./make-links.ts")).makeLinks(links)));
-
-  program
-    .command("start-successor", { hidden: true })
-    .description("Start the agent that replaces the unit's main process; only the drop-in for a handover calls it")
-    .argument("<pid-file>")
-    .argument("<command...>")
-    .addHelpText("after", examplesText(["start-successor /run/devplugd.pid -- devplugd run"]))
-    .action(async (pidFile, command) =>
-      onStatus(await (await import("./handover-steps.ts")).startSuccessor(pidFile, command)),
-    );
-
-  program
-    .command("stop-predecessor", { hidden: true })
-    .description("End the unit's main process; only the drop-in for a handover calls it")
-    .addHelpText("after", examplesText(["stop-predecessor"]))
-    .action(async () => onStatus(await (await import("./handover-steps.ts")).stopPredecessor()));
-
+  addInternalCommands(program, onStatus);
   return program;
-}
-
-function examplesText(examples: readonly string[]): string {
-  return `\nExamples:\n${examples.map((example) => `  devplugd ${example}`).join("\n")}`;
-}
-
-function configOption(): Option {
-  const description = "the config; conf.d beside it is read too (default: /etc/devplugd/config.yaml)";
-  return new Option("-c, --config <file>", description).env("DEVPLUGD_CONFIG");
-}
-
-function jsonOption(): Option {
-  return new Option("--json", "print JSON");
-}
-
-function vendorOption(description: string): Option {
-  return new Option("--as <vendor>", description).choices(VENDOR_NAMES);
-}
-
-function rootOption(): Option {
-  return new Option("--root <directory>", "work on an OS image, and leave systemd alone");
-}
-
-function prefixOption(): Option {
-  return new Option("--prefix <directory>", "the executable goes in its bin/ (default: /usr/local)");
-}
-
-function namespaceOption(description: string): Option {
-  return new Option("-n, --namespace <name>", description).default("kube-system").argParser(namespaceName);
-}
-
-function namespaceName(text: string): string {
-  if (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text)) return text;
-  throw new InvalidArgumentError('Expected at most 63 lower-case letters, digits and "-".');
-}
-
-function resourceName(text: string): string {
-  const error = resourceNameError(text);
-  if (error) throw new InvalidArgumentError(`It ${error}.`);
-  return text;
-}
-
-function listenAddress(text: string): ListenAddress {
-  try {
-    return parseListenAddress(text);
-  } catch (error) {
-    throw new InvalidArgumentError(`It ${messageOf(error)}.`);
-  }
-}
-
-function seconds(text: string): number {
-  if (!/^\d+(\.\d+)?$/.test(text) || Number(text) > 86_400) {
-    throw new InvalidArgumentError("Expected a number of seconds, at most 86400.");
-  }
-  return Number(text);
 }

@@ -1,9 +1,10 @@
-import { Agent, type Services } from "../agent.ts";
+import { Agent } from "../agent.ts";
 import { type Config, offersAnything } from "../config/config.ts";
 import { configFilesOrigin } from "../config/load.ts";
 import { type ConfigOrigin, loadAtStart } from "../config/origin.ts";
 import { Reloader } from "../config/reloader.ts";
 import { errorOf } from "../config/selection.ts";
+import type { Services } from "../features.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { isDenied, messageOf } from "../runtime/errors.ts";
 import { FileWatcher } from "../runtime/file-watcher.ts";
@@ -14,6 +15,7 @@ import { ServiceManager } from "../runtime/systemd.ts";
 import { some } from "../runtime/text.ts";
 import { VERSION } from "../version.ts";
 import type { ExitStatus } from "./output.ts";
+import { stopSignal } from "./signals.ts";
 import { standbyFor } from "./standby.ts";
 
 const DEVICE_POLL_MS = 25;
@@ -31,9 +33,7 @@ export function run(options: RunOptions): Promise<ExitStatus> {
 
 /** Runs the agent until SIGTERM, SIGINT or SIGQUIT. */
 export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<ExitStatus> {
-  const stopSignal = new Promise<string>((resolve) => {
-    for (const signal of ["SIGTERM", "SIGINT", "SIGQUIT"]) process.on(signal, () => resolve(signal));
-  });
+  const stopped = stopSignal();
   // Ignores SIGHUP until the reloader exists; by default it would end the process.
   process.on("SIGHUP", () => {});
   const selection = await loadAtStart(origin);
@@ -63,7 +63,12 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
   // A successor pings at once, since its predecessor's last ping may be nearly too old.
   systemd.feedWatchdog(predecessor !== undefined);
   const standby = predecessor
-    ? standbyFor(predecessor, { ...services, runtimeDirectory: config.directories.runtime, systemd, stopSignal })
+    ? standbyFor(predecessor, {
+        ...services,
+        runtimeDirectory: config.directories.runtime,
+        systemd,
+        stopSignal: stopped,
+      })
     : undefined;
   const agent = await Agent.start(config, services, standby).catch((error: unknown) => {
     throw isDenied(error) && process.getuid?.() !== 0
@@ -84,10 +89,11 @@ export async function serve(origin: ConfigOrigin, options: RunOptions): Promise<
     if (error) throw error;
   };
   process.on("SIGHUP", () => reloader.reload("asked"));
+  origin.follow?.(services.files, () => void reloader.reload("asked"));
   const stopCollecting = collectAfterGrowth(systemClock, problems);
   if (!standby) void waitForDevices(agent, services, options.waitForDevices ?? 0).then(() => systemd.ready());
 
-  log("info", "stopping", { cause: await stopSignal });
+  log("info", "stopping", { cause: await stopped });
   stopCollecting();
   systemd.close();
   reloader.close();

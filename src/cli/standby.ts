@@ -1,4 +1,5 @@
-import type { Services, Standby } from "../agent.ts";
+import type { Standby } from "../agent.ts";
+import type { Services } from "../features.ts";
 import { Predecessor } from "../runtime/predecessor.ts";
 import { postponeChangesUntil } from "../runtime/stored-file.ts";
 import type { ServiceManager } from "../runtime/systemd.ts";

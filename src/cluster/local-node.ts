@@ -3,6 +3,7 @@ import type { Inventory } from "../inventory/inventory.ts";
 import type { Device } from "../model/device.ts";
 import type { Holders } from "../replug/holders.ts";
 import type { Problems } from "../runtime/problems.ts";
+import type { NodeLabels } from "../sources/nvidia/node-labels.ts";
 import type { ApiSwitch } from "../state/api-switch.ts";
 import type { NodeState } from "../state/node-state.ts";
 
@@ -13,6 +14,7 @@ export interface LocalNode {
   readonly problems: Problems;
   readonly apiSwitch: Pick<ApiSwitch, "registrationStatus">;
   readonly inventory: Pick<Inventory, "scannerOf">;
+  readonly gpuLabels: () => Promise<NodeLabels | undefined>;
   readonly holders: () => Pick<Holders, "grantOf" | "runningTroubles"> | undefined;
 }
 

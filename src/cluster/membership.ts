@@ -6,6 +6,7 @@ import { withoutManagedFields } from "../kube/objects.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Log } from "../runtime/log.ts";
 import type { Problems } from "../runtime/problems.ts";
+import { GpuLabelPublisher, type GpuLabelPublisherOptions } from "./gpu-label-publisher.ts";
 import { NodePublisher, slimNode } from "./node-publisher.ts";
 import { DEVICE_OFFER, type DeviceOffer } from "./objects.ts";
 import type { Offers } from "./offers.ts";
@@ -24,6 +25,7 @@ export interface MembershipOptions {
   /** Has the agent resolve the offers again, and serve the result. */
   readonly onOffersChange: () => void;
   readonly summarise: (offers: Summary["offers"]) => Promise<Summary>;
+  readonly gpuLabels: GpuLabelPublisherOptions["gpuLabels"];
   readonly isOurs: (resource: string) => boolean;
 }
 
@@ -31,6 +33,7 @@ export interface MembershipOptions {
 export class Membership {
   readonly events: EventRecorder;
   readonly publisher: NodePublisher;
+  readonly gpuLabels: GpuLabelPublisher;
   readonly rejectedPods: RejectedPods;
   /** These have no host as their source, so that all nodes share one Event for one fault of an offer. */
   private readonly offerEvents: EventRecorder;
@@ -51,6 +54,7 @@ export class Membership {
         offers.generations || this.isListFailing ? options.summarise(offers.generations ?? {}) : undefined,
       onTurn: (node) => this.reportRejections(node),
     });
+    this.gpuLabels = new GpuLabelPublisher({ ...options, node: () => this.nodes.get(nodeName) });
     this.rejectedPods = new RejectedPods({ ...options, events: this.events });
     const common = { client, clock, onListed: () => this.updateOffers() };
     this.nodes = new Informer({
@@ -62,6 +66,7 @@ export class Membership {
       onChange: () => {
         this.updateOffers();
         this.publisher.changed();
+        this.gpuLabels.changed();
       },
       onReconnected: () => this.publisher.changedEverywhere(),
     });
@@ -86,9 +91,22 @@ export class Membership {
   }
 
   async stop(): Promise<void> {
-    const parts = [this.publisher, this.rejectedPods, this.nodes, this.offers, this.events, this.offerEvents];
+    const parts = [
+      this.publisher,
+      this.gpuLabels,
+      this.rejectedPods,
+      this.nodes,
+      this.offers,
+      this.events,
+      this.offerEvents,
+    ];
     await Promise.all(parts.map((part) => part.stop()));
     this.options.problems.set("cluster membership", undefined, []);
+  }
+
+  /** Takes all that it has set off the Node. Call it after `stop`. */
+  async withdraw(): Promise<void> {
+    for (const publisher of [this.gpuLabels, this.publisher]) await publisher.withdraw(this.options.nodeName);
   }
 
   /** Without the Node's labels and a whole list, it is unknown which offers apply, so those in use stay. */
@@ -106,7 +124,8 @@ export class Membership {
     const { offers, problems } = this.options;
     const { rejections } = offers.selection;
     const ofFiles = problems.of(undefined).filter(({ topic }) => topic === "config");
-    const all = [...ofFiles.slice(0, 1), ...rejections];
+    const ofLabel = problems.of(undefined).filter(({ topic }) => topic === "offer label");
+    const all = [...ofFiles.slice(0, 1), ...ofLabel, ...rejections];
     for (const rejection of all.filter(({ message }) => !this.reported.has(message))) {
       const occurrence = { type: "Warning", reason: "ConfigRejected", message: rejection.message } as const;
       this.events.record(NODE, node, occurrence);

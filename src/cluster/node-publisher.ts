@@ -5,6 +5,7 @@ import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
+import { gpuLabelFields } from "./gpu-label-publisher.ts";
 import { CONDITION, conditionOf, labelsOf, SUMMARY_ANNOTATION, type Summary } from "./summary.ts";
 
 const FIELD_MANAGER = "devplugd";
@@ -30,10 +31,18 @@ export interface NodePublisherOptions {
 }
 
 /** What an informer need keep of the agent's own Node. */
-export function slimNode({ metadata: { name, uid, resourceVersion, labels, annotations }, status }: Node): Node {
+export function slimNode({ metadata, status }: Node): Node {
+  const { name, uid, resourceVersion, labels, annotations } = metadata;
   const summary = annotations?.[SUMMARY_ANNOTATION];
   return {
-    metadata: { name, uid, resourceVersion, labels, annotations: summary ? { [SUMMARY_ANNOTATION]: summary } : {} },
+    metadata: {
+      name,
+      uid,
+      resourceVersion,
+      labels,
+      annotations: summary ? { [SUMMARY_ANNOTATION]: summary } : {},
+      managedFields: gpuLabelFields(metadata),
+    },
     status: { conditions: status?.conditions?.filter(({ type }) => type === CONDITION) },
   };
 }

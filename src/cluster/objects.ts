@@ -13,6 +13,15 @@ export const DEVICE_OFFER: Kind<DeviceOffer> = {
   plural: "deviceoffers",
 };
 
+/** The values of this label that the offer's selector asks for. Undefined if it does not look at the label. */
+export function valuesSelected({ spec }: DeviceOffer, label: string): string[] | undefined {
+  const { matchLabels = {}, matchExpressions = [] } = spec?.nodeSelector ?? {};
+  const expressions = matchExpressions.filter(({ key }) => key === label);
+  const exact = matchLabels[label];
+  if (exact === undefined && expressions.length === 0) return undefined;
+  return [exact ?? [], ...expressions.map(({ operator, values = [] }) => (operator === "In" ? values : []))].flat();
+}
+
 /** Whether the offer is for a node with these labels. An unknown operator matches none. */
 export function selects({ spec }: DeviceOffer, labels: Labels = {}): boolean {
   const { matchLabels = {}, matchExpressions = [] } = spec?.nodeSelector ?? {};

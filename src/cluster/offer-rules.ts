@@ -1,20 +1,15 @@
 import { basename, dirname, resolve } from "node:path";
 import * as v from "valibot";
-import { NvidiaSchema, type NvidiaSettings } from "../config/nvidia-schema.ts";
+import { NvidiaPathsSchema, NvidiaSchema, type NvidiaSettings } from "../config/nvidia-schema.ts";
 import type { WrittenResource } from "../config/resource-schema.ts";
 import { realpath } from "../runtime/async-files.ts";
 
 // Whoever writes a DeviceOffer is trusted with the node's devices, but not with its programs and files.
 
-/** The keys of `nvidia` that choose what runs as root, or where the agent reads and writes. */
-export const NODE_ONLY_KEYS = [
-  "driverRoot",
-  "devRoot",
-  "procDir",
-  "kernelLog",
-  "cdi.hookPath",
-  "cdi.directory",
-] as const;
+/** The keys of `nvidia` that only the node's own config may set, as dotted paths. */
+export const NODE_ONLY_KEYS: readonly string[] = Object.keys(NvidiaPathsSchema.entries).flatMap((key) =>
+  key === "cdi" ? Object.keys(NvidiaPathsSchema.entries.cdi.wrapped.entries).map((inner) => `cdi.${inner}`) : key,
+);
 
 /** Why the resource may not come from a DeviceOffer, if it may not. */
 export async function refusalOf(
@@ -24,7 +19,7 @@ export async function refusalOf(
   const { nvidia } = resource;
   const defaults = v.parse(NvidiaSchema, {});
   const key = nvidia && NODE_ONLY_KEYS.find((one) => valueAt(nvidia, one) !== valueAt(defaults, one));
-  if (key) return `nvidia.${key} can be set only in the node's own config`;
+  if (key) return `nvidia.${key} can be set only in the node's own config, under cluster.nvidia`;
   for (const path of hostPathsOf(resource)) {
     if (!(await isAllowed(path, allowMounts))) return `${path} is outside this node's cluster.allowMounts`;
   }

@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { type Config, type ResourceSpec, uniqueNamesOf, withDefaults } from "../config/config.ts";
-import { ResourceSchema } from "../config/resource-schema.ts";
+import type { NvidiaPaths } from "../config/nvidia-schema.ts";
+import { ResourceSchema, type WrittenResource } from "../config/resource-schema.ts";
 import { readYaml } from "../config/yaml-reader.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { refusalOf } from "./offer-rules.ts";
@@ -74,5 +75,10 @@ async function parseOffer({ name, resources }: Offer, { cluster, registration }:
     const refusal = await refusalOf(resource, cluster?.allowMounts ?? []).catch(messageOf);
     if (refusal) throw new Error(`${where}: ${resource.name}: ${refusal}`);
   }
-  return written.map((resource) => withDefaults(resource, registration));
+  return written.map((resource) => withDefaults(withNodePaths(resource, cluster?.nvidia), registration));
+}
+
+function withNodePaths(resource: WrittenResource, paths: NvidiaPaths = {}): WrittenResource {
+  const { nvidia } = resource;
+  return nvidia ? { ...resource, nvidia: { ...nvidia, ...paths, cdi: { ...nvidia.cdi, ...paths.cdi } } } : resource;
 }

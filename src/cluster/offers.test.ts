@@ -130,3 +130,33 @@ describe("an offer may name", () => {
     expect(messages()).toEqual(isAllowed ? [] : [expect.stringMatching(/allowMounts|own config/)]);
   });
 });
+
+test("a label that names no GPU config keeps the one in use, also after a restart, and says so", async () => {
+  const key = "nvidia.com/device-plugin.config";
+  const on = (operator) => ({ nodeSelector: { matchExpressions: [{ key, operator, values: ["a"] }] } });
+  const all = [offer("a", [NULL], on("In")), offer("rest", [ZERO], on("NotIn"))];
+  const servedWith = ({ offers, served }, value) => {
+    offers.update(all, { [key]: value });
+    return served();
+  };
+  const first = started();
+  expect(await servedWith(first, "typo")).toEqual([]);
+  expect(await servedWith(first, "a")).toEqual(["example.com/null /dev/null"]);
+  const next = started(first.state);
+  await next.served();
+  expect(await servedWith(next, "typo")).toEqual(["example.com/null /dev/null"]);
+  expect(next.messages()).toEqual([expect.stringContaining('is "typo", but the DeviceOffers are for a')]);
+  expect(await servedWith(next, "")).toEqual(["example.com/zero /dev/zero"]);
+  expect(next.messages()).toEqual([]);
+});
+
+test("an offer's NVIDIA resource gets the node's own paths", async () => {
+  const { offers, config } = started(undefined, {
+    cluster: { nvidia: { driverRoot: "/driver", cdi: { hookPath: "/ctk" } } },
+  });
+  offers.update([offer("a", [{ name: "nvidia.com/gpu", nvidia: { cdi: { disableHooks: ["all"] } } }])], {});
+  expect(await offers.resolve(config)).toMatchObject([
+    { nvidia: { driverRoot: "/driver", cdi: { hookPath: "/ctk", disableHooks: ["all"] } } },
+  ]);
+  await offers.save();
+});

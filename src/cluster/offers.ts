@@ -1,10 +1,12 @@
 import type { Config, ResourceSpec } from "../config/config.ts";
 import type { Labels } from "../kube/objects.ts";
+import { GPU_CONFIG_LABEL } from "../model/names.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { sharedCall } from "../runtime/shared-call.ts";
 import { isUnread } from "../runtime/stored-file.ts";
-import { type DeviceOffer, selects } from "./objects.ts";
+import { some } from "../runtime/text.ts";
+import { type DeviceOffer, selects, valuesSelected } from "./objects.ts";
 import { type Offer, type OfferSelection, selectOffers } from "./offer-selection.ts";
 import type { OfferStore } from "./offer-store.ts";
 
@@ -29,7 +31,7 @@ export class Offers {
 
   /** Takes a complete list, and says whether this node's share of it has changed. */
   update(all: Iterable<DeviceOffer>, nodeLabels: Labels | undefined): boolean {
-    const own = [...all].filter((offer) => selects(offer, nodeLabels));
+    const own = this.select([...all], nodeLabels);
     const before = [this.live, this.generations];
     this.generations = Object.fromEntries(own.map(({ metadata }) => [metadata.name, metadata.generation ?? 0]));
     this.live = own.map(({ metadata: { name, uid, creationTimestamp = "" }, spec }) => ({
@@ -39,6 +41,19 @@ export class Offers {
       resources: spec?.resources ?? [],
     }));
     return !Bun.deepEquals(before, [this.live, this.generations]);
+  }
+
+  /** As with NVIDIA's config-manager, a label that names no GPU config changes nothing, so a typo takes no GPU away. */
+  private select(all: readonly DeviceOffer[], nodeLabels: Labels | undefined): DeviceOffer[] {
+    const name = nodeLabels?.[GPU_CONFIG_LABEL];
+    const configs = all.filter((offer) => valuesSelected(offer, GPU_CONFIG_LABEL));
+    const names = configs.flatMap((offer) => valuesSelected(offer, GPU_CONFIG_LABEL) ?? []);
+    const isWrong = !!name && names.length > 0 && !names.includes(name);
+    const message = `the label ${GPU_CONFIG_LABEL} is ${JSON.stringify(name)}, but the DeviceOffers are for ${some(names.sort(), 20)}`;
+    this.problems.set("offer label", undefined, isWrong ? [`${message}; the GPUs stay as they were`] : []);
+    const isInUse = ({ metadata }: DeviceOffer): boolean =>
+      (this.live ?? this.stored ?? []).some(({ uid }) => uid === metadata.uid);
+    return all.filter((offer) => (isWrong && configs.includes(offer) ? isInUse(offer) : selects(offer, nodeLabels)));
   }
 
   /** The resources that the offers add to this config. Calls must not overlap. */
@@ -76,7 +91,7 @@ export class Offers {
   /** For a node that no longer takes offers. */
   async forget(): Promise<void> {
     [this.live, this.stored, this.readError] = [undefined, [], undefined];
-    this.problems.set("offer", undefined, []);
+    for (const topic of ["offer", "offer label"] as const) this.problems.set(topic, undefined, []);
     await this.save();
     await this.store.remove();
   }

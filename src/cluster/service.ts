@@ -72,12 +72,17 @@ export class ClusterService {
   configure({ cluster }: Config): void {
     this.isWanted = cluster !== undefined && !this.isUninstalling;
     this.queue.retryNow();
+    this.gpuLabelsChanged();
   }
 
   /** Call it when anything that the cluster is told may have changed. */
   changed(): void {
     this.running?.membership.publisher.changed();
     this.running?.healer.changed();
+  }
+
+  gpuLabelsChanged(): void {
+    this.running?.membership.gpuLabels.changed();
   }
 
   /** Starts to leave for good, and says whether it has. */
@@ -94,7 +99,7 @@ export class ClusterService {
   }
 
   private async reconcile(): Promise<Outcome> {
-    const { node, nodeName, lock } = this.options;
+    const { node, lock } = this.options;
     if (this.isWanted && !this.running) {
       await lock();
       this.leaving = undefined;
@@ -105,7 +110,7 @@ export class ClusterService {
       await Promise.all([healer.stop(), membership.stop()]);
     }
     if (this.leaving) {
-      await Promise.all([this.offers.forget(), this.leaving.publisher.withdraw(nodeName)]);
+      await Promise.all([this.offers.forget(), this.leaving.withdraw()]);
       this.leaving = undefined;
     }
     node.problems.set("cluster", undefined, []);
@@ -119,6 +124,7 @@ export class ClusterService {
       problems: node.problems,
       offers: this.offers,
       summarise: (offers) => summarise(node, offers),
+      gpuLabels: node.gpuLabels,
       isOurs: (resource) => node.state.get(resource) !== undefined,
     });
     const healer = new PodHealer({ ...this.options, events: membership.events });

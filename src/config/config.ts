@@ -8,6 +8,7 @@ import type { LogFormat, LogLevel } from "../runtime/log.ts";
 import type { AkriSettings } from "./akri-schema.ts";
 import { inputErrors } from "./errors.ts";
 import { DEFAULT_GRACE_SECONDS } from "./handler-schema.ts";
+import type { NvidiaPaths } from "./nvidia-schema.ts";
 import { replicaIdsOf, type WrittenResource } from "./resource-schema.ts";
 import { type ConfigFile, FileSchema } from "./schema.ts";
 import { type Located, readYaml } from "./yaml-reader.ts";
@@ -47,7 +48,7 @@ export interface Settings {
 export interface Config extends Settings {
   readonly resources: readonly ResourceSpec[];
   readonly registration: Route;
-  readonly cluster?: { readonly allowMounts: readonly string[] };
+  readonly cluster?: { readonly allowMounts: readonly string[]; readonly nvidia?: NvidiaPaths };
   readonly akri?: AkriSettings;
   readonly handlers: { readonly graceSeconds: number };
   readonly kubeconfig?: string;

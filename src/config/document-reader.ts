@@ -13,6 +13,13 @@ export interface IgnoredKey {
   readonly advice?: string;
 }
 
+/** How to read as Go's decoders do, for the vendors' files. */
+export interface LikeGo {
+  /** An unknown key is no error, and is reported here. */
+  readonly onIgnored: (ignored: IgnoredKey) => void;
+  readonly warn: (message: string) => void;
+}
+
 /** Converts one parsed YAML document to values of the types that the schema asks for, and records their positions. */
 export class DocumentReader {
   readonly errors: string[] = [];
@@ -25,8 +32,7 @@ export class DocumentReader {
     private readonly document: Document,
     private readonly root: Shape,
     private readonly at: (offset: number) => string,
-    /** If set, keys are read as Go's decoders do, and unknown keys are reported here. See `ReadOptions`. */
-    private readonly likeGo?: (ignored: IgnoredKey) => void,
+    private readonly likeGo?: LikeGo,
   ) {}
 
   isPlain(path: KeyPath): boolean {
@@ -69,6 +75,11 @@ export class DocumentReader {
   private readScalar(text: string, shape: Shape, path: KeyPath): unknown {
     const found = `found ${JSON.stringify(text.slice(0, 80))}`;
     const word = text.trim().toLowerCase();
+    if (shape.type === "number" && this.likeGo && /^0[0-7]+$/.test(word) && this.isPlain(path)) {
+      const value = Number.parseInt(word, 8);
+      this.likeGo.warn(describe(this.where(path), path, `${word} is read as the octal for ${value}, as by the vendor`));
+      return value;
+    }
     if (shape.type === "number") {
       return /^[-+]?\d+(\.\d+)?$/.test(word) ? Number(word) : this.reject(path, `expected a number, ${found}`);
     }
@@ -141,7 +152,7 @@ export class DocumentReader {
 
   private unknownKey(key: string, valid: readonly string[], path: KeyPath, offset: number): void {
     const [where, advice] = [this.at(offset), hintForUnknownKey(key, valid, this.root)];
-    if (this.likeGo) this.likeGo({ where, name: nameOf([...path, key]), advice });
+    if (this.likeGo) this.likeGo.onIgnored({ where, name: nameOf([...path, key]), advice });
     else {
       const message = `unknown key ${JSON.stringify(key)}; ${advice ?? `the keys here are ${valid.join(", ")}`}`;
       this.errors.push(describe(where, path, message));

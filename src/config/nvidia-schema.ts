@@ -54,14 +54,17 @@ export const NvidiaSchema = v.pipe(
     features: about("GPUDirect features to turn on.", v.optional(v.array(v.picklist(FEATURES)), [])),
     imex: v.optional(Imex, {}),
     mpsRoot: about("Share through MPS: the directory of NVIDIA's control daemon.", v.optional(AbsolutePath)),
+    mpsContainerRoot: about("Where containers see mpsRoot.", v.optional(AbsolutePath, "/mps")),
     cdi: v.optional(Cdi, {}),
     health: v.optional(Health, {}),
     discovery: about("How GPUs are found.", v.optional(v.picklist(["auto", "nvml", "nvidia-smi", "proc"]), "auto")),
+    keepOpen: about("Keep NVML open between polls. That bars a reset of the GPUs.", v.optional(v.boolean(), true)),
     timeoutSeconds: about("How long the driver may stay silent.", v.optional(wholeNumber(1, 3600), 60)),
     driverRoot: about("Where the driver is installed.", v.optional(AbsolutePath, "/")),
+    driverMount: about("Where the agent sees driverRoot, if it runs in a container.", v.optional(AbsolutePath)),
     devRoot: about("The directory that holds the driver's dev/. Default: driverRoot.", v.optional(AbsolutePath)),
     procDir: about("Where procfs is mounted.", v.optional(AbsolutePath, "/proc")),
-    kernelLog: about("Where XIDs are read without NVML.", v.optional(AbsolutePath, "/dev/kmsg")),
+    kernelLog: about("Where XIDs are read while NVML is not open.", v.optional(AbsolutePath, "/dev/kmsg")),
   }),
   unless(({ mpsRoot, mig, migProfile }) =>
     mpsRoot && (mig === "mixed" || migProfile) ? "has mpsRoot and MIG, but MPS cannot share MIG devices" : undefined,
@@ -69,3 +72,17 @@ export const NvidiaSchema = v.pipe(
 );
 
 export type NvidiaSettings = v.InferOutput<typeof NvidiaSchema>;
+
+const Path = v.optional(AbsolutePath);
+
+/** The keys that choose what runs as root, or where the agent reads and writes. No DeviceOffer may set them. */
+export const NvidiaPathsSchema = v.strictObject({
+  driverRoot: Path,
+  driverMount: Path,
+  devRoot: Path,
+  procDir: Path,
+  kernelLog: Path,
+  cdi: v.optional(v.strictObject({ hookPath: Path, directory: Path })),
+});
+
+export type NvidiaPaths = v.InferOutput<typeof NvidiaPathsSchema>;

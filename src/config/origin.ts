@@ -1,4 +1,4 @@
-import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
+import { type FileWatcher, type Notice, noticeNothing } from "../runtime/file-watcher.ts";
 import type { ConfigText } from "./config.ts";
 import type { LastGoodStore } from "./last-good-store.ts";
 import { type FileRead, type Selection, selectConfig } from "./selection.ts";
@@ -8,8 +8,10 @@ export interface ConfigOrigin {
   /** `lastGood` names the files to report on if their directory cannot be listed. */
   read(notice: Notice, lastGood: readonly ConfigText[]): Promise<FileRead[]>;
   readonly store: LastGoodStore;
-  /** A vendor's files are not watched. They are read again on request, and while they are broken. */
+  /** The content of a vendor's files is not watched. They are read again on request, and while they are broken. */
   readonly isVendorMode?: boolean;
+  /** Calls `onChange` when another of the vendor's files applies. */
+  follow?(files: FileWatcher, onChange: () => void): void;
   /** The warnings of the last read. */
   readonly warnings?: readonly string[];
 }

@@ -5,6 +5,7 @@ import { ROUTES } from "../model/resource.ts";
 import { LOG_FORMATS, LOG_LEVELS } from "../runtime/log.ts";
 import { AkriSchema, NodeName } from "./akri-schema.ts";
 import { HandlersSchema } from "./handler-schema.ts";
+import { NvidiaPathsSchema } from "./nvidia-schema.ts";
 import { ResourceSchema } from "./resource-schema.ts";
 import { AbsolutePath, about, unless } from "./values.ts";
 
@@ -22,6 +23,7 @@ const ClusterSchema = v.strictObject({
     "The host paths, with all below them, that a DeviceOffer may name. Default: none.",
     v.optional(v.array(AbsolutePath)),
   ),
+  nvidia: about("This node's paths, for each NVIDIA resource of a DeviceOffer.", v.optional(NvidiaPathsSchema)),
 });
 
 const ListenAddress = v.pipe(

@@ -6,13 +6,15 @@ import { cannot, InputError } from "../runtime/errors.ts";
 
 const MAX_FILE_BYTES = 1024 * 1024;
 
+export class UnreadableFileError extends InputError {}
+
 /** Reads a config file as text, in UTF-8, UTF-16 or Latin-1. */
 export function readSettingsFile(path: string): string {
   try {
     checkFile(statSync(path));
     return decode(readFileSync(path));
   } catch (error) {
-    throw new InputError(cannot(`read ${path}`, error).message);
+    throw new UnreadableFileError(cannot(`read ${path}`, error).message);
   }
 }
 

@@ -1,7 +1,7 @@
 import * as v from "valibot";
 import { type Document, LineCounter, parseAllDocuments } from "yaml";
 import { messageOf } from "../runtime/errors.ts";
-import { DocumentReader, type IgnoredKey, isEmpty } from "./document-reader.ts";
+import { DocumentReader, isEmpty, type LikeGo } from "./document-reader.ts";
 import { describe, inputErrors, type KeyPath, nameOf } from "./errors.ts";
 import { shapeOf } from "./shape.ts";
 import { refuseDeepNesting, stripPasteArtifacts } from "./text-file.ts";
@@ -25,9 +25,9 @@ export interface Located<T> {
 export interface ReadOptions {
   /**
    * Reads as Go's decoders do, for the vendors' files: the first document alone, keys in any case, the last of a
-   * repeated key, and an empty value as none. An unknown key is then no error, and is reported here.
+   * repeated key, an empty value as none, and a number with a leading zero as octal.
    */
-  readonly likeGo?: (ignored: IgnoredKey) => void;
+  readonly likeGo?: LikeGo;
   /** Reads only the schema's keys, and ignores syntax errors and all other keys. */
   readonly salvage?: boolean;
   /** The text was converted from another format, so errors leave out its line numbers. */
@@ -59,13 +59,17 @@ export function readYaml<Schema extends v.GenericSchema>(
   const documents = [...parseAllDocuments(source, options)];
   for (const { contents } of likeGo ? documents.splice(1) : []) {
     if (contents && !isEmpty(contents)) {
-      likeGo?.({ where: at(contents.range[0]), name: "what follows ---", advice: "only the first document is read" });
+      likeGo?.onIgnored({
+        where: at(contents.range[0]),
+        name: "what follows ---",
+        advice: "only the first document is read",
+      });
     }
   }
 
   return documents.map((document) => {
     if (!salvage) refuseBadSyntax(document, source, at);
-    const reader = new DocumentReader(document, shapeOf(schema), at, salvage ? () => {} : likeGo);
+    const reader = new DocumentReader(document, shapeOf(schema), at, salvage ? { onIgnored() {}, warn() {} } : likeGo);
     const plain = reader.read(document.contents, shapeOf(schema), []);
     if (reader.errors.length > 0) throw inputErrors(reader.errors);
     const result = v.safeParse(schema, plain, { abortPipeEarly: true });

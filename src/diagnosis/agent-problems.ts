@@ -31,6 +31,7 @@ const FIXES: Record<TopicName, string | undefined> = {
   cluster: "see that the API server is up, and that kubeconfig and nodeName are right",
   offer: "correct the DeviceOffer, or this node's own config; the agent follows both",
   "offers-file": "make the state directory writable, or free some space there; the agent keeps trying",
+  labels: "see the labels with kubectl get node NODE --show-labels; kubectl label node NODE KEY- removes a stale one",
   eviction: "plug the device in again, or delete the pod; the agent keeps trying",
   holders: "see that the file named can be read and written; kubelet rewrites its checkpoint when it is restarted",
   grants: SEE_JOURNAL,
@@ -59,6 +60,7 @@ const CAUSE_FIXES: readonly (readonly [cause: RegExp, fix: string])[] = [
   [/no space left on device|disk quota exceeded/, "free some space on that file system"],
   [/read-only file system/, "see dmesg for why that file system is read-only; repair it, and mount it read-write"],
   [/does not answer/, "see dmesg for the mount or driver that hangs; restore it, or unmount it with umount --lazy"],
+  [/released for maintenance/, "when the work on the GPUs is done, run: sudo devplugd gpus resume"],
   [/the cpuid module/, "run modprobe cpuid, and name that module in a file in /etc/modules-load.d"],
   [/too many open files/, "raise LimitNOFILE= in a drop-in for the unit, and restart it"],
 ];
@@ -73,8 +75,8 @@ export function agentFindings(problems: readonly ProblemReport[], resource?: Res
     if (!topicFix) return [];
     // Inotify reports its own limits with the same two errors.
     const fix = kind === "inotify" ? topicFix : (fixForCause(message) ?? topicFix);
-    // A translation warning is only a note: the vendor's plugin served the same devices with these settings.
-    return (topic === "translation" ? note : problem)(topic, message, fix, resource?.name);
+    // These two cost no device, so they are only notes.
+    return (["translation", "labels"].includes(topic) ? note : problem)(topic, message, fix, resource?.name);
   });
 }
 

@@ -5,7 +5,7 @@ import { isRunning, readProc } from "../runtime/proc.ts";
 import { put, remove, removeDropIn } from "./changes.ts";
 import { REPAIR_SOCKET, SHIPPED_EXECUTABLE } from "./layout.ts";
 import { startUnit, systemctl, unitProperty } from "./systemctl.ts";
-import { commandsOf, readUnit } from "./unit-file.ts";
+import { readUnit, valuesOf } from "./unit-file.ts";
 
 /** Drop-ins apply in name order, and this one has to come last. */
 const DROP_IN = "zzz-devplugd-handover.conf";
@@ -55,7 +55,7 @@ export async function handOver(unit: string): Promise<boolean> {
 
 /** The drop-in for a unit with this text. Undefined unless it starts the agent itself. */
 export function handoverDropIn(unitText: string, pidFile: string, environment: string): string | undefined {
-  const [command = "", ...others] = commandsOf(unitText, "ExecStart");
+  const [command = "", ...others] = valuesOf(unitText, "ExecStart");
   const executable = /^(\/\S*\/devplugd) (?:run|as)(?:\s|$)/.exec(command)?.[1];
   if (!executable || others.length > 0) return undefined;
   // systemd tells only the main process about the watchdog.
@@ -66,7 +66,7 @@ export function handoverDropIn(unitText: string, pidFile: string, environment: s
     .replace("COMMAND", () => command);
   return [
     steps,
-    ...commandsOf(unitText, "ExecStartPost").map((line) => `ExecReload=${line}\n`),
+    ...valuesOf(unitText, "ExecStartPost").map((line) => `ExecReload=${line}\n`),
     ...watchdog.map((entry) => `Environment=${entry}\n`),
   ].join("");
 }

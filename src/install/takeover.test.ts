@@ -2,7 +2,7 @@ import { expect, test } from "bun:test";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { scratchDirectory, write } from "../testing/fixtures.ts";
-import { findVendorUnit, removeTakeover, takenOverUnits, takeOver } from "./takeover.ts";
+import { checkSettings, findVendorUnit, removeTakeover, takenOverUnits, takeOver } from "./takeover.ts";
 
 const NVIDIA = "nvidia-device-plugin";
 const UNIT = "nvidia-k8s-device-plugin.service";
@@ -50,4 +50,28 @@ test.each([
     "etc/systemd/system/masked.service": "",
   });
   expect(() => findVendorUnit(root, NVIDIA, unit)).toThrow(message);
+});
+
+const unitWith = (lines, files = {}) =>
+  findVendorUnit(image({ [`etc/systemd/system/${UNIT}`]: `[Service]\n${lines}\n`, ...files }).root, NVIDIA, undefined);
+
+test.each([
+  ["--no-such-flag", "", "unknown flag --no-such-flag"],
+  ["--mig-strategy 'a b'", "", 'found "a b"'],
+  ["$MORE", 'Environment=A=b "MORE=-v=1 --mig-strategy=bad"', 'found "bad"'],
+  [`--mig-strategy=\${WHICH}`, "EnvironmentFile=-/etc/default/plugin", 'found "from file"'],
+  ["", "Environment=DEVICE_ID_STRATEGY=bad", "DEVICE_ID_STRATEGY: expected one of"],
+  ["--config-file /no/such.yaml", "", "cannot read /no/such.yaml"],
+])("a running unit with the arguments %j and %j is left as it is", async (args, more, message) => {
+  const unit = unitWith(`ExecStart=/usr/bin/${NVIDIA} ${args}\n${more}`, {
+    "etc/default/plugin": '# a\nWHICH="from file"\n',
+  });
+  await expect(checkSettings(unit, true)).rejects.toThrow(message);
+});
+
+test("a file that is not there yet, or is named by a specifier, gives only a note", async () => {
+  const check = (args, isRunning) => checkSettings(unitWith(`ExecStart=/usr/bin/${NVIDIA} ${args}`), isRunning);
+  expect(await check("--container-path-root /sys-root", true)).toEqual([]);
+  expect(await check("--config-file /no/such.yaml", false)).toEqual([expect.stringContaining("not all checked")]);
+  expect(await check("--config-file /etc/%H.yaml", true)).toEqual([expect.stringContaining("not all checked")]);
 });

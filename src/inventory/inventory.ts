@@ -33,6 +33,10 @@ export class Inventory {
     return [...this.scanners.values()].flatMap(({ spec, hasScan }) => (hasScan || spec.handler ? [] : spec.name));
   }
 
+  get usesNvidia(): boolean {
+    return this.configured.some(({ nvidia }) => nvidia);
+  }
+
   scannerOf(name: string): Pick<ResourceScanner, "servedSpec" | "hasScan" | "explain"> | undefined {
     return this.scanners.get(name);
   }

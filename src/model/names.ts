@@ -76,3 +76,6 @@ export function replicaId(deviceId: string, replica: number, scheme: ReplicaIdSc
 export function deviceIdOf(replicaId: string): string {
   return replicaId.replace(/::\d+$/, "");
 }
+
+/** The node label that names one of several configs of NVIDIA's plugin. */
+export const GPU_CONFIG_LABEL = "nvidia.com/device-plugin.config";

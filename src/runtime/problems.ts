@@ -22,6 +22,7 @@ export type TopicName =
   | "inotify"
   | "instance"
   | "kubelet"
+  | "labels" // The node labels that describe GPUs.
   | "last-good-config"
   | "lease"
   | "offer"

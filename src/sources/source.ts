@@ -37,6 +37,8 @@ export interface SourceContext {
   readonly files: FileWatcher;
   /** The registered external handlers. Absent in `discover` and `doctor`. */
   readonly handlers?: () => ExternalHandlers;
+  /** Called when the node labels that describe its GPUs may have changed. */
+  readonly onLabelsChange?: () => void;
   /** Set by `discover` and `doctor`. The source must write nothing. */
   readonly dryRun?: boolean;
 }

@@ -21,7 +21,8 @@ type Openers = { [Key in SourceKey]: (settings: Settings[Key], spec: ResourceSpe
 export class Sources {
   readonly hardware: HardwareSources;
   private readonly containerPaths: ContainerPaths;
-  private nvidia?: NvidiaSources;
+  /** Absent until a resource uses it. */
+  nvidia?: NvidiaSources;
 
   private readonly openers: Openers = {
     paths: (patterns, spec, changed) =>

@@ -1,4 +1,5 @@
 import type { Socket } from "node:net";
+import type { GpuUse } from "../model/gpu-use.ts";
 import { agentSockets, processIdOf } from "../runtime/agent-socket.ts";
 import { systemClock, within } from "../runtime/clock.ts";
 import { hasNoFreeDescriptor, OUT_OF_DESCRIPTORS } from "../runtime/descriptors.ts";
@@ -18,6 +19,8 @@ export interface Commands {
   missing(): Promise<string[]>;
   /** Has it leave its Node and Akri's objects for good, and says whether it has. */
   leave(): Promise<boolean>;
+  /** Has it follow `devplugd gpus` at once, and says how far it has got. */
+  gpus(): Promise<GpuUse[]>;
 }
 
 type Reply<T> = { readonly result: T } | { readonly error: string; readonly badInput: boolean };

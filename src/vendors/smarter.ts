@@ -2,6 +2,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { RE2JS } from "re2js";
 import * as v from "valibot";
+import type { LikeGo } from "../config/document-reader.ts";
 import { readSettingsFile } from "../config/text-file.ts";
 import { unless, wholeNumber } from "../config/values.ts";
 import { readYaml } from "../config/yaml-reader.ts";
@@ -38,8 +39,10 @@ export const translate: Translate = (args, _env, _verb, dev = "/dev") => {
   if (values.has("help")) return { print: USAGE };
   const file = values.get("config")?.at(-1) ?? DEFAULT_FILE;
   const warnings = rest.length > 0 ? [`these arguments are ignored, as by the vendor: ${rest.join(" ")}`] : [];
-  const likeGo = ({ where, name }: { where: string; name: string }): unknown =>
-    warnings.push(`${where}: ${name} is ignored, as by the vendor`);
+  const likeGo: LikeGo = {
+    onIgnored: ({ where, name }) => warnings.push(`${where}: ${name} is ignored, as by the vendor`),
+    warn: (message) => warnings.push(message),
+  };
   const entries = readYaml(file, readSettingsFile(file), File, { likeGo }).flatMap(({ value }) => value);
 
   const paths = pathsBelow(dev);

@@ -1,17 +1,39 @@
 import type * as v from "valibot";
+import { stringify } from "yaml";
+import type { ConfigText } from "../config/config.ts";
 import type { FileSchema } from "../config/schema.ts";
+import type { FileWatcher } from "../runtime/file-watcher.ts";
 
 /** A config as it would be written in a file. */
 export type NativeConfig = v.InferInput<typeof FileSchema>;
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
-type Translation =
+/** Several configs, of which a node gets the one that its label names. */
+export interface ConfigsByLabel {
+  readonly label: string;
+  readonly byName: ReadonlyMap<string, NativeConfig>;
+  readonly unlabelled?: NativeConfig;
+  /** Other nodes get none. */
+  readonly nodeSelector?: Readonly<Record<string, string>>;
+}
+
+/** Tracks which of a vendor's config files applies to this node. */
+export interface SettingsFollower {
+  /** Why that is not known just now. */
+  readonly waitingFor?: string;
+  read(): ConfigText | undefined;
+  follow(files: FileWatcher, onChange: () => void): void;
+}
+
+export type Translation =
   | {
       readonly config: NativeConfig;
       /** Settings that the vendor's plugin would silently ignore. */
       readonly warnings: readonly string[];
     }
+  /** Only for `import`. */
+  | { readonly byLabel: ConfigsByLabel; readonly warnings: readonly string[] }
   /** For --help and --version. */
   | { readonly print: string };
 
@@ -24,6 +46,8 @@ export type Translate = (
   env: Environment,
   verb?: "as" | "import",
   devDirectory?: string,
+  /** Reads the config file, where a `SettingsFollower` has chosen it. */
+  chosen?: () => ConfigText | undefined,
 ) => Translation;
 
 /** Kept even when empty: the root, and the keys that select a source. */
@@ -35,4 +59,13 @@ export function omitEmpty(config: NativeConfig): NativeConfig {
     const empty = typeof value === "object" && value && Object.keys(value).length === 0;
     return empty && !KEPT_KEYS.includes(key) && !Array.isArray(this) ? undefined : value;
   });
+}
+
+/** `import` prints this text and `as` runs it, so their resources cannot differ. */
+export function configTextOf(vendor: string, config: NativeConfig): ConfigText {
+  return { file: translatedFileOf(vendor), text: stringify({ version: 1, ...config }, { lineWidth: 0 }) };
+}
+
+export function translatedFileOf(vendor: string): string {
+  return `(the settings of ${vendor}, translated)`;
 }

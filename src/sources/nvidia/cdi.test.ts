@@ -4,7 +4,7 @@ import { eventually } from "../../testing/eventually.ts";
 import { plug, write } from "../../testing/fixtures.ts";
 import { GPU, uuid } from "../../testing/nvidia/gpu-host.ts";
 import { GpuNode } from "../../testing/nvidia/gpu-node.ts";
-import { stripContainerPathRoot } from "./container-path-root.ts";
+import { stripContainerPathRoot } from "./spec-changes.ts";
 
 const ROOT = "/x86_64-bottlerocket-linux-gnu/sys-root";
 const editsUnder = (inside) => ({
@@ -23,13 +23,20 @@ const editsUnder = (inside) => ({
   ],
 });
 
-async function served(edits, cdi = {}, prepare = () => {}) {
+async function served(edits, cdi = {}, prepare = () => {}, { common, version, ...more } = {}) {
   const node = await GpuNode.withSmi(1);
-  const hookPath = node.host.installCtk({ gpu: { [uuid(0)]: edits } });
-  prepare(node.host);
-  await node.serve({ nvidia: { listStrategy: "cdi-cri", cdi: { hookPath, directory: node.path("cdi"), ...cdi } } });
+  const hookPath = node.host.installCtk({ gpu: { [uuid(0)]: edits, common } }, version);
+  const nvidia = { ...more, ...prepare(node.host) };
+  const agent = await node.serve({
+    nvidia: { listStrategy: "cdi-cri", cdi: { hookPath, directory: node.path("cdi"), ...cdi }, ...nvidia },
+  });
   await node.holds(GPU, [uuid(0)]);
-  return { node, spec: () => JSON.parse(readFileSync(node.path("cdi/k8s.device-plugin.nvidia.com-gpu.json"), "utf8")) };
+  return {
+    node,
+    agent,
+    hookPath,
+    spec: () => JSON.parse(readFileSync(node.path("cdi/k8s.device-plugin.nvidia.com-gpu.json"), "utf8")),
+  };
 }
 
 test("containerPathRoot is taken off what a container sees, at a path boundary, and stays on the host's paths", async () => {
@@ -58,4 +65,74 @@ test("the spec is written again when a control node appears", async () => {
   node.host.installCtk({ gpu: { [uuid(0)]: edits } });
   plug(node.host.path("dev/nvidia-uvm"));
   await eventually(() => expect(spec().devices[0].containerEdits).toEqual(edits));
+});
+
+const hook = (name, ...args) => ({ hookName: "createContainer", args: ["nvidia-ctk", "hook", name, ...args] });
+
+test("create-lib-symlinks links each driver library into the tesla directory, and is not asked of the tool", async () => {
+  const paths = [
+    `${ROOT}/usr/lib/libcuda.so.570.86.15`,
+    `${ROOT}/usr/lib/nvidia/tesla/libthere.so.1`,
+    "/usr/bin/nvidia-smi",
+  ];
+  const common = { mounts: paths.map((path) => ({ hostPath: path, containerPath: path })) };
+  const { node, spec, hookPath } = await served(
+    {},
+    { enableHooks: "create-lib-symlinks", containerPathRoot: ROOT },
+    undefined,
+    { common },
+  );
+  const link = "/usr/lib/libcuda.so.570.86.15::/usr/lib/nvidia/tesla/libcuda.so.570.86.15";
+  expect(spec().containerEdits.hooks).toEqual([{ ...hook("create-symlinks", "--link", link), path: hookPath }]);
+  expect(node.host.ctkCalls().join()).not.toContain("create-lib-symlinks");
+});
+
+test("an old nvidia-ctk gets only the flags that it has, and the warnings name the version needed", async () => {
+  const cdi = { disableHooks: "enable-cuda-compat", featureFlags: "some-flag" };
+  const common = { hooks: [hook("enable-cuda-compat"), hook("update-ldcache")] };
+  const { node, agent, spec } = await served({}, cdi, undefined, { common, version: "1.17.8", features: "gds" });
+  expect(spec().containerEdits.hooks).toEqual([hook("update-ldcache")]);
+  expect(node.host.ctkCalls().join()).not.toMatch(/-hook=|--feature-flag|gds/);
+  await agent.logs("--feature-flag=some-flag is left out: it takes nvidia-ctk 1.18, and this is 1.17.8");
+  await agent.logs("the mode gds takes nvidia-ctk 1.18, and this is 1.17.8");
+});
+
+test.each([
+  ["1.18.2", false],
+  ["1.19.0", true],
+])("once a GPU is lost, nvidia-ctk %s is given the others' IDs: %p", async (version, isGiven) => {
+  const node = await GpuNode.withSmi([{}, { memoryMiB: "GPU is lost" }]);
+  const hookPath = node.host.installCtk({ gpu: { [uuid(0)]: {} } }, version);
+  await node.serve({ nvidia: { listStrategy: "cdi-cri", cdi: { hookPath, directory: node.path("cdi") } } });
+  await node.holds(GPU, [uuid(0)]);
+  expect(
+    node.host
+      .ctkCalls()
+      .join()
+      .includes(`--device-id=${uuid(0)}`),
+  ).toBe(isGiven);
+});
+
+test("without nvidia-ctk, another listed strategy serves, and replies name no CDI device", async () => {
+  const node = await GpuNode.withSmi(1);
+  const cdi = { hookPath: node.host.path("usr/bin/nvidia-ctk"), directory: node.path("cdi") };
+  const agent = await node.serve({ nvidia: { listStrategy: ["envvar", "cdi-cri", "cdi-annotations"], cdi } });
+  await node.holds(GPU, [uuid(0)]);
+  await agent.logs("GPU 0 is served without CDI");
+  expect(await node.reply([uuid(0)])).toEqual({ envs: { NVIDIA_VISIBLE_DEVICES: uuid(0) } });
+});
+
+test("a driver that is mounted elsewhere is read there, and replies and specs name the host's paths", async () => {
+  const HOST = "/run/nvidia/driver";
+  const mountedAt = (root) => ({ mounts: [{ hostPath: `${root}/usr/lib/a.so`, containerPath: "/usr/lib/a.so" }] });
+  const { node, spec } = await served({}, {}, (host) => {
+    host.installCtk({ gpu: { [uuid(0)]: mountedAt(host.root) } });
+    plug(host.path("dev/nvidiactl"));
+    return { driverRoot: HOST, driverMount: host.root, listStrategy: ["envvar", "cdi-cri"], passDeviceSpecs: true };
+  });
+  expect(node.host.ctkCalls()[0]).toContain(`--driver-root=${node.host.root} --dev-root=${node.host.root}`);
+  expect(spec().devices[0].containerEdits).toEqual(mountedAt(HOST));
+  expect((await node.reply([uuid(0)])).devices).toEqual(
+    ["/dev/nvidiactl", "/dev/nvidia0"].map((path) => `${HOST}${path}:${path}:rw`),
+  );
 });

@@ -2,7 +2,7 @@ import { describe, expect, test } from "bun:test";
 import { existsSync, readFileSync, readlinkSync, rmSync, statSync } from "node:fs";
 import { preview } from "../../diagnosis/preview.ts";
 import { eventually } from "../../testing/eventually.ts";
-import { plug, scratchDirectory, write } from "../../testing/fixtures.ts";
+import { afterTest, plug, scratchDirectory, write } from "../../testing/fixtures.ts";
 import { GPU, uuid, uuids } from "../../testing/nvidia/gpu-host.ts";
 import { GpuNode } from "../../testing/nvidia/gpu-node.ts";
 import { makeCharLinks } from "./char-links.ts";
@@ -46,15 +46,42 @@ test("GPUs are unhealthy until a required IMEX channel is there", async () => {
 
 test("MPS waits for the control daemon, then hands out its pipe, one replica to a container", async () => {
   const node = await GpuNode.withSmi(1);
+  const alive = node.host.installMps(node.path("mps"));
   const agent = await node.serve({ replicas: 2, nvidia: { mpsRoot: node.path("mps"), onePerContainer: true } });
-  await agent.logs("waiting for the MPS control daemon");
-  for (const file of [`${GPU}/pipe/control`, "shm/file"]) write(node.path("mps", file));
+  await agent.logs("waiting for the MPS control daemon: cannot run nvidia-cuda-mps-control: Cannot find MPS");
+  await node.holds(GPU, []);
+  write(alive);
   await node.holds(GPU, [A, `${A}::1`]);
   expect(await node.reply([A])).toEqual({
     envs: { NVIDIA_VISIBLE_DEVICES: A, CUDA_MPS_PIPE_DIRECTORY: `/mps/${GPU}/pipe` },
     mounts: [`${node.path("mps", GPU, "pipe")}:/mps/${GPU}/pipe:rw`, `${node.path("mps/shm")}:/dev/shm:rw`],
   });
   await expect(node.reply([A, `${A}::1`])).rejects.toThrow("but this one asks for 2");
+  rmSync(alive);
+  await node.holds(GPU, []);
+});
+
+test("without its tool, the MPS daemon counts as alive only while something listens on its socket", async () => {
+  const node = await GpuNode.withSmi(1);
+  const socket = node.path("mps", GPU, "pipe/control");
+  for (const file of [`${GPU}/pipe/log`, "shm/file"]) write(node.path("mps", file));
+  const listen = "socket(S, AF_UNIX, SOCK_SEQPACKET, 0); bind(S, pack_sockaddr_un(shift)); listen(S, 1); <STDIN>";
+  const daemon = Bun.spawn(["perl", "-MSocket", "-e", listen, socket], { stdin: "pipe" });
+  afterTest(() => daemon.kill());
+  const agent = await node.serve({ nvidia: { mpsRoot: node.path("mps") } });
+  await node.holds(GPU, [A]);
+  daemon.kill("SIGKILL");
+  await node.holds(GPU, []);
+  await agent.logs(`nothing listens on ${socket}`);
+  expect(statSync(socket).isSocket()).toBe(true);
+});
+
+test("an IMEX channel that only /dev has is passed from there", async () => {
+  const node = await GpuNode.withSmi(1);
+  const channel = node.plug("nvidia-caps-imex-channels/channel0");
+  await node.serve({ nvidia: { passDeviceSpecs: true, imex: { channels: 0, required: true } } });
+  await node.holds(GPU, [A]);
+  expect((await node.reply([A])).devices).toContain(`${channel}:${CHANNEL}:rw`);
 });
 
 test("MPS serves no MIG device", async () => {
@@ -98,7 +125,7 @@ describe("CDI", () => {
         passDeviceSpecs: true,
         features: ["gds", "mofed"],
         imex: { channels: 0 },
-        cdi: { annotationPrefix: "nvidia.cdi.k8s.io/", enableHooks: "create-lib-symlinks" },
+        cdi: { annotationPrefix: "nvidia.cdi.k8s.io/", enableHooks: "chmod" },
       },
     );
     plug(node.host.path(CHANNEL));
@@ -112,7 +139,7 @@ describe("CDI", () => {
     ]);
     await agent.logs(`${VENDOR}-mofed.json: cannot run nvidia-ctk: level=error`);
     expect(node.host.ctkCalls()).toContainEqual(
-      expect.stringMatching(/^cdi generate .*--mode=nvml .*--class=gpu .*--enable-hook=create-lib-symlinks$/),
+      expect.stringMatching(/^cdi generate .*--mode=nvml .*--class=gpu .*--enable-hook=chmod$/),
     );
   });
 

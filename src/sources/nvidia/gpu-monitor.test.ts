@@ -3,7 +3,7 @@ import { expect, test } from "bun:test";
 import { existsSync, rmSync } from "node:fs";
 import { eventually } from "../../testing/eventually.ts";
 import { write } from "../../testing/fixtures.ts";
-import { GPU, uuid, uuids } from "../../testing/nvidia/gpu-host.ts";
+import { GPU, migUuid, uuid, uuids } from "../../testing/nvidia/gpu-host.ts";
 import { GpuNode } from "../../testing/nvidia/gpu-node.ts";
 
 async function withProc(...gpus) {
@@ -109,7 +109,8 @@ test("nvidia-smi gives the topology, and the other GPUs stay healthy when it fai
   const agent = await node.serve({ nvidia: { timeoutSeconds: 4 } });
   await node.holds(GPU, uuids(0, 1, 2, 3));
   expect((await node.kubelet.admit("pair", GPU, 2)).ids).toEqual(uuids(0, 2));
-  const script = `echo "GPU 0: NVIDIA A100 (UUID: ${uuid(0)})"; echo "Unable to determine the device handle"; exit 15`;
+  const report = `[ "$1" = -q ] && exec /bin/cat "${node.host.root}/smi/$*"`;
+  const script = `${report}; echo "GPU 0: NVIDIA A100 (UUID: ${uuid(0)})"; echo "Unable to determine the device handle"; exit 15`;
   node.host.installTool("nvidia-smi", script);
   await node.holds(GPU, uuids(0));
   await agent.logs("cannot run nvidia-smi: Unable to determine the device handle");
@@ -138,4 +139,62 @@ test("an XID 154 that reports no action is no fault, and ends an earlier one", a
   await node.holds(GPU, uuids(1));
   logAction(0, "0x0 (None)");
   await node.holds(GPU, uuids(0, 1));
+});
+
+test("a GPU that nvidia-smi still lists, but whose readings say that it is lost, is unhealthy", async () => {
+  const lost = { memoryMiB: "GPU is lost" };
+  const node = await GpuNode.withSmi([lost, {}]);
+  const agent = await node.serve({ nvidia: { timeoutSeconds: 4 } });
+  await node.holds(GPU, uuids(1));
+  await agent.logs("nvidia-smi says: GPU is lost");
+  node.host.installSmi([{}, lost]);
+  await node.holds(GPU, uuids(0));
+});
+
+test.each([
+  ["<gpu_recovery_action>Reset</gpu_recovery_action>", "it names a recovery action"],
+  ["<remapped_row_pending>Yes</remapped_row_pending>", "a row remapping is pending"],
+  ["<remapped_row_failure>Yes</remapped_row_failure>", "a row remapping has failed"],
+])("a GPU is unhealthy while its report has %s", async (moreXml, cause) => {
+  const node = await GpuNode.withSmi([{ moreXml }, { moreXml: "<gpu_recovery_action>None</gpu_recovery_action>" }]);
+  const agent = await node.serve({ nvidia: { timeoutSeconds: 4 } });
+  await node.holds(GPU, uuids(1));
+  await agent.logs(`the driver asks for a reset: ${cause}`);
+  node.host.installSmi([{}, {}]);
+  await node.holds(GPU, uuids(0, 1));
+});
+
+test("a logged XID takes only the MIG device that it names", async () => {
+  const node = await GpuNode.withSmi([{ migs: ["1g.5gb", "1g.5gb"] }]);
+  await node.serve({ nvidia: { mig: "single" } });
+  await node.holds(GPU, [migUuid(0, 0), migUuid(0, 1)]);
+  node.host.log("NVRM: Xid (PCI:0000:a0:00 GPU-I:02 GPU-CI:00): 94, pid=1, name=a");
+  await node.holds(GPU, [migUuid(0, 0)]);
+});
+
+test("a new MIG layout is seen from /proc, long before the next poll", async () => {
+  const node = await GpuNode.withSmi(1);
+  await node.serve({ nvidia: { mig: "single", timeoutSeconds: 3600 } });
+  await node.holds(GPU, uuids(0));
+  node.host.installSmi([{ migs: ["1g.5gb"] }]);
+  write(node.host.path("proc/driver/nvidia/capabilities/gpu0/mig/gi1/access"));
+  await node.holds(GPU, [migUuid(0, 0)]);
+});
+
+test("XIDs from before the driver was loaded anew do not count", async () => {
+  const node = await withProc(0, 1);
+  const first = await node.serve({});
+  await node.holds(GPU, uuids(0, 1));
+  await stop(node, first);
+  node.host.logXid(0, 79);
+  node.host.log("NVRM: loading NVIDIA UNIX x86_64 Kernel Module  570.86.15");
+  node.host.logXid(1, 79);
+  await node.serve({});
+  await node.holds(GPU, uuids(0));
+});
+
+test("a GPU without a UUID line, as under driver 590, gets the advice to initialise it", async () => {
+  const node = await withProc();
+  write(node.host.path("proc/driver/nvidia/gpus/0000:a0:00.0/information"), "Model: A100\nDevice Minor: 0\n");
+  await (await node.serve({})).logs("it is not initialised; run nvidia-persistenced");
 });

@@ -1,134 +1,158 @@
 import { join } from "node:path";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
+import type { GpuUse } from "../../model/gpu-use.ts";
 import { readText, stat } from "../../runtime/async-files.ts";
 import type { Cancel } from "../../runtime/clock.ts";
-import { cannot, messageOf } from "../../runtime/errors.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Watch } from "../../runtime/file-watcher.ts";
+import { sharedCall } from "../../runtime/shared-call.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
 import type { SourceContext } from "../source.ts";
-import { type Gpu, type GpuSnapshot, isWellFormed, type LostGpu, type Xid } from "./gpu.ts";
-import { KernelLog } from "./kernel-log.ts";
-import { readProcGpus } from "./proc.ts";
-import { findTool, runTool, type ToolOptions, workerMessages } from "./programs.ts";
-import { SmiReader } from "./smi.ts";
+import { DriverReader, type DriverSettings, type Reading } from "./driver-reader.ts";
+import { type Gpu, type GpuSnapshot, withEarlierGpus, type Xid } from "./gpu.ts";
+import { LoggedXids } from "./logged-xids.ts";
+import { readLayout } from "./proc.ts";
+import { RELEASED, releaseMarkIn } from "./release-mark.ts";
 import { type Health, isFatalXid, type XidHistory } from "./xid-history.ts";
 
 const BACKOFF = { firstMs: 100, capMs: 10_000 };
 const WORKER_INTERVAL_MS = 5000;
-const KERNEL_LOG_POLL_MS = 1000;
-
-type DriverSettings = Pick<NvidiaSettings, "discovery" | "timeoutSeconds" | "driverRoot" | "procDir" | "kernelLog">;
+const KERNEL_POLL_MS = 1000;
 
 export interface GpuMonitorOptions extends SourceContext {
-  readonly settings: DriverSettings;
+  readonly settings: DriverSettings & Pick<NvidiaSettings, "timeoutSeconds" | "kernelLog" | "keepOpen">;
   readonly xidHistory: XidHistory;
   /** The health settings of all open resources. */
   readonly policies: () => readonly Health[];
   readonly changed: () => void;
 }
 
-type Task = "poll" | "kernel log";
+/** While NVML is not open, "kernel" follows what can be read without opening a GPU. */
+type Task = "driver" | "kernel";
 
-/** Polls the GPUs through NVML, nvidia-smi or /proc, whichever the host allows first, and records their XIDs. */
+/** Keeps a snapshot of the GPUs, and records their XIDs. It leaves the driver alone while the GPUs are released. */
 export class GpuMonitor {
   /** The last good snapshot, kept while the driver fails. A GPU that has disappeared stays in it, with `fault` set. */
   snapshot?: GpuSnapshot;
   method?: string;
-  /** Why all GPUs are unhealthy: the driver hangs, or has failed twice in a row. */
-  outage?: string;
-  readonly errors = new Map<Task, string>();
+  /** True from a release until the driver has been asked again. */
+  isStale = false;
 
+  private isReleased = false;
   private readonly queue: WorkQueue<Task>;
-  private readonly smi = new SmiReader();
-  private attempt = new AbortController();
+  private readonly reader: DriverReader;
+  private readonly loggedXids: LoggedXids;
+  private readonly markWatch: Watch;
+  private driverError?: string;
+  /** Set when the driver hangs, or has failed twice in a row. A single crash of the worker is no outage. */
+  private isDown = false;
+  private isNvmlOpen = false;
+  private attempt?: AbortController;
   private cancelWatchdog?: Cancel;
-  /** Unknown until a worker has been tried. */
-  private hasFfi?: boolean;
-  private log?: KernelLog;
+  /** As it was just before the driver was last asked. */
+  private layout?: string;
   private bootId = "";
   /** Identifies this boot and this load of the driver: sysfs gives a module's directory a new inode at each load. */
   private driverLoad = "";
   private closed = false;
 
   constructor(private readonly options: GpuMonitorOptions) {
+    this.reader = new DriverReader(options.settings);
+    this.loggedXids = new LoggedXids(options.settings.kernelLog, options.xidHistory);
     this.queue = new WorkQueue({
       clock: options.clock,
       backoff: BACKOFF,
-      handle: async (task) => (task === "poll" ? this.poll() : this.readKernelLog()),
-      onError: (task, error) => this.failed(task, messageOf(error)),
+      handle: (task) => (task === "driver" ? this.pollDriver() : this.pollKernel()),
+      onError: (task, error) => task === "driver" && this.failed(messageOf(error)),
     });
-    this.queue.add("poll");
+    this.markWatch = options.files.watch(() => void this.followMark());
+    void this.followMark().then(() => this.queue.add("driver"));
+  }
+
+  /** Why all GPUs are unhealthy. */
+  get outage(): string | undefined {
+    if (this.isDown) return this.driverError;
+    return this.isStale ? RELEASED : undefined;
+  }
+
+  get errors(): string[] {
+    const watchesXids = this.options
+      .policies()
+      .some(({ ignoreXids, fatalXids }) => fatalXids.length > 0 || !ignoreXids.includes("all"));
+    const logError = watchesXids && !this.isNvmlOpen ? this.loggedXids.error : undefined;
+    return [this.isReleased ? RELEASED : this.driverError, logError].filter((error) => error !== undefined);
+  }
+
+  async use(): Promise<GpuUse> {
+    await this.followMark();
+    const warnings = this.errors.filter((error) => error !== RELEASED);
+    if (this.isReleased) return { state: this.attempt ? "changing" : "released", warnings };
+    return { state: this.isStale ? "changing" : "in use", warnings };
   }
 
   /** Retries a failed poll now, without the backoff. Called when /dev/nvidiactl appears. */
   retry(): void {
-    if (this.errors.has("poll")) this.queue.retryNow("poll");
+    if (this.driverError !== undefined) this.queue.retryNow("driver");
   }
 
   close(): void {
     this.closed = true;
     void this.queue.stop();
+    this.markWatch.close();
     this.cancelWatchdog?.();
-    this.attempt.abort();
-    this.log?.close();
+    this.attempt?.abort();
+    this.loggedXids.close();
   }
 
-  private async poll(): Promise<Outcome> {
-    const { discovery, driverRoot, timeoutSeconds } = this.options.settings;
-    const intervalMs = (timeoutSeconds * 1000) / 4;
-    if (!this.options.xidHistory.isReady) await this.options.xidHistory.refresh();
-    if (this.closed) return undefined;
+  private readonly followMark: () => Promise<void> = sharedCall(async () => {
+    const mark = releaseMarkIn(this.options.directories);
+    await this.markWatch.track((notice) => notice.path(mark));
+    const isReleased = await stat(mark).then(Boolean, () => this.isReleased);
+    if (isReleased === this.isReleased || this.closed) return;
+    [this.isReleased, this.isStale, this.isDown, this.driverError] = [isReleased, true, false, undefined];
+    if (isReleased) this.attempt?.abort();
+    this.queue.retryNow(isReleased ? "kernel" : "driver");
+    this.options.changed();
+  });
+
+  private async pollDriver(): Promise<Outcome> {
+    const { xidHistory, settings } = this.options;
+    if (!xidHistory.isReady) await xidHistory.refresh();
+    if (this.closed || this.isReleased) return undefined;
+    const intervalMs = (settings.timeoutSeconds * 1000) / 4;
+    const keepOpenMs = settings.keepOpen ? Math.min(intervalMs, WORKER_INTERVAL_MS) : undefined;
     this.attempt = new AbortController();
-    const tools = { driverRoot, signal: this.attempt.signal };
+    const { signal } = this.attempt;
     try {
       this.resetWatchdog();
-      if (discovery === "nvml" || (discovery === "auto" && this.hasFfi !== false))
-        await this.readWorker(intervalMs, tools);
-      await this.pollWithoutFfi(tools);
+      this.layout = await readLayout(settings.procDir);
+      for await (const found of this.reader.read({ signal, keepOpenMs, onProgress: () => this.resetWatchdog() })) {
+        await this.identifyDriverLoad();
+        signal.throwIfAborted();
+        if ("snapshot" in found) this.accept(found);
+        else this.record(found);
+      }
+      this.queue.add("kernel");
       return { againInMs: intervalMs };
     } catch (error) {
-      throw tools.signal.aborted ? tools.signal.reason : error;
+      // An abort without an error of its own is a release.
+      if (!signal.aborted) throw error;
+      if (this.isDown) throw signal.reason;
+      return undefined;
     } finally {
       this.cancelWatchdog?.();
+      [this.attempt, this.isNvmlOpen] = [undefined, false];
+      if (this.isReleased) this.queue.retryNow("kernel");
     }
   }
 
-  /** Reads the NVML worker's messages. Returns only if FFI is denied and another method may be tried. */
-  private async readWorker(intervalMs: number, tools: ToolOptions): Promise<void> {
-    try {
-      for await (const message of workerMessages(Math.min(intervalMs, WORKER_INTERVAL_MS), tools)) {
-        tools.signal.throwIfAborted();
-        this.resetWatchdog();
-        await this.identifyDriverLoad();
-        if ("survey" in message) this.accept(message.survey, "NVML");
-        else if ("xid" in message) this.record(message.xid);
-        else if ("error" in message) throw new Error(message.error);
-        else this.hasFfi = message.hasFfi;
-      }
-    } catch (error) {
-      // A host may deny FFI by killing the worker before it reports `hasFfi`.
-      if (this.hasFfi || tools.signal.aborted) throw error;
-    }
-    if (this.options.settings.discovery === "nvml") throw new Error("NVML needs FFI, which this host denies");
-    this.hasFfi = false;
-  }
-
-  private async pollWithoutFfi(tools: ToolOptions): Promise<void> {
-    const { discovery, driverRoot, procDir } = this.options.settings;
-    const tool = discovery === "proc" ? undefined : await findTool("nvidia-smi", join(driverRoot, "usr/bin"));
-    if (!tool && discovery === "nvidia-smi") throw new Error("nvidia-smi is not installed");
-    const snapshot = tool
-      ? await this.smi.read((...args) => {
-          tools.signal.throwIfAborted();
-          this.resetWatchdog();
-          return runTool(tool, args, tools);
-        })
-      : await readProcGpus(procDir);
-    await this.identifyDriverLoad();
-    tools.signal.throwIfAborted();
-    const origin = tool ? "nvidia-smi" : "/proc/driver/nvidia";
-    // Queued before the snapshot is accepted, so that XIDs logged while the agent was down apply to the first list.
-    this.queue.add("kernel log");
-    this.accept(snapshot, `${origin} and the kernel log${this.hasFfi === false ? ", since FFI is denied" : ""}`);
+  private async pollKernel(): Promise<Outcome> {
+    if (this.isNvmlOpen || !this.snapshot) return undefined;
+    const layout = await readLayout(this.options.settings.procDir);
+    if (this.isReleased) await this.identifyDriverLoad();
+    const hasXids = this.readKernelLog(this.snapshot.gpus);
+    if (hasXids || layout !== this.layout) this.queue.add("driver");
+    return { againInMs: KERNEL_POLL_MS };
   }
 
   private resetWatchdog(): void {
@@ -136,31 +160,36 @@ export class GpuMonitor {
     this.cancelWatchdog?.();
     this.cancelWatchdog = clock.after(settings.timeoutSeconds * 1000, () => {
       // Reports the outage before the process exits, since one that is stuck in the driver may never do so.
-      this.outage = `the driver has not answered for ${settings.timeoutSeconds} s`;
-      this.errors.set("poll", this.outage);
-      this.attempt.abort(new Error(this.outage));
+      [this.isDown, this.driverError] = [true, `the driver has not answered for ${settings.timeoutSeconds} s`];
+      this.attempt?.abort(new Error(this.driverError));
       changed();
     });
   }
 
-  private failed(task: Task, message: string): void {
+  private failed(message: string): void {
     if (this.closed) return;
-    // Only a second failure in a row makes the GPUs unhealthy: a single crash of the worker does not.
-    if (task === "poll" && this.errors.has(task)) this.outage = message;
-    this.errors.set(task, message);
+    this.isDown = this.isStale || this.driverError !== undefined;
+    [this.driverError, this.isStale] = [message, false];
     this.options.changed();
   }
 
-  private accept(found: GpuSnapshot, method: string): void {
-    const { xidHistory, policies, changed, log } = this.options;
-    const snapshot = withEarlierGpus(found, this.snapshot?.gpus ?? []);
+  private accept(reading: Reading): void {
+    const { xidHistory, policies, settings, changed, log } = this.options;
+    const snapshot = withEarlierGpus(reading.snapshot, this.snapshot?.gpus ?? []);
+    this.isNvmlOpen = settings.keepOpen && reading.method === "NVML";
+    // Also with NVML open, since its events miss the XIDs from while it was not.
+    this.readKernelLog(snapshot.gpus);
     const quietMs = 1000 * Math.max(...policies().map(({ recoverAfterSeconds }) => recoverAfterSeconds));
     const recovered = xidHistory.clearRecovered(snapshot.gpus, this.driverLoad, quietMs);
+    const why = this.reader.hasFfi === false ? ", since FFI is denied" : "";
+    const method = this.isNvmlOpen ? "NVML" : `${reading.method} and the kernel log${why}`;
     if (method !== this.method)
       log("info", `finding NVIDIA GPUs through ${method}`, { driver: snapshot.driverVersion });
-    const same = !this.errors.delete("poll") && method === this.method && Bun.deepEquals(snapshot, this.snapshot);
-    Object.assign(this, { snapshot, method, outage: undefined });
-    if (recovered || !same) changed();
+    const wasWorking = this.driverError === undefined && !this.isStale;
+    const isSame = wasWorking && method === this.method && Bun.deepEquals(snapshot, this.snapshot);
+    if (!isSame) [this.snapshot, this.method] = [snapshot, method];
+    [this.driverError, this.isDown, this.isStale] = [undefined, false, false];
+    if (recovered || !isSame) changed();
   }
 
   /** Records an XID and returns true, unless every resource ignores it. */
@@ -173,31 +202,13 @@ export class GpuMonitor {
     return true;
   }
 
-  private readKernelLog(): Outcome {
-    const { xidHistory, settings, changed } = this.options;
-    try {
-      const opening = !this.log;
-      this.log ??= new KernelLog(settings.kernelLog);
-      const xids = this.log.read();
-      const boot = this.bootId;
-      const savedSequence = xidHistory.kernelLog?.boot === boot ? xidHistory.kernelLog.sequence : undefined;
-      // Without a saved position for this boot, skips the existing log: its errors may have been fixed long ago.
-      const after = savedSequence ?? (opening ? this.log.sequence : -1);
-      const counted = xids.filter(({ sequence, pciSlot, xid, isAllClear }) => {
-        const gpu = this.snapshot?.gpus.find(({ pciAddress }) => pciAddress.startsWith(pciSlot));
-        if (sequence <= after || !gpu) return false;
-        if (!isAllClear) return this.record({ gpu: gpu.uuid, xid });
-        xidHistory.clear(gpu.uuid, xid);
-        changed();
-        return true;
-      });
-      if (savedSequence === undefined || counted.length > 0)
-        xidHistory.kernelLog = { boot, sequence: this.log.sequence };
-    } catch (error) {
-      throw cannot(`read XIDs from ${settings.kernelLog}`, error);
-    }
-    if (this.errors.delete("kernel log")) changed();
-    return { againInMs: KERNEL_LOG_POLL_MS };
+  /** Returns whether any XID counted. */
+  private readKernelLog(gpus: readonly Gpu[]): boolean {
+    if (this.closed) return false;
+    const { error } = this.loggedXids;
+    const counted = this.loggedXids.read(this.bootId, gpus, (xid) => this.record(xid));
+    if (counted || error !== this.loggedXids.error) this.options.changed();
+    return counted;
   }
 
   private async identifyDriverLoad(): Promise<void> {
@@ -205,20 +216,4 @@ export class GpuMonitor {
     this.bootId = (await readText(join(settings.procDir, "sys/kernel/random/boot_id")))?.trim() ?? "";
     this.driverLoad = `${this.bootId}/${(await stat(join(directories.sys, "module/nvidia")))?.ino ?? ""}`;
   }
-}
-
-function withEarlierGpus(found: GpuSnapshot, earlier: readonly Gpu[]): GpuSnapshot {
-  const valid = found.gpus.filter(isWellFormed);
-  const malformed = found.gpus.filter((gpu) => !valid.includes(gpu));
-  const lost = [
-    ...found.lost,
-    ...malformed.map(({ index }) => ({ index, cause: "the driver's description is malformed" })),
-  ];
-  const gone = earlier
-    .filter(({ uuid }) => !valid.some((gpu) => gpu.uuid === uuid))
-    .map((gpu) => {
-      const loss: LostGpu | undefined = lost.find(({ index }) => index === gpu.index);
-      return { ...gpu, fault: loss?.cause ?? "the driver no longer lists it", needsReset: loss?.needsReset };
-    });
-  return { ...found, lost, gpus: [...valid, ...gone].sort((one, other) => one.index - other.index) };
 }

@@ -1,20 +1,23 @@
 import { join } from "node:path";
-import type { ResourceSpec } from "../../config/config.ts";
+import type { Directories, ResourceSpec } from "../../config/config.ts";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
 import type { ContainerEdits, Device } from "../../model/device.ts";
 import type { AllocationRequest, Slots } from "../../model/resource.ts";
 import { ignoreUnlessHung, readText, stat } from "../../runtime/async-files.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
+import { some } from "../../runtime/text.ts";
 import { devpathBehind } from "../hardware/sys-device.ts";
 import { hardwareAt } from "../hardware-keys.ts";
 import type { Scan, Source } from "../source.ts";
 import { chooseAligned } from "./aligned.ts";
-import type { CdiClass, CdiSpec } from "./cdi.ts";
+import type { CdiSpec } from "./cdi.ts";
+import type { CdiClass } from "./cdi-generator.ts";
 import { makeCharLinks } from "./char-links.ts";
 import * as edits from "./edits.ts";
 import { type GpuSnapshot, linkScore } from "./gpu.ts";
 import type { GpuMonitor } from "./gpu-monitor.ts";
+import type { MpsDaemon } from "./mps-daemon.ts";
 import { readMigNodes } from "./proc.ts";
 import { indexOf, matches, type Unit, uuidOf } from "./selection.ts";
 import type { XidHistory } from "./xid-history.ts";
@@ -29,10 +32,11 @@ export interface Assignment {
 export interface GpuSourceOptions {
   readonly spec: ResourceSpec;
   readonly settings: NvidiaSettings;
-  readonly sysRoot: string;
+  readonly directories: Directories;
   readonly dryRun?: boolean;
   readonly monitor: GpuMonitor;
   readonly xidHistory: XidHistory;
+  readonly mps?: MpsDaemon;
   readonly cdiSpecs: ReadonlyMap<CdiClass, CdiSpec>;
   readonly assignmentOf: (snapshot: GpuSnapshot) => Assignment;
   readonly close: () => void;
@@ -40,16 +44,15 @@ export interface GpuSourceOptions {
 
 /** One resource's GPUs. It scans the monitor's latest snapshot, and never waits for the driver. */
 export class GpuSource implements Source {
-  /** The optional paths that the last scan found. Allocate reads no file, so that it cannot hang. */
-  private present?: ReadonlySet<string>;
+  /** The optional nodes that the last scan found. Allocate reads no file, so that it cannot hang. */
+  private present?: edits.PresentNodes;
 
   constructor(private readonly options: GpuSourceOptions) {}
 
   async scan(notice: Notice): Promise<Scan | undefined> {
-    const { monitor, xidHistory, settings, cdiSpecs, assignmentOf, dryRun } = this.options;
+    const { monitor, xidHistory, settings, cdiSpecs, mps, assignmentOf, dryRun } = this.options;
     const hung = await this.findOptionalPaths(notice);
-    const { snapshot, method } = monitor;
-    const errors = [...monitor.errors.values()];
+    const { snapshot, method, errors } = monitor;
     if (!snapshot) {
       if (errors.length === 0) return undefined;
       return { devices: [], warnings: errors.map((error) => `waiting for NVIDIA's driver: ${error}`) };
@@ -58,9 +61,9 @@ export class GpuSource implements Source {
     await notice.content(xidHistory.path);
     await xidHistory.refresh();
     const specs = [...cdiSpecs.values()];
-    for (const spec of specs) await spec.sync(snapshot, this.present ?? new Set(), notice);
+    for (const spec of monitor.isStale ? [] : specs) await spec.sync(snapshot, this.present?.values() ?? [], notice);
     // Waits for the CDI specs: after a reboot, kubelet restarts pods as soon as it has the device list.
-    if (specs.some(({ names }) => !names)) return undefined;
+    if ((!monitor.isStale && specs.some(({ names }) => !names)) || (mps && !mps.state)) return undefined;
 
     const { units, derived, warnings } = assignmentOf(snapshot);
     const missing = hung ?? (await this.missingRequirement(notice).catch(messageOf));
@@ -78,11 +81,15 @@ export class GpuSource implements Source {
       ...edits.CONTROL_NODES.map((path) => edits.toNode(settings, path)),
       ...devices.flatMap(({ nodes }) => nodes),
     ];
+    const withoutCdi = devices
+      .filter((device) => device.unhealthyReason === undefined && this.lacksCdi(device))
+      .map(({ attributes }) => attributes.index ?? "");
     const allWarnings = [
       ...errors,
       ...snapshot.warnings,
       ...snapshot.lost.map(({ index, cause }) => `GPU ${index} does not answer: ${cause}`),
       ...warnings,
+      ...(withoutCdi.length > 0 ? [`GPU ${some(withoutCdi)} is served without CDI, since it is in no spec`] : []),
       ...[xidHistory.problem, ...specs.map(({ error }) => error)].filter((problem) => problem !== undefined),
       ...(dryRun ? [] : await makeCharLinks(edits.devRootOf(settings), new Set(nodes.map(({ hostPath }) => hostPath)))),
     ];
@@ -91,16 +98,8 @@ export class GpuSource implements Source {
 
   edits(granted: readonly Device[]): ContainerEdits {
     const { spec, settings, cdiSpecs } = this.options;
-    const { present = new Set<string>() } = this;
-    const extras: [CdiClass, string][] = [
-      ...edits
-        .presentImexChannels(settings, present)
-        .map((channel): [CdiClass, string] => ["imex-channel", String(channel)]),
-      ...settings.features.toSorted().map((feature): [CdiClass, string] => [feature, "all"]),
-    ];
-    const found = extras.filter(([cdiClass, name]) => cdiSpecs.get(cdiClass)?.names?.has(name));
-    const cdiExtras = found.map((extra) => extra.join("="));
-    return edits.gpuEdits(spec.name, settings, granted, cdiExtras, present);
+    const inCdi = (cdiClass: CdiClass, name: string): boolean => cdiSpecs.get(cdiClass)?.names?.has(name) ?? false;
+    return edits.gpuEdits(spec.name, settings, granted, inCdi, this.present ?? new Map());
   }
 
   /** Chooses by NVLink and PCIe topology. Applies only to whole GPUs without replicas. */
@@ -124,26 +123,32 @@ export class GpuSource implements Source {
   }
 
   close(): void {
+    this.options.mps?.close();
     this.options.close();
   }
 
   /** Also wakes the monitor when the driver's control node appears. Returns the error of a path that hangs. */
   private async findOptionalPaths(notice: Notice): Promise<string | undefined> {
-    const { settings, monitor } = this.options;
-    const present = new Set<string>();
+    const { settings, monitor, directories } = this.options;
+    const places = edits.optionalNodes(settings, directories.dev);
+    const existing = new Set<string>();
     const find = async (path: string): Promise<undefined> => {
       await notice.path(path);
-      if (await stat(path)) present.add(path);
+      if (await stat(path)) existing.add(path);
     };
-    const errors = await Promise.all(edits.optionalPaths(settings).map((path) => find(path).catch(messageOf)));
-    const control = edits.toNode(settings, "/dev/nvidiactl").hostPath;
-    if (present.has(control) && this.present?.has(control) === false) monitor.retry();
+    const errors = await Promise.all(places.map(({ seenAt }) => find(seenAt).catch(messageOf)));
+    const found = places.filter(({ seenAt }) => existing.has(seenAt)).reverse();
+    const present = new Map(found.map(({ containerPath, hostPath }) => [containerPath, hostPath]));
+    if (present.has("/dev/nvidiactl") && this.present?.has("/dev/nvidiactl") === false) monitor.retry();
     this.present = present;
     return errors.find((error) => error !== undefined);
   }
 
   private async describe(unit: Unit, { driverVersion }: GpuSnapshot, capabilities: readonly string[]): Promise<Device> {
-    const { settings, sysRoot } = this.options;
+    const {
+      settings,
+      directories: { sys: sysRoot },
+    } = this.options;
     const { gpu, mig } = unit;
     const [node, pciDevice] = [`/dev/nvidia${gpu.minor}`, join(sysRoot, "bus/pci/devices", gpu.pciAddress)];
     const { gpuKeys, ...placement } = await locate(sysRoot, edits.toNode(settings, node).hostPath, pciDevice);
@@ -169,30 +174,31 @@ export class GpuSource implements Source {
     const { spec, settings, monitor, xidHistory, cdiSpecs } = this.options;
     const failure = xidHistory.reason(gpu, mig, settings.health) ?? gpu.fault ?? monitor.outage;
     if (failure !== undefined) return failure;
-    const cdi = cdiSpecs.get("gpu");
-    if (cdi && !cdi.names?.has(edits.runtimeId(device, settings))) return cdi.error ?? "it is not in the CDI spec";
+    if (gpu.needsReset) return `the driver asks for a reset: ${gpu.resetCause}`;
+    if (this.lacksCdi(device) && !edits.worksWithoutCdi(settings))
+      return cdiSpecs.get("gpu")?.error ?? "it is not in the CDI spec";
     if (settings.mpsRoot && mig) return "MPS cannot share MIG devices";
     const maxClients = (gpu.computeCapability ?? 7.5) < 7.5 ? 16 : 48;
     const tooManyReplicas = settings.mpsRoot && (device.replicas ?? spec.replicas) > maxClients;
     return tooManyReplicas ? `MPS serves at most ${maxClients} replicas of this GPU` : undefined;
   }
 
-  /** Reports the first missing IMEX channel or MPS path, without which no GPU of this resource works. */
+  private lacksCdi(device: Device): boolean {
+    const cdi = this.options.cdiSpecs.get("gpu");
+    return cdi !== undefined && !cdi.names?.has(edits.runtimeId(device, this.options.settings));
+  }
+
+  /** Reports a missing IMEX channel or MPS daemon, without which no GPU of this resource works. */
   private async missingRequirement(notice: Notice): Promise<string | undefined> {
-    const { spec, settings } = this.options;
-    const required = new Map<string, string>();
-    for (const channel of settings.imex.required ? settings.imex.channels : []) {
-      required.set(edits.imexNode(settings, channel).hostPath, "a required IMEX channel");
-    }
-    if (settings.mpsRoot) {
-      const [pipe, shm] = edits.mpsMounts(spec.name, settings.mpsRoot);
-      for (const path of [join(pipe.hostPath, "control"), shm.hostPath]) required.set(path, "the MPS control daemon");
-    }
-    for (const [path, what] of required) {
-      await notice.path(path);
-      if (!(await stat(path))) return `waiting for ${what}: there is no ${path}`;
-    }
-    return undefined;
+    const { settings, mps } = this.options;
+    const required = settings.imex.required ? settings.imex.channels.map(edits.imexPath) : [];
+    const channel = required.find((path) => !this.present?.has(path));
+    if (channel) return `waiting for a required IMEX channel: there is no ${channel}`;
+    if (!settings.mpsRoot) return undefined;
+    const shm = join(settings.mpsRoot, "shm");
+    await notice.path(shm);
+    const error = mps?.state?.error ?? ((await stat(shm)) ? undefined : `there is no ${shm}`);
+    return error && `waiting for the MPS control daemon: ${error}`;
   }
 }
 

@@ -1,17 +1,17 @@
 import { closeSync, constants, openSync, readSync } from "node:fs";
 import { errorCode } from "../../runtime/errors.ts";
-import { RECOVERY_ACTION_XID } from "./gpu.ts";
+import { RECOVERY_ACTION_XID, type Xid } from "./gpu.ts";
 
 const RECORD = /^(\d+),(\d+),[^;]*;(.*)$/;
 /** Lower priorities are the kernel's facility. User space can write to /dev/kmsg too, but never with those. */
 const FIRST_USER_PRIORITY = 8;
-const XID = /^NVRM: Xid \((?:PCI:)?([\da-f]{4,8}:[\da-f]{2}:[\da-f]{2})[^)]*\): (\d{1,9})\b/i;
+const XID = /^NVRM: Xid \((?:PCI:)?([\da-f]{4,8}:[\da-f]{2}:[\da-f]{2})([^)]*)\): (\d{1,9})\b/i;
+const MIG_DEVICE = /GPU-I:(\d+) GPU-CI:(\d+)/;
 
-export interface LoggedXid {
+export interface LoggedXid extends Omit<Xid, "gpu"> {
   readonly sequence: number;
   /** A PCI address without its function. */
   readonly pciSlot: string;
-  readonly xid: number;
   /** Set for an XID 154 that says that the GPU needs no recovery action any longer. */
   readonly isAllClear?: boolean;
 }
@@ -38,13 +38,18 @@ export class KernelLog {
         const [, priority, sequence, message] = RECORD.exec(line) ?? [];
         if (message === undefined) continue;
         this.sequence = Number(sequence);
-        const [, pciSlot, xid] = (Number(priority) < FIRST_USER_PRIORITY && XID.exec(message)) || [];
+        if (Number(priority) >= FIRST_USER_PRIORITY) continue;
+        // Loading the driver anew clears its errors.
+        if (message.startsWith("NVRM: loading NVIDIA")) xids.length = 0;
+        const [, pciSlot, place = "", xid] = XID.exec(message) ?? [];
         if (!pciSlot) continue;
+        const mig = MIG_DEVICE.exec(place);
         const isAllClear = Number(xid) === RECOVERY_ACTION_XID && /\bto 0x0 \(None\)/.test(message);
         xids.push({
           sequence: this.sequence,
           pciSlot: pciSlot.toLowerCase(),
           xid: Number(xid),
+          ...(mig && { gpuInstance: Number(mig[1]), computeInstance: Number(mig[2]) }),
           ...(isAllClear && { isAllClear }),
         });
       }

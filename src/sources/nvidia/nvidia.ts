@@ -1,13 +1,18 @@
+import { join } from "node:path";
 import type { ResourceSpec } from "../../config/config.ts";
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
+import type { GpuUse } from "../../model/gpu-use.ts";
 import { defaultSocketName } from "../../model/names.ts";
 import { some } from "../../runtime/text.ts";
 import type { Source, SourceContext } from "../source.ts";
-import { type CdiClass, CdiSpec, cdiJob } from "./cdi.ts";
-import { usesCdi } from "./edits.ts";
+import { CdiSpec } from "./cdi.ts";
+import { type CdiClass, cdiJob } from "./cdi-generator.ts";
+import { seenRootOf, usesCdi } from "./edits.ts";
 import type { GpuSnapshot } from "./gpu.ts";
 import { GpuMonitor } from "./gpu-monitor.ts";
 import { type Assignment, GpuSource } from "./gpu-source.ts";
+import { MpsDaemon } from "./mps-daemon.ts";
+import type { NodeLabels } from "./node-labels.ts";
 import { indexOf, overlap, profileName, select } from "./selection.ts";
 import { XidHistory } from "./xid-history.ts";
 
@@ -31,9 +36,7 @@ export class NvidiaSources {
   private readonly xidHistory: XidHistory;
 
   constructor(private readonly context: SourceContext) {
-    this.xidHistory = new XidHistory(context.directories.state, context.clock, context.dryRun, () => {
-      for (const one of this.members) one.changed();
-    });
+    this.xidHistory = new XidHistory(context.directories.state, context.clock, context.dryRun, () => this.changed());
   }
 
   open(spec: ResourceSpec, settings: NvidiaSettings, onChange: () => void): Source {
@@ -41,15 +44,14 @@ export class NvidiaSources {
     const rank =
       (settings.migProfile && !this.derivedSpecs.has(spec) ? RANK_PROFILE : 0) + (settings.gpus ? RANK_GPUS : 0);
     const member = { spec, settings, rank, changed: onChange };
-    const changed = (): void => {
-      for (const one of members) one.changed();
-    };
+    const changed = (): void => this.changed();
     // Rescans the other resources, since the new one may take a GPU from them. After a close, the next poll is enough.
     changed();
     members.add(member);
 
-    const { discovery, timeoutSeconds, driverRoot, procDir, kernelLog } = settings;
-    const monitorSettings = { discovery, timeoutSeconds, driverRoot, procDir, kernelLog };
+    const { discovery, timeoutSeconds, procDir, kernelLog, keepOpen, mpsRoot } = settings;
+    const driverRoot = seenRootOf(settings);
+    const monitorSettings = { discovery, timeoutSeconds, driverRoot, procDir, kernelLog, keepOpen };
     const policies = () => [...members].map((one) => one.settings.health);
     const monitor = this.monitors.take(
       monitorSettings,
@@ -68,7 +70,10 @@ export class NvidiaSources {
     return new GpuSource({
       spec,
       settings,
-      sysRoot: context.directories.sys,
+      directories: context.directories,
+      mps: mpsRoot
+        ? new MpsDaemon({ ...context, directory: join(mpsRoot, spec.name), driverRoot, changed: onChange })
+        : undefined,
       dryRun: context.dryRun,
       monitor,
       xidHistory,
@@ -78,8 +83,30 @@ export class NvidiaSources {
         members.delete(member);
         this.monitors.release(member);
         this.cdiSpecs.release(member);
+        context.onLabelsChange?.();
       },
     });
+  }
+
+  async use(): Promise<GpuUse[]> {
+    return Promise.all(this.monitors.items().map((monitor) => monitor.use()));
+  }
+
+  /** The labels of GPU Feature Discovery for these resources. Undefined while the GPUs are not known yet. */
+  async labels(): Promise<NodeLabels | undefined> {
+    const [monitor] = this.monitors.items();
+    if (!monitor) return undefined;
+    if (!monitor.snapshot && (monitor.isStale || monitor.errors.length === 0)) return undefined;
+    if (!monitor.snapshot) return { labels: {}, warnings: [] };
+    const { labelsOfResources } = await import("./resource-labels.ts");
+    const specs = [...this.members].map(({ spec }) => spec).filter((spec) => !this.derivedSpecs.has(spec));
+    return labelsOfResources(specs, monitor.snapshot, this.context.directories.sys);
+  }
+
+  private changed(): void {
+    if (this.monitors.items().some(({ isStale }) => isStale)) for (const spec of this.cdiSpecs.items()) spec.pause();
+    for (const one of this.members) one.changed();
+    this.context.onLabelsChange?.();
   }
 
   private assignmentOf(member: Member, { gpus }: GpuSnapshot): Assignment {
@@ -130,6 +157,10 @@ class Pool<Item extends { close(): void }> {
     this.entries.set(JSON.stringify(key), entry);
     entry.users.add(user);
     return entry.item;
+  }
+
+  items(): Item[] {
+    return Array.from(this.entries.values(), ({ item }) => item);
   }
 
   release(user: Member): void {

@@ -1,20 +1,33 @@
-import { type Gpu, type GpuSnapshot, linkScore, linksAmong, type MigDevice, PCIE_LEVELS, toPciAddress } from "./gpu.ts";
-import { CODES, cString, type Handle, ifSupported, ignoringStatuses, type Nvml } from "./nvml.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import {
+  type Gpu,
+  type GpuSnapshot,
+  linkScore,
+  linksAmong,
+  type MigDevice,
+  PCIE_LEVELS,
+  resetState,
+  toPciAddress,
+} from "./gpu.ts";
+import { CODES, cString, type Handle, ifSupported, ignoringStatuses, type Nvml, needsReset } from "./nvml.ts";
 
 const MIB = 2 ** 20;
 const MAX_NVLINKS = 36;
 const RECOVERY_ACTION_FIELD = 230;
+const FABRIC_COMPLETED = 3;
+const VGPU_GUEST = 2;
 
 /** The suffix of a MIG profile's name, indexed by NVML's GPU instance profile constant. The first seven have none. */
 const PROFILE_SUFFIXES = [
   ...Array<string>(7).fill(""),
-  ...["+me", "+me", "", "+gfx", "+gfx", "+gfx", "-me", "-me", "+me.all", "+me.all"],
+  ...["+me", "+me", "", "+gfx", "+gfx", "+gfx", "-me", "-me", "+me.all", "+me.all", "+gfx"],
 ];
 
 export interface OpenGpu {
   readonly uuid: string;
   readonly handle: Handle;
   readonly gpu: Gpu;
+  readonly warnings: readonly string[];
 }
 
 export function openGpu(nvml: Nvml, index: number): OpenGpu {
@@ -25,6 +38,10 @@ export function openGpu(nvml: Nvml, index: number): OpenGpu {
   const migMode = ignoringStatuses([CODES.notSupported, CODES.noSuchFunction], () =>
     nvml.numbers(2, "DeviceGetMigMode", handle),
   );
+  const virtualization = ifSupported(() => nvml.number("DeviceGetVirtualizationMode", handle));
+  const warnings: string[] = [];
+  const skip = (mig: number, cause: string): unknown =>
+    warnings.push(`MIG device ${index}:${mig} is left out: ${cause}`);
   const gpu: Gpu = {
     uuid: nvml.text("DeviceGetUUID", handle),
     index,
@@ -32,11 +49,20 @@ export function openGpu(nvml: Nvml, index: number): OpenGpu {
     model: nvml.text("DeviceGetName", handle),
     pciAddress: pciAddressFrom(nvml, "DeviceGetPciInfo_v3", handle),
     memoryMiB,
+    memoryBytes: memory === undefined ? undefined : Number(memory),
     computeCapability: compute && Number(compute.join(".")),
-    migDevices: migMode?.[0] === 1 ? migDevicesOf(nvml, handle, memoryMiB) : undefined,
-    needsReset: isResetPending(nvml, handle),
+    isMigCapable: migMode !== undefined,
+    isVgpu: virtualization === undefined ? undefined : virtualization === VGPU_GUEST,
+    clique: cliqueOf(nvml, handle),
+    migDevices: migMode?.[0] === 1 ? migDevicesOf(nvml, handle, memoryMiB, skip) : undefined,
+    ...readResetState(nvml, handle),
   };
-  return { uuid: gpu.uuid, handle, gpu };
+  return { uuid: gpu.uuid, handle, gpu, warnings };
+}
+
+export function readCudaVersion(nvml: Nvml): string | undefined {
+  const version = ignoringErrors(() => nvml.number("SystemGetCudaDriverVersion"));
+  return version === undefined ? undefined : `${Math.floor(version / 1000)}.${Math.floor((version % 1000) / 10)}`;
 }
 
 /** Scores each pair of GPUs. A failed query only lowers the score of its pair. */
@@ -68,7 +94,7 @@ function pciAddressFrom(nvml: Nvml, name: string, ...args: (Handle | number)[]):
 }
 
 /** Whether the driver asks for a reset. Each generation of GPU and driver reports that in another way. */
-function isResetPending(nvml: Nvml, handle: Handle): boolean {
+function readResetState(nvml: Nvml, handle: Handle): ReturnType<typeof resetState> {
   const [, , remapPending, remapFailed] = ifSupported(() => nvml.numbers(4, "DeviceGetRemappedRows", handle)) ?? [];
   const retirementPending = ifSupported(() => nvml.number("DeviceGetRetiredPagesPendingStatus", handle));
   const recoveryAction = ifSupported(() => {
@@ -77,34 +103,74 @@ function isResetPending(nvml: Nvml, handle: Handle): boolean {
     nvml.call("DeviceGetFieldValues", handle, 1, field);
     return field.readUInt32LE(28) === 0 ? field.readUInt32LE(32) : 0;
   });
-  return Boolean(remapPending || remapFailed || retirementPending || recoveryAction);
+  return resetState({
+    remapPending: Boolean(remapPending),
+    remapFailed: Boolean(remapFailed),
+    retirementPending: Boolean(retirementPending),
+    recoveryAction: Boolean(recoveryAction),
+  });
 }
 
-function migDevicesOf(nvml: Nvml, parent: Handle, parentMiB: number | undefined): MigDevice[] {
+function cliqueOf(nvml: Nvml, handle: Handle): string | undefined {
+  const fabric = ifSupported(() => nvml.struct(28, "DeviceGetGpuFabricInfo", handle));
+  if (fabric?.[24] !== FABRIC_COMPLETED || fabric.readUInt32LE(16) !== 0) return undefined;
+  const cluster = fabric.toString("hex", 0, 16).replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+  return /[^0-]/.test(cluster) ? `${cluster}.${fabric.readUInt32LE(20)}` : undefined;
+}
+
+/** A device that cannot be described costs only itself. */
+function migDevicesOf(
+  nvml: Nvml,
+  parent: Handle,
+  parentMiB: number | undefined,
+  skip: (index: number, cause: string) => void,
+): MigDevice[] {
   const indexes = Array.from({ length: nvml.number("DeviceGetMaxMigDeviceCount", parent) }, (_, index) => index);
   return indexes.flatMap((index) => {
     const handle = ignoringStatuses([CODES.invalidArgument, CODES.notFound], () =>
       nvml.handle("DeviceGetMigDeviceHandleByIndex", parent, index),
     );
-    if (handle === undefined) return [];
-    const gpuInstance = nvml.number("DeviceGetGpuInstanceId", handle);
-    const attributes = nvml.struct(40, "DeviceGetAttributes_v2", handle);
-    const [gpuSlices, computeSlices] = [attributes.readUInt32LE(24), attributes.readUInt32LE(28)];
-    const gigabytes = migGigabytes(Number(attributes.readBigUInt64LE(32)), parentMiB);
-    const prefix = computeSlices === gpuSlices ? "" : `${computeSlices}c.`;
-    return {
-      uuid: nvml.text("DeviceGetUUID", handle),
-      index,
-      profile: `${prefix}${gpuSlices}g.${gigabytes}gb${profileSuffix(nvml, parent, gpuInstance)}`,
-      gpuInstance,
-      computeInstance: nvml.number("DeviceGetComputeInstanceId", handle),
-    };
+    try {
+      return handle === undefined ? [] : { ...describeMig(nvml, handle, parent, parentMiB), index };
+    } catch (error) {
+      if (needsReset(error)) throw error;
+      skip(index, messageOf(error));
+      return [];
+    }
   });
+}
+
+function describeMig(
+  nvml: Nvml,
+  handle: Handle,
+  parent: Handle,
+  parentMiB: number | undefined,
+): Omit<MigDevice, "index"> {
+  const gpuInstance = nvml.number("DeviceGetGpuInstanceId", handle);
+  const attributes = nvml.struct(40, "DeviceGetAttributes_v2", handle);
+  const field = (number: number): number => attributes.readUInt32LE(4 * number);
+  const [gpuSlices, computeSlices, memory] = [field(6), field(7), Number(attributes.readBigUInt64LE(32))];
+  const prefix = computeSlices === gpuSlices ? "" : `${computeSlices}c.`;
+  return {
+    uuid: nvml.text("DeviceGetUUID", handle),
+    profile: `${prefix}${gpuSlices}g.${migGigabytes(memory, parentMiB)}gb${profileSuffix(nvml, parent, gpuInstance)}`,
+    gpuInstance,
+    computeInstance: nvml.number("DeviceGetComputeInstanceId", handle),
+    size: {
+      memory,
+      multiprocessors: field(0),
+      "engines.copy": field(1),
+      "engines.decoder": field(2),
+      "engines.encoder": field(3),
+      "engines.jpeg": field(4),
+      "engines.ofa": field(5),
+    },
+  };
 }
 
 /** The size in a profile's name: rounded up to eighths of the GPU's memory, since the real size is a little less. */
 function migGigabytes(migMiB: number, parentMiB: number | undefined): number {
-  if (!parentMiB) throw new Error("its memory size is unknown, so its MIG profiles have no names");
+  if (!parentMiB) throw new Error("the GPU's memory size is unknown, so its profile has no name");
   return Math.round((Math.ceil((8 * migMiB) / parentMiB) / 8) * Math.ceil(parentMiB / 1024));
 }
 

@@ -37,6 +37,12 @@ export async function readProcGpus(procDir: string): Promise<GpuSnapshot> {
   return { driverVersion: /\s(\d+\.\d+(\.\d+)?)\s/.exec(version)?.[1] ?? "", gpus, lost, links: {}, warnings: [] };
 }
 
+/** Changes when a GPU or a MIG device comes or goes. Reading it opens no GPU. */
+export async function readLayout(procDir: string): Promise<string> {
+  const path = join(procDir, "driver/nvidia/capabilities");
+  return (await guarded(path, () => readdir(path, { recursive: true })).catch(() => [])).sort().join();
+}
+
 /** Returns a lookup of a MIG device's two capability nodes. It gives undefined if the driver lists none. */
 export async function readMigNodes(procDir: string): Promise<(gpu: Gpu, mig: MigDevice) => string[] | undefined> {
   const table = (await readText(join(procDir, "driver/nvidia-caps/mig-minors"))) ?? "";

@@ -1,7 +1,6 @@
 import { basename, dirname, join } from "node:path";
-import { createInterface } from "node:readline";
-import { Readable } from "node:stream";
 import { ensureAnswers, firstExisting, ignoreUnlessHung, stat } from "../../runtime/async-files.ts";
+import type { Clock } from "../../runtime/clock.ts";
 import { cannot } from "../../runtime/errors.ts";
 import { selfCommand } from "../../runtime/self.ts";
 import type { WorkerMessage } from "./worker.ts";
@@ -14,6 +13,8 @@ export interface ToolOptions {
   readonly driverRoot: string;
   /** Kills the program. The call still waits for it to exit, so that stuck processes cannot pile up. */
   readonly signal: AbortSignal;
+  readonly env?: Readonly<Record<string, string>>;
+  readonly input?: string;
 }
 
 export interface ToolResult {
@@ -36,12 +37,14 @@ export async function findTool(name: string, likelyDirectory: string): Promise<s
   return undefined;
 }
 
-/** Runs nvidia-smi or nvidia-ctk, which hang if the driver does. A failed run's output is returned too. */
+/** Runs one of NVIDIA's tools, which hang if the driver does. A failed run's output is returned too. */
 export async function runTool(tool: string, args: readonly string[], options: ToolOptions): Promise<ToolResult> {
   const library = await findLibrary(options.driverRoot);
   await ensureAnswers(tool);
+  options.signal.throwIfAborted();
   const child = Bun.spawn([tool, ...args], {
-    env: { ...process.env, ...(library !== LIBRARY && { LD_LIBRARY_PATH: dirname(library) }) },
+    stdin: options.input === undefined ? "ignore" : Buffer.from(options.input),
+    env: { ...(options.env ?? process.env), ...(library !== LIBRARY && { LD_LIBRARY_PATH: dirname(library) }) },
     stderr: "pipe",
     signal: options.signal,
     killSignal: "SIGKILL",
@@ -55,8 +58,8 @@ export async function runTool(tool: string, args: readonly string[], options: To
 
 /** Starts an NVML worker and yields its messages. A working one never exits, so an exit is thrown as an error. */
 export async function* workerMessages(intervalMs: number, options: ToolOptions): AsyncGenerator<WorkerMessage> {
-  // Drops the variables that disable the JIT in the agent, since bun:ffi needs it.
-  const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^BUN_(JSC|GC)_/.test(name)));
+  // bun:ffi needs the JIT, whatever the agent was started with, but not its compilers for JavaScript.
+  const env = { ...process.env, BUN_JSC_useJIT: "1", BUN_JSC_useBaselineJIT: "0", BUN_JSC_useDFGJIT: "0" };
   const child = Bun.spawn(selfCommand("nvml-worker", await findLibrary(options.driverRoot), String(intervalMs)), {
     env,
     stderr: "ignore",
@@ -64,9 +67,12 @@ export async function* workerMessages(intervalMs: number, options: ToolOptions):
     killSignal: "SIGKILL",
   });
   try {
-    for await (const line of createInterface({ input: Readable.from(child.stdout) })) {
+    let unfinished = "";
+    for await (const chunk of child.stdout) {
+      const lines = (unfinished + Buffer.from(chunk).toString()).split("\n");
+      unfinished = lines.pop() ?? "";
       // Skips what the library itself prints to stdout.
-      if (line.startsWith('{"')) yield JSON.parse(line);
+      for (const line of lines) if (line.startsWith('{"')) yield JSON.parse(line);
     }
     await child.exited;
     throw new Error(`the NVML worker ended with ${child.signalCode ?? `status ${child.exitCode}`}`);
@@ -74,4 +80,19 @@ export async function* workerMessages(intervalMs: number, options: ToolOptions):
     child.kill("SIGKILL");
     await child.exited;
   }
+}
+
+/** Like `runTool`, but kills the tool after `limitSeconds`, and throws if it has failed. */
+export async function outputOf(
+  tool: string,
+  args: readonly string[],
+  options: ToolOptions & { readonly clock: Clock; readonly limitSeconds: number },
+): Promise<string> {
+  const timeUp = new AbortController();
+  const cancel = options.clock.after(options.limitSeconds * 1000, () => timeUp.abort());
+  const signal = AbortSignal.any([options.signal, timeUp.signal]);
+  const { output, error } = await runTool(tool, args, { ...options, signal }).finally(cancel);
+  if (timeUp.signal.aborted) throw new Error(`${basename(tool)} has not finished in ${options.limitSeconds} s`);
+  if (error) throw error;
+  return output;
 }

@@ -1,6 +1,6 @@
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
 import { some } from "../../runtime/text.ts";
-import { type Gpu, type MigDevice, toPciAddress } from "./gpu.ts";
+import { type Gpu, isDisplay, type MigDevice, toPciAddress } from "./gpu.ts";
 
 /** What a pod can be given: a whole GPU, or one MIG device of it. */
 export interface Unit {
@@ -46,7 +46,7 @@ export function matches(selectors: readonly string[], unit: Unit): boolean {
 export function select(all: readonly Gpu[], settings: NvidiaSettings): Selection {
   const { mig: strategy, migProfile, gpus, exclude = [], share } = settings;
   const wanted = (unit: Unit): boolean => (!gpus || matches(gpus, unit)) && !matches(exclude, unit);
-  const compute = all.filter(({ model }) => !/^(NVIDIA )?DGX Display$/.test(model));
+  const compute = all.filter((gpu) => !isDisplay(gpu));
   const allWhole = compute.map((gpu) => ({ gpu }));
   const allMigs = compute.flatMap((gpu) => (gpu.migDevices ?? []).map((mig) => ({ gpu, mig })));
   const [whole, migs] = [allWhole.filter(wanted), allMigs.filter(wanted)];

@@ -6,6 +6,7 @@ import {
   linkScore,
   linksAmong,
   type MigDevice,
+  resetState,
   toPciAddress,
 } from "./gpu.ts";
 import type { ToolResult } from "./programs.ts";
@@ -13,18 +14,14 @@ import type { ToolResult } from "./programs.ts";
 /** A GPU's line in `nvidia-smi -L`, and the indented lines of its MIG devices. */
 const LISTED_GPU = /^GPU (\d+): (.*) \(UUID: (\S+)\)$((?:\n[ \t]+.*)*)/gm;
 const LISTED_MIG = /MIG (\S+)\s+Device\s+(\d+): \(UUID: (\S+)\)/g;
+/** What a report has in place of its readings. `nvidia-smi -L` may go on listing such a GPU. */
+const BROKEN = /GPU is lost|GPU requires reset/;
 
 export type RunSmi = (...args: string[]) => Promise<ToolResult>;
 
-interface Described {
-  readonly gpu: Gpu;
-  readonly driverVersion: string;
-}
-
-/** Finds GPUs with nvidia-smi. Each poll runs only `-L`; the slow queries run when that listing changes. */
+/** Finds GPUs with nvidia-smi. What cannot change while the same GPUs are listed is asked for only once. */
 export class SmiReader {
-  private described = new Map<string, Described>();
-  private topology = { uuids: "", links: {} as GpuSnapshot["links"] };
+  private lasting = { uuids: "", links: {} as GpuSnapshot["links"], capabilities: new Map<string, number>() };
 
   async read(smi: RunSmi): Promise<GpuSnapshot> {
     // If one GPU is lost, nvidia-smi fails but still lists the others.
@@ -32,58 +29,113 @@ export class SmiReader {
     const entries = [...output.matchAll(LISTED_GPU)];
     if (error && entries.length === 0) throw error;
 
-    const described = new Map<string, Described>();
-    const lost: LostGpu[] = [];
+    const [gpus, lost, reports]: [Gpu[], LostGpu[], string[]] = [[], [], []];
     for (const entry of entries) {
+      const { output: xml, error: failure } = await smi("-q", "-x", `--id=${entry[3]}`);
       try {
-        described.set(entry[0], this.described.get(entry[0]) ?? (await describe(entry, smi)));
-      } catch (failure) {
-        lost.push({ index: Number(entry[1]), cause: messageOf(failure) });
+        if (failure) throw failure;
+        gpus.push(describe(entry, xml));
+        reports.push(xml);
+      } catch (cause) {
+        lost.push({ index: Number(entry[1]), cause: messageOf(cause), needsReset: BROKEN.test(xml) });
       }
     }
-    this.described = described;
-    const gpus = [...described.values()].map(({ gpu }) => gpu);
     const uuids = gpus.map(({ uuid }) => uuid).join();
-    if (uuids !== this.topology.uuids) this.topology = { uuids, links: await readLinks(gpus, smi) };
-    const driverVersion = described.values().next().value?.driverVersion ?? "";
-    return { driverVersion, gpus, lost, links: this.topology.links, warnings: error ? [error.message] : [] };
+    if (uuids !== this.lasting.uuids) {
+      this.lasting = { uuids, links: await readLinks(gpus, smi), capabilities: await readCapabilities(smi) };
+    }
+    const { links, capabilities } = this.lasting;
+    return {
+      driverVersion: element(reports[0], "driver_version"),
+      cudaVersion: /^\d+\.\d+$/.exec(element(reports[0], "cuda_version"))?.[0],
+      gpus: gpus.map((gpu) => ({ ...gpu, computeCapability: capabilities.get(gpu.uuid) })),
+      lost,
+      links,
+      warnings: error ? [error.message] : [],
+    };
   }
 }
 
-async function describe(
-  [, index, model = "", uuid = "", migLines = ""]: RegExpExecArray,
-  smi: RunSmi,
-): Promise<Described> {
-  const { output: xml, error } = await smi("-q", "-x", `--id=${uuid}`);
-  if (error) throw error;
-  const migXml = elements(xml, "mig_device");
-  const migDevices = [...migLines.matchAll(LISTED_MIG)].map(([, profile = "", migIndex, migUuid = ""]): MigDevice => {
-    const own = migXml.find((device) => element(device, "index") === migIndex);
-    if (!own) throw new Error(`nvidia-smi lists MIG device ${migIndex} but does not describe it`);
-    const gpuInstance = Number(element(own, "gpu_instance_id"));
-    const computeInstance = Number(element(own, "compute_instance_id"));
-    return { uuid: migUuid, index: Number(migIndex), profile, gpuInstance, computeInstance };
-  });
+function describe([, index, model = "", uuid = "", migLines = ""]: RegExpExecArray, xml: string): Gpu {
+  const migMode = element(xml, "current_mig");
   // The GPU's own memory comes after that of its MIG devices.
-  const memory = element(elements(xml, "fb_memory_usage").at(-1) ?? "", "total");
+  const memoryMiB = numberIn(elements(xml, "fb_memory_usage").at(-1), "total") || undefined;
+  const virtualization = element(xml, "virtualization_mode");
+  const fault = BROKEN.exec(xml)?.[0];
   const gpu: Gpu = {
     uuid,
     index: Number(index),
-    minor: Number.parseInt(element(xml, "minor_number"), 10),
+    minor: numberIn(xml, "minor_number") ?? Number.NaN,
     model,
     pciAddress: toPciAddress(element(xml, "pci_bus_id")),
-    memoryMiB: Number.parseInt(memory, 10) || undefined,
-    migDevices: element(xml, "current_mig") === "Enabled" ? migDevices : undefined,
+    memoryMiB,
+    isMigCapable: /^(En|Dis)abled$/.test(migMode),
+    isVgpu: virtualization ? virtualization === "VGPU" : undefined,
+    clique: cliqueIn(element(xml, "fabric")),
+    migDevices: migMode === "Enabled" ? migDevicesIn(migLines, xml) : undefined,
+    ...(fault ? { fault: `nvidia-smi says: ${fault}`, needsReset: true } : resetStateIn(xml)),
   };
-  return { gpu, driverVersion: element(xml, "driver_version") };
+  if (gpu.fault && Number.isNaN(gpu.minor)) throw new Error(gpu.fault);
+  return gpu;
+}
+
+function migDevicesIn(listed: string, xml: string): MigDevice[] {
+  return [...listed.matchAll(LISTED_MIG)].map(([, profile = "", index, uuid = ""]) => {
+    const own = elements(xml, "mig_device").find((device) => element(device, "index") === index);
+    if (!own) throw new Error(`nvidia-smi lists MIG device ${index} but does not describe it`);
+    return {
+      uuid,
+      index: Number(index),
+      profile,
+      gpuInstance: Number(element(own, "gpu_instance_id")),
+      computeInstance: Number(element(own, "compute_instance_id")),
+      size: {
+        memory: numberIn(element(own, "fb_memory_usage"), "total"),
+        multiprocessors: numberIn(own, "multiprocessor_count"),
+        "engines.copy": numberIn(own, "copy_engine_count"),
+        "engines.decoder": numberIn(own, "decoder_count"),
+        "engines.encoder": numberIn(own, "encoder_count"),
+        "engines.jpeg": numberIn(own, "jpg_count"),
+        "engines.ofa": numberIn(own, "ofa_count"),
+      },
+    };
+  });
+}
+
+function resetStateIn(xml: string): ReturnType<typeof resetState> {
+  const reading = (name: string, yes: RegExp, no: string): boolean | undefined =>
+    yes.test(element(xml, name)) || (element(xml, name) === no ? false : undefined);
+  return resetState({
+    remapPending: reading("remapped_row_pending", /^Yes$/, "No"),
+    remapFailed: reading("remapped_row_failure", /^Yes$/, "No"),
+    retirementPending: reading("pending_retirement", /^Yes$/, "No"),
+    recoveryAction: reading("gpu_recovery_action", /Reset|Reboot|Drain/, "None"),
+  });
+}
+
+function cliqueIn(fabric: string): string | undefined {
+  const [cluster, clique] = [element(fabric, "clusterUuid").toLowerCase(), numberIn(fabric, "cliqueId")];
+  const isJoined = element(fabric, "state") === "Completed" && element(fabric, "status") === "Success";
+  return isJoined && /^[\da-f-]{36}$/.test(cluster) && /[^0-]/.test(cluster) ? `${cluster}.${clique ?? 0}` : undefined;
+}
+
+/** Empty before driver 510, which lacks the query. */
+async function readCapabilities(smi: RunSmi): Promise<Map<string, number>> {
+  const { output } = await smi("--query-gpu=uuid,compute_cap", "--format=csv,noheader");
+  return new Map(output.matchAll(/^(GPU-\S+), (\d+\.\d+)$/gm).map(([, uuid = "", value]) => [uuid, Number(value)]));
 }
 
 function elements(xml: string, name: string): string[] {
   return [...xml.matchAll(new RegExp(`<${name}>(.*?)</${name}>`, "gs"))].map(([, content = ""]) => content.trim());
 }
 
-function element(xml: string, name: string): string {
-  return elements(xml, name)[0] ?? "";
+function element(xml: string | undefined, name: string): string {
+  return elements(xml ?? "", name)[0] ?? "";
+}
+
+function numberIn(xml: string | undefined, name: string): number | undefined {
+  const number = Number.parseInt(element(xml, name), 10);
+  return Number.isNaN(number) ? undefined : number;
 }
 
 /** Reads both `topo -m` and `topo -mp`, since the first hides the PCIe level of a pair that has NVLink. */

@@ -2,10 +2,11 @@ import { writeFileSync } from "node:fs";
 import { messageOf } from "../../runtime/errors.ts";
 import type { GpuSnapshot, LostGpu, Xid } from "./gpu.ts";
 import { CODES, canUseFfi, type Handle, ignoringStatuses, Nvml, NvmlError, needsReset } from "./nvml.ts";
-import { type OpenGpu, openGpu, readLinks } from "./nvml-queries.ts";
+import { type OpenGpu, openGpu, readCudaVersion, readLinks } from "./nvml-queries.ts";
 
 const STDOUT = 1;
 const XID_EVENT = 8n;
+const MIG_CHANGE_EVENT = 0x100n;
 const WHOLE_GPU = 0xffffffff;
 
 /** One line of JSON each, `hasFfi` first. `survey` is sent at every poll, even unchanged, as a heartbeat. */
@@ -68,14 +69,18 @@ class Session {
       if (!open.some((one) => one.handle === handle)) this.registered.delete(handle);
     return {
       driverVersion: this.nvml.text("SystemGetDriverVersion"),
+      cudaVersion: readCudaVersion(this.nvml),
       gpus: open.map((one) => ({ ...one.gpu, fault: this.watch(one) })),
       lost,
       links: this.topology.links,
-      warnings: this.waitFailure ? [`XIDs may be missed: ${this.waitFailure}`] : [],
+      warnings: [
+        ...open.flatMap(({ warnings }) => warnings),
+        ...(this.waitFailure ? [`XIDs may be missed: ${this.waitFailure}`] : []),
+      ],
     };
   }
 
-  /** Yields the XIDs that arrive until the next poll is due. */
+  /** Yields the XIDs that arrive until the next poll is due, or the MIG layout changes. */
   *xids(intervalMs: number): Generator<Xid> {
     const event = Buffer.alloc(32);
     let due = performance.now() + intervalMs;
@@ -89,6 +94,7 @@ class Session {
         this.waitFailure = messageOf(error);
         return Bun.sleepSync(Math.min(leftMs, 1000));
       }
+      if (event.readBigUInt64LE(8) === MIG_CHANGE_EVENT) return;
       if (event.readBigUInt64LE(8) !== XID_EVENT) continue;
       const [gpuInstance, computeInstance] = [event.readUInt32LE(24), event.readUInt32LE(28)];
       yield {
@@ -108,7 +114,8 @@ class Session {
     try {
       ignoringStatuses([CODES.notSupported], () => {
         const supported = this.nvml.struct(8, "DeviceGetSupportedEventTypes", handle).readBigUInt64LE();
-        if (supported & XID_EVENT) this.nvml.call("DeviceRegisterEvents", handle, XID_EVENT, this.events);
+        const events = supported & (XID_EVENT | MIG_CHANGE_EVENT);
+        if (events) this.nvml.call("DeviceRegisterEvents", handle, events, this.events);
       });
       this.registered.add(handle);
       return undefined;

@@ -6,7 +6,7 @@ import type { CompatNode } from "./node.ts";
 const HIDDEN_COMMANDS = ["package-hook"];
 
 /** Every command with its arguments and flags, and every vendor mode with its flags, as --help gives them. */
-export async function commandsOf(node: CompatNode) {
+export async function valuesOf(node: CompatNode) {
   const help = async (words: string): Promise<string> => (await node.run(`${words} --help`.trim())).stdout;
   const top = await help("");
   const names = [...entriesOf(top, "Commands").map(([term]) => term.split(" ")[0]), ...HIDDEN_COMMANDS];

@@ -12,7 +12,7 @@ import { Registration as PluginRegistration } from "../../rpc/gen/pluginregistra
 import { call, openClient, serve } from "../../standin/grpc.ts";
 import { eventually } from "../eventually.ts";
 import { setOf } from "./differences.ts";
-import { commandsOf, httpOf, outputsOf } from "./interfaces.ts";
+import { httpOf, outputsOf, valuesOf } from "./interfaces.ts";
 import { CompatNode } from "./node.ts";
 import { readTree } from "./tree.ts";
 
@@ -33,7 +33,7 @@ const read = (release: string, name: string) => JSON.parse(readFileSync(join(rel
 export async function commandLine({ executable, release, observe }: Run): Promise<void> {
   await using node = new CompatNode(executable, release, read(release, "machine.json"));
   await node.kubelet.start();
-  const [commands, outputs] = await Promise.all([commandsOf(node), outputsOf(node, node.scenario.alone)]);
+  const [commands, outputs] = await Promise.all([valuesOf(node), outputsOf(node, node.scenario.alone)]);
   await observe("commands", async () => JSON.parse(JSON.stringify(commands)));
   await observe("outputs", async () => node.normalise(outputs));
 }

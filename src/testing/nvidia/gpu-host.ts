@@ -67,11 +67,11 @@ export class GpuHost {
     write(this.path("proc/driver/nvidia-caps/mig-minors"), `config 1\nmonitor 2\n${lines.join("")}`);
   }
 
-  /** An nvidia-smi that shows these GPUs, each `{ model, migs, memoryMiB }`, with NVLink between GPU N and GPU N^2. */
+  /** An nvidia-smi that shows these GPUs, each `{ model, migs, memoryMiB, moreXml }`, with NVLink between GPU N and GPU N^2. */
   installSmi(gpus) {
-    const answer = (args, text) => write(this.path(`smi/${args}`), text);
-    const listing = gpus.map(({ model = "NVIDIA A100", migs, memoryMiB = 40960 }, gpu) => {
-      answer(`-q -x --id=${uuid(gpu)}`, smiXml(gpu, migs, memoryMiB));
+    const answer = (args, text) => renameSync(write(this.path("smi/new"), text), this.path(`smi/${args}`));
+    const listing = gpus.map(({ model = "NVIDIA A100", migs, memoryMiB = 40960, moreXml = "" }, gpu) => {
+      answer(`-q -x --id=${uuid(gpu)}`, smiXml(gpu, migs, memoryMiB, moreXml));
       const lines = (migs ?? []).map(
         (profile, index) => `  MIG ${profile}     Device  ${index}: (UUID: ${migUuid(gpu, index)})\n`,
       );
@@ -86,27 +86,44 @@ export class GpuHost {
       "topo -m",
       matrix((one, other) => ((one ^ other) === 2 ? "NV12" : pcie(one, other))),
     );
+    answer("--query-gpu=uuid,compute_cap --format=csv,noheader", gpus.map((_, gpu) => `${uuid(gpu)}, 8.0\n`).join(""));
     answer("-L", listing.join(""));
     this.installTool("nvidia-smi", `exec /bin/cat "${this.agentRoot}/smi/$*"`);
   }
 
-  /** An nvidia-ctk that knows these devices: `{ CLASS: { NAME: containerEdits } }`. */
-  installCtk(classes) {
-    for (const [name, devices] of Object.entries(classes)) {
+  /** An nvidia-ctk that knows these devices: `{ CLASS: { NAME: containerEdits } }`. The edits of `common` are for all. */
+  installCtk(classes, version = "1.20.0") {
+    for (const [name, { common, ...devices }] of Object.entries(classes)) {
       const spec = {
         cdiVersion: "0.5.0",
         kind: `k8s.device-plugin.nvidia.com/${name}`,
+        containerEdits: common,
         devices: Object.entries(devices).map(([name, containerEdits]) => ({ name, containerEdits })),
       };
       write(this.path(`ctk/--class=${name}`), JSON.stringify(spec));
     }
     const script = [
+      `[ "$1" = --version ] && echo "NVIDIA Container Toolkit CLI version ${version}" && exit`,
+      `[ "$1" = hook ] && echo "$*" >>${this.agentRoot}/ctk/hooks && exit`,
       `cd ${this.agentRoot}/ctk && echo "$*" >>calls`,
       'for arg; do [ -f "./$arg" ] && exec /bin/cat "./$arg"; done',
       "echo 'level=error msg=\"empty device edits\"' >&2; exit 1",
     ];
     this.installTool("nvidia-ctk", script.join("\n"));
     return join(this.agentRoot, "usr/bin/nvidia-ctk");
+  }
+
+  /** An imitation of the MPS control daemon and its tool. The daemon lives while this returned file exists. */
+  installMps(mpsRoot, resource = GPU) {
+    write(join(mpsRoot, "shm/file"));
+    write(join(mpsRoot, resource, "pipe/control"));
+    const script = [
+      'read -r query; [ "$query" = get_default_active_thread_percentage ] || exit 2',
+      '[ -e "$CUDA_MPS_PIPE_DIRECTORY/alive" ] && echo 50.0 && exit',
+      "echo Cannot find MPS control daemon process >&2; exit 1",
+    ];
+    this.installTool("nvidia-cuda-mps-control", script.join("\n"));
+    return join(mpsRoot, resource, "pipe/alive");
   }
 
   ctkCalls() {
@@ -120,14 +137,18 @@ export class GpuHost {
   }
 }
 
-function smiXml(gpu, migs, memoryMiB) {
-  const memory = (mib) => `<fb_memory_usage>\n<total>${mib} MiB</total>\n</fb_memory_usage>`;
+function smiXml(gpu, migs, memoryMiB, moreXml) {
+  const memory = (mib) =>
+    `<fb_memory_usage>\n<total>${typeof mib === "number" ? `${mib} MiB` : mib}</total>\n</fb_memory_usage>`;
   const devices = (migs ?? []).map(
     (_, index) => `<mig_device><index>${index}</index><gpu_instance_id>${index + 1}</gpu_instance_id>
-      <compute_instance_id>0</compute_instance_id>${memory(4864)}</mig_device>`,
+      <compute_instance_id>0</compute_instance_id><device_attributes><shared>
+      <multiprocessor_count>14</multiprocessor_count><copy_engine_count>1</copy_engine_count>
+      <encoder_count>3</encoder_count><decoder_count>2</decoder_count><ofa_count>5</ofa_count><jpg_count>4</jpg_count>
+      </shared></device_attributes>${memory(4864)}</mig_device>`,
   );
   return `<?xml version="1.0" ?><nvidia_smi_log><driver_version>570.86.15</driver_version>
-    <gpu id="00000000:A${gpu}:00.0"><mig_mode><current_mig>${migs ? "Enabled" : "Disabled"}</current_mig></mig_mode>
+    <cuda_version>12.8</cuda_version>    <gpu id="00000000:A${gpu}:00.0"><mig_mode><current_mig>${migs ? "Enabled" : "Disabled"}</current_mig></mig_mode>
     <mig_devices>${devices.join("") || "None"}</mig_devices><minor_number>${gpu}</minor_number>
-    <pci><pci_bus_id>00000000:A${gpu}:00.0</pci_bus_id></pci>${memory(memoryMiB)}</gpu></nvidia_smi_log>`;
+    <pci><pci_bus_id>00000000:A${gpu}:00.0</pci_bus_id></pci>${memory(memoryMiB)}${moreXml}</gpu></nvidia_smi_log>`;
 }

@@ -68,8 +68,9 @@ export function readSettings(args: readonly string[], env: Environment, warn: (m
   if (asked) return { asked, specs: [], text: flag };
   if (env.DEVICE) throw new InputError("the variable DEVICE is not supported, here or by the vendor; use --device");
 
-  const likeGo = ({ where, name, advice }: IgnoredKey): void =>
+  const onIgnored = ({ where, name, advice }: IgnoredKey): void =>
     warn(`${where}: ${name} is ignored, since it is no setting of generic-device-plugin${advice ? `; ${advice}` : ""}`);
+  const likeGo = { onIgnored, warn };
   const path = flag("config") || findFile();
   const [file] = path ? readFile(path, likeGo) : [];
   const fromFlags = (flags.get("device") ?? []).map((text, index): DeviceSpec => {

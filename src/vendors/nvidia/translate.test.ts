@@ -31,10 +31,19 @@ test("an empty file, or a link to /dev/null, gives the defaults and says so", ()
 });
 
 test("Bottlerocket's flags are taken, also with MPS and the single MIG strategy", () => {
-  const args = "--container-path-root /sys-root --mps-root /run/nvidia/mps --mig-strategy single";
+  const args =
+    "--container-path-root /x86_64-bottlerocket-linux-gnu/sys-root --mps-root /run/nvidia/mps --mig-strategy single";
   expect(run({ args, file: sharing("mps", TWO) }).nvidia).toMatchObject({
     mig: "single",
-    cdi: { containerPathRoot: "/sys-root" },
+    mpsContainerRoot: "/run/nvidia/mps",
+    cdi: { containerPathRoot: "/x86_64-bottlerocket-linux-gnu/sys-root" },
+  });
+});
+
+test("a count with a leading zero is octal, with a warning", () => {
+  expect(run({ file: sharing("timeSlicing", "resources: [{name: gpu, replicas: 010}]") })).toMatchObject({
+    resources: [{ replicas: 8 }],
+    warnings: [expect.stringContaining("010 is read as the octal for 8")],
   });
 });
 
@@ -82,6 +91,7 @@ test.each([
     { env: { NVIDIA_CTK_PATH: "/bin/ctk", CDI_DISABLE_HOOKS: "all" } },
     { cdi: { hookPath: "/bin/ctk", disableHooks: ["all"] } },
   ],
+  [{ env: { DP_DISABLE_HEALTHCHECKS: "all" } }, { health: { ignoreXids: ["all"] }, keepOpen: false }],
   [{ file: "imex: {channelIDs: [0], required: true}" }, { imex: { channels: [0], required: true } }],
   [
     { env: { DP_DISABLE_HEALTHCHECKS: "XIDS, 48", DP_ENABLE_HEALTHCHECKS: "79" } },
@@ -134,9 +144,12 @@ sharing:
         idStrategy: "index",
         listStrategy: ["cdi-cri"],
         passDeviceSpecs: true,
-        cdi: { enableHooks: ["create-lib-symlinks"] },
-        driverRoot: sysRoot,
-        devRoot: "/",
+        cdi: {
+          enableHooks: ["create-lib-symlinks"],
+          disableHooks: ["enable-cuda-compat", "update-application-profile", "apply-cuda-memory-limits"],
+        },
+        driverRoot: "/",
+        driverMount: sysRoot,
       },
     },
   ]);
