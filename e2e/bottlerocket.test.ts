@@ -35,6 +35,8 @@ const LIMITS = `[Service]
 MemoryDenyWriteExecute=yes
 ProtectSystem=strict
 ReadWritePaths=/var/lib /run
+# The rig shares its /dev with the machine, so the fake driver has its own.
+Environment=NVIDIA_DEV_ROOT=${FAKES}
 BindReadOnlyPaths=${FAKES}/kmsg:/dev/kmsg
 `;
 
@@ -68,7 +70,7 @@ beforeAll(async () => {
   cluster = await Cluster.up();
   host = new GpuHost(cluster.path(FAKES), FAKES);
   host.installSmi([{}, {}]);
-  for (const name of ["ctl", 0, 1]) await cluster.makeNode(`/dev/nvidia${name}`, 1, 7);
+  for (const name of ["ctl", 0, 1]) await cluster.makeNode(`${FAKES}/dev/nvidia${name}`, 1, 7);
   await cluster.run("sh", "-c", `cp ${BINARY} /usr/bin/devplugd && ln -s devplugd /usr/bin/nvidia-device-plugin`);
   for (const name of ["nvidia-smi", "nvidia-ctk", "nvidia-cuda-mps-control"]) await linkTool(name);
 }, 600_000);
@@ -109,7 +111,9 @@ test("through CDI a pod sees the driver without the sysroot, and the spec has Bo
     mounts: [{ hostPath: `${FAKES}/libcuda`, containerPath: SYSROOT + library, options: ["ro", "rbind"] }],
     hooks: [{ hookName: "createContainer", path: "/bin/false", args: ["nvidia-ctk", "hook", "enable-cuda-compat"] }],
   };
-  const edits = (gpu) => ({ deviceNodes: [{ path: `${SYSROOT}/dev/nvidia${gpu}`, hostPath: `/dev/nvidia${gpu}` }] });
+  const edits = (gpu) => ({
+    deviceNodes: [{ path: `${SYSROOT}/dev/nvidia${gpu}`, hostPath: `${FAKES}/dev/nvidia${gpu}` }],
+  });
   host.installCtk({ gpu: { common, 0: edits(0), 1: edits(1) } });
   await start({ list: "cdi-cri", moreFlags: "--cdi-enabled-hooks create-lib-symlinks" });
   await cluster.untilHeld(GPU, ALL);

@@ -11,7 +11,8 @@
 //   open                     each process that has initialised the library holds a shared lock on it
 //   xids                     each line "GPU XID GPU_INSTANCE COMPUTE_INSTANCE" appended is one event
 //
-// With OLD_DRIVER defined, the functions that old drivers lack are left out.
+// With OLD_DRIVER defined, the functions that old drivers lack are left out. With FULL_WAITS, a wait for events
+// sleeps for its whole time, as on an idle GPU.
 #include <fcntl.h>
 #include <signal.h>
 #include <stdint.h>
@@ -127,6 +128,10 @@ int nvmlDeviceRegisterEvents(Device *d, uint64_t types, int *set) {
 
 // It times out early, so that tests need not wait for the next poll.
 int nvmlEventSetWait_v2(int *set, Event *event, unsigned ms) {
+#ifdef FULL_WAITS
+  usleep(ms * 1000);
+  return TIMEOUT;
+#endif
   for (unsigned waited = 0; waited < ms && waited < 200; waited += 20, usleep(20000)) {
     int gpu, xid, gpuInstance, computeInstance;
     ENTER(-1);

@@ -1,7 +1,7 @@
 import { appendFileSync, mkdirSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { $ } from "bun";
-import { write } from "../../src/testing/fixtures.ts";
+import { write } from "../../src/testing/write.ts";
 
 /** Lines of a `mig-N` file. */
 export const MIG = {

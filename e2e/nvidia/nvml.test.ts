@@ -155,7 +155,7 @@ test("a GPU is unhealthy while the driver asks for a reset, and an XID 154 count
   await agent.logs("the driver asks for a reset: a row remapping is pending");
   nvml.raiseXid(2, 154);
   nvml.raiseXid(3, 79);
-  await agent.logs("XID 79");
+  await node.holds(GPU, without(1, 3));
   nvml.clear("remap-1");
   await node.holds(GPU, without(3));
 });

@@ -1,5 +1,6 @@
 import * as fc from "fast-check";
 import { messageOf } from "../../src/runtime/errors.ts";
+import { isServed } from "../../src/runtime/unix-socket.ts";
 import { askAgents } from "../../src/status/control.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import { ArrivingPods } from "./arriving-pods.ts";
@@ -11,6 +12,8 @@ import { REST_MS, type Usage, usageOf } from "./usage.ts";
 const REGISTRY = "/var/lib/kubelet/plugins_registry";
 const IDS = ["null", "null::1", "zero", "zero::1"];
 const MAX_JITTER_MS = 500;
+const SLOW_KUBELET_MS = 10_000;
+const KUBELET_LIMIT_MS = 180_000;
 const FIRST_POD_LIMIT_MS = 60_000;
 
 /** The agent under test is killed in most rounds, so leaks show in a second one that never is. */
@@ -115,6 +118,7 @@ export async function soak(cluster: Cluster, { rounds, seed, onSample, onFailure
     try {
       if (plan.replug) await node.replug();
       await Promise.all([disturb("kubelet", plan.kubelet), disturb("devplugd", plan.devplugd)]);
+      if (await isKubeletSlow(cluster)) count("slow kubelet starts");
       await check();
     } catch (error) {
       fail(`${messageOf(error)}, after ${JSON.stringify(plan)}`);
@@ -133,6 +137,15 @@ export async function soak(cluster: Cluster, { rounds, seed, onSample, onFailure
   await cluster.systemctl("stop", WITNESS);
   await node.tearDown();
   return { rounds: done, failures, counts: { ...counts, pods: pods.created, containers: pods.inspected } };
+}
+
+/** Waits until kubelet listens. After a kill it can first spend 3 s on each cgroup that a container has left behind. */
+async function isKubeletSlow(cluster: Cluster): Promise<boolean> {
+  const startedAt = performance.now();
+  await eventually(async () => {
+    if (!(await isServed(cluster.path(`${DEVICE_PLUGINS}/kubelet.sock`)))) throw new Error("kubelet does not listen");
+  }, KUBELET_LIMIT_MS);
+  return performance.now() - startedAt > SLOW_KUBELET_MS;
 }
 
 interface SoakResource {

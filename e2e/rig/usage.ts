@@ -20,12 +20,23 @@ export async function usageOf(cluster: Cluster, unit: string): Promise<Usage> {
   return { descriptors, residentMiB: mebibytes("VmRSS"), privateMiB: mebibytes("RssAnon") };
 }
 
+/** Of all the unit's processes. A page that they share with each other counts once. */
+export function proportionalMiBOf(cluster: Cluster, unit: string): number {
+  const pids = cgroupFile(cluster, unit, "cgroup.procs").match(/\d+/g) ?? [];
+  // The list has the process IDs as this process sees them.
+  const rollups = pids.map((pid) => readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"));
+  return rollups.reduce((sum, text) => sum + Number(/^Pss:\s+(\d+)/m.exec(text)?.[1]), 0) / 1024;
+}
+
 /** From the unit's cgroup, so that threads and children that have ended still count. */
 export function cpuSecondsOf(cluster: Cluster, unit: string): number {
-  const [stat] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"].flatMap(
-    (root) => readText(cluster.path(`${root}/system.slice/${unit}.service/cpu.stat`)) ?? [],
+  return Number(/usage_usec (\d+)/.exec(cgroupFile(cluster, unit, "cpu.stat"))?.[1]) / 1e6;
+}
+
+function cgroupFile(cluster: Cluster, unit: string, name: string): string {
+  const [text] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"].flatMap(
+    (root) => readText(cluster.path(`${root}/system.slice/${unit}.service/${name}`)) ?? [],
   );
-  const microseconds = /usage_usec (\d+)/.exec(stat ?? "")?.[1];
-  if (!microseconds) throw new Error(`${unit} has no cgroup v2 cpu.stat`);
-  return Number(microseconds) / 1e6;
+  if (text === undefined) throw new Error(`${unit} has no cgroup v2 ${name}`);
+  return text;
 }

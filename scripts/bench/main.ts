@@ -11,6 +11,7 @@ import { allocate, idle, leaks, scale } from "./cost.ts";
 import { dra } from "./dra.ts";
 import { type Bench, report } from "./figures.ts";
 import { fleet, manyNodes } from "./fleet.ts";
+import { gpus } from "./gpus.ts";
 import { powerCut } from "./power-cut.ts";
 import { agentRestart, hotPlug, kubeletRestart } from "./recovery.ts";
 import { replug } from "./replug.ts";
@@ -25,6 +26,7 @@ const BENCHES: Record<string, Bench> = {
   scale,
   burst,
   scan,
+  gpus,
   gpuPlacement,
   powerCut,
   replug,

@@ -105,9 +105,9 @@ export const agentRestart: Bench = async (cluster, subjects) => {
   await cluster.untilHeld("upgrade.test/r0", ["null"]);
   // The subjects name their own config, which their ExecStartPre= has to load. The installed unit is spared that.
   const restarts = await repeat(21, () => gap("upgrade.test/r0", () => cluster.systemctl("restart", "devplugd")));
-  report("Gap while the installed unit is restarted", medianMs(restarts), "-", "-");
+  report("Gap while the installed unit is restarted", medianMs(restarts));
   const upgrades = await repeat(21, () => gap("upgrade.test/r0", () => cluster.upgrade()));
-  report("Gap while it is upgraded with `install`", medianMs(upgrades), "-", "-");
+  report("Gap while it is upgraded with `install`", medianMs(upgrades));
 
   await cluster.run("devplugd", "uninstall");
   const release = await Release.build("--arch", OWN_ARCHITECTURE, "--format", "deb");
@@ -116,7 +116,7 @@ export const agentRestart: Bench = async (cluster, subjects) => {
     await installPackage();
     await cluster.untilHeld("upgrade.test/r0", ["null"]);
     const gaps = await repeat(21, () => gap("upgrade.test/r0", installPackage));
-    report("Gap while it is upgraded with `dpkg`", medianMs(gaps), "-", "-");
+    report("Gap while it is upgraded with `dpkg`", medianMs(gaps));
     await cluster.run("dpkg", "--no-triggers", "--remove", "devplugd");
   } finally {
     release.remove();

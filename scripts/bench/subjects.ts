@@ -6,30 +6,23 @@ import { compile } from "../compile.ts";
 
 const BASELINE_BINARY = resolve("node_modules/.cache/baseline");
 
-/** Drop-ins for the shipped unit. An empty Environment= clears its JIT and GC settings. */
-const MODES = {
-  shipped: "",
-  nojit: "Environment=\nEnvironment=BUN_JSC_useJIT=0 BUN_GC_TIMER_DISABLE=1",
-  jit: "Environment=",
-};
-
 /** A plugin under measurement. It runs as its own systemd unit, and offers each device node in its directory. */
 export class Subject {
   readonly directory: string;
 
   constructor(
     private readonly cluster: Cluster,
-    readonly unit: keyof typeof MODES | "baseline",
+    readonly unit: "shipped" | "baseline",
   ) {
     this.directory = `/run/bench/${unit}`;
   }
 
-  /** The unit as shipped, with no JIT at all, and with Bun's own defaults; then the baseline. */
+  /** The unit as shipped, then the baseline. */
   static async all(cluster: Cluster): Promise<Subject[]> {
     await compile(`${import.meta.dir}/baseline.ts`, BASELINE_BINARY);
     await cluster.install({});
     await cluster.systemctl("stop", "devplugd");
-    return (["shipped", "nojit", "jit", "baseline"] as const).map((unit) => new Subject(cluster, unit));
+    return (["shipped", "baseline"] as const).map((unit) => new Subject(cluster, unit));
   }
 
   resource(index = 0): string {
@@ -68,7 +61,7 @@ export class Subject {
     const { cluster, unit } = this;
     this.configure(config);
     if (unit === "baseline") throw new Error("the baseline takes no config");
-    await cluster.startTwin(unit, `${MODES[unit]}\nEnvironment=DEVPLUGD_CONFIG=${this.configFile}`);
+    await cluster.startTwin(unit, `Environment=DEVPLUGD_CONFIG=${this.configFile}`);
   }
 
   configure(config: object): void {

@@ -6,12 +6,13 @@ import {
   type ContainerAllocateResponseSchema,
   DevicePlugin,
   type DevicePluginOptionsSchema,
-  type ListAndWatchResponseSchema,
+  type ListAndWatchResponse,
 } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { Registration } from "../rpc/gen/pluginregistration/v1_pb.ts";
 import { connectionSignal, streamSignal } from "../rpc/server.ts";
 import { type Clock, within } from "../runtime/clock.ts";
 import type { Latest } from "../runtime/latest.ts";
+import { haveSameList, toDeviceList } from "./device-list.ts";
 import type { EndpointEvents } from "./host.ts";
 
 export const API_VERSION = "v1beta1";
@@ -19,8 +20,6 @@ export const API_VERSION = "v1beta1";
 /** Kubelet sets no deadline on Allocate, and admits no other pod while it waits. */
 const ALLOCATE_LIMIT_MS = 5000;
 const MAX_QUOTED_ID_LENGTH = 80;
-
-type DeviceList = MessageInitShape<typeof ListAndWatchResponseSchema>;
 
 export interface ServiceOptions {
   readonly resource: Latest<Resource>;
@@ -36,7 +35,7 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
   const aboutToList = new WeakSet<AbortSignal>();
   const options = optionsOf(resource.get());
 
-  async function* listAndWatch(context: HandlerContext): AsyncGenerator<DeviceList> {
+  async function* listAndWatch(context: HandlerContext): AsyncGenerator<ListAndWatchResponse> {
     const ended = streamSignal(context);
     const stream = aboutToList.delete(connectionSignal(context)) ? events.streamOpened() : undefined;
     if (ended.aborted) return stream?.ended();
@@ -112,28 +111,6 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
 
 export function optionsOf(resource: Resource): MessageInitShape<typeof DevicePluginOptionsSchema> {
   return { preStartRequired: resource.checkBeforeStart, getPreferredAllocationAvailable: !!resource.prefer };
-}
-
-export function toDeviceList({ slots }: Pick<Resource, "slots">): DeviceList {
-  return {
-    devices: Array.from(slots, ([ID, { unhealthyReason, numaNodes }]) => ({
-      ID,
-      health: unhealthyReason === undefined ? "Healthy" : "Unhealthy",
-      topology: numaNodes.length > 0 ? { nodes: numaNodes.map((node) => ({ ID: BigInt(node) })) } : undefined,
-    })),
-  };
-}
-
-function haveSameList(one: Resource, other: Resource): boolean {
-  if (one.slots.size !== other.slots.size || one.resendCount !== other.resendCount) return false;
-  return one.slots.entries().every(([id, { unhealthyReason, numaNodes }]) => {
-    const counterpart = other.slots.get(id);
-    return (
-      counterpart &&
-      (counterpart.unhealthyReason === undefined) === (unhealthyReason === undefined) &&
-      Bun.deepEquals(counterpart.numaNodes, numaNodes)
-    );
-  });
 }
 
 function lookUp({ name, slots }: Resource, ids: readonly string[]): Device[] {

@@ -1,4 +1,14 @@
-import { readFileSync, readlinkSync, rmdirSync, symlinkSync } from "node:fs";
+import {
+  chmodSync,
+  closeSync,
+  copyFileSync,
+  fsyncSync,
+  openSync,
+  readFileSync,
+  readlinkSync,
+  rmdirSync,
+  symlinkSync,
+} from "node:fs";
 import { dirname } from "node:path";
 import { cannot } from "../runtime/errors.ts";
 import {
@@ -17,6 +27,27 @@ export function put(path: string, content: string | Buffer, mode = 0o644): strin
   return change("write", "Wrote", path, () => {
     if (unlessMissing(() => readFileSync(path))?.equals(Buffer.from(content))) return false;
     writeAtomically(path, content, mode);
+    return true;
+  });
+}
+
+/**
+ * Like `put`, for a large file. One large write would leave it in the page cache as huge pages, and a process that runs
+ * it would then have about 10 MiB more resident.
+ */
+export function copy(path: string, source: string, mode: number): string[] {
+  return change("write", "Wrote", path, () => {
+    if (unlessMissing(() => readFileSync(path))?.equals(readFileSync(source))) return false;
+    replaceFile(path, (temporary) => {
+      copyFileSync(source, temporary);
+      chmodSync(temporary, mode);
+      const descriptor = openSync(temporary, "r");
+      try {
+        fsyncSync(descriptor);
+      } finally {
+        closeSync(descriptor);
+      }
+    });
     return true;
   });
 }

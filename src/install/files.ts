@@ -1,4 +1,3 @@
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import beforeKubeletText from "../../systemd/before-kubelet.conf" with { type: "text" };
 import presetText from "../../systemd/devplugd.preset" with { type: "text" };
@@ -9,7 +8,7 @@ import repairText from "../../systemd/devplugd-repair@.service" with { type: "te
 import repairSocketText from "../../systemd/devplugd-repair.socket" with { type: "text" };
 import { DEFAULT_CONFIG_PATH } from "../config/load.ts";
 import { lstat, readText } from "../runtime/files.ts";
-import { link, put, remove, removeDropIn } from "./changes.ts";
+import { copy, link, put, remove, removeDropIn } from "./changes.ts";
 import {
   BEFORE_KUBELET,
   BOOT_UNIT,
@@ -52,7 +51,7 @@ export function installFiles(layout: Layout, beforeKubelet: boolean | undefined)
 }
 
 export function putExecutable({ root, prefix }: Layout, executable: string): string[] {
-  return put(pathInRoot(root, pathsUnder(prefix).executable), readFileSync(executable), 0o755);
+  return copy(pathInRoot(root, pathsUnder(prefix).executable), executable, 0o755);
 }
 
 export function putUnits(layout: Layout): string[] {

@@ -4,31 +4,26 @@ import { some } from "../runtime/text.ts";
 
 /** Logs one line for each kind of change, however many devices it touches. */
 export function logChanges(log: Log, resource: string, before: readonly Device[], now: readonly Device[]): void {
-  const known = new Map(before.map((device) => [device.id, device]));
-  const present = new Set(now.map(({ id }) => id));
-  const report = (level: "info" | "warn", message: string, devices: readonly Device[]): void => {
-    if (devices.length === 0) return;
-    const cause = level === "warn" ? devices[0]?.unhealthyReason : undefined;
-    log(level, message, { resource, devices: some(devices.map(({ id }) => id)), cause });
+  // A device that is the same object in both lists has not changed, and in a long list that is nearly each.
+  const [beforeSet, nowSet] = [new Set(before), new Set(now)];
+  const [earlier, later] = [[...beforeSet.difference(nowSet)], [...nowSet.difference(beforeSet)]];
+  const known = new Map(earlier.map((device) => [device.id, device]));
+  const present = new Set(later.map(({ id }) => id));
+  const healthy = later.filter(({ unhealthyReason }) => unhealthyReason === undefined);
+  const changes = {
+    found: healthy.filter(({ id }) => !known.has(id)),
+    "healthy again": healthy.filter(({ id }) => known.get(id)?.unhealthyReason !== undefined),
+    unhealthy: later.filter(
+      ({ id, unhealthyReason }) => unhealthyReason !== undefined && unhealthyReason !== known.get(id)?.unhealthyReason,
+    ),
+    removed: earlier.filter(({ id }) => !present.has(id)),
   };
-  const healthy = now.filter(({ unhealthyReason }) => unhealthyReason === undefined);
-  const failed = now.filter(
-    ({ id, unhealthyReason }) => unhealthyReason !== undefined && unhealthyReason !== known.get(id)?.unhealthyReason,
-  );
-  report(
-    "info",
-    "found",
-    healthy.filter(({ id }) => !known.has(id)),
-  );
-  report(
-    "info",
-    "healthy again",
-    healthy.filter(({ id }) => known.get(id)?.unhealthyReason !== undefined),
-  );
-  report("warn", "unhealthy", failed);
-  report(
-    "info",
-    "removed",
-    before.filter(({ id }) => !present.has(id)),
-  );
+  for (const [message, devices] of Object.entries(changes).filter(([, { length }]) => length > 0)) {
+    const cause = message === "unhealthy" ? devices[0]?.unhealthyReason : undefined;
+    log(cause === undefined ? "info" : "warn", message, {
+      resource,
+      devices: some(devices.map(({ id }) => id)),
+      cause,
+    });
+  }
 }

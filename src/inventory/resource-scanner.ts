@@ -144,7 +144,7 @@ export class ResourceScanner {
     let isClosed = false;
     return new Scanner(
       (rescan) => ({
-        scan: async (notice) => {
+        scan: async (notice, changed) => {
           if (!this.isOwner && !this.context.isStandingBy?.()) {
             const conflict = await lockedByOtherAgent(spec.name);
             if (conflict) throw new Error(conflict);
@@ -152,7 +152,7 @@ export class ResourceScanner {
           }
           if (isClosed) return undefined;
           source ??= sources.open(spec, rescan);
-          const scan = await scanWithExtras(spec, source, notice);
+          const scan = await scanWithExtras(spec, source, notice, changed);
           return scan && { ...scan, source };
         },
         close: () => {
@@ -246,7 +246,7 @@ export class ResourceScanner {
 
     const held = tracker.of(spec.name).map(({ deviceId }) => deviceId);
     const listed = this.wanted?.devices.map(({ id }) => id) ?? [];
-    const { devices, excess } = withinLimits(spec, [...found, ...vanished], [held, listed]);
+    const { devices, excess } = withinLimits(spec, found.concat(vanished), [held, listed]);
     const tooLarge = listSizeError(devices, spec.replicas, spec.replicaIds);
     problems.set("size", spec.name, [this.refusal ?? [], tooLarge ?? excess ?? []].flat());
     if (tooLarge) return;

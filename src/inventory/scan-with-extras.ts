@@ -9,7 +9,12 @@ import { withSymlinks } from "./symlinks.ts";
  * Scans a source, and marks every device unhealthy while one of `extraDevices` or `mounts` is missing or hangs.
  * Otherwise the container would fail to start, or the runtime would make an empty directory in place of the mount.
  */
-export async function scanWithExtras(spec: ResourceSpec, source: Source, notice: Notice): Promise<Scan | undefined> {
+export async function scanWithExtras(
+  spec: ResourceSpec,
+  source: Source,
+  notice: Notice,
+  changed?: ReadonlySet<string>,
+): Promise<Scan | undefined> {
   const needed = [...spec.extraDevices, ...spec.mounts.map(({ hostPath }) => hostPath)];
   const reasonFor = async (path: string): Promise<string | undefined> => {
     await notice.path(path);
@@ -17,7 +22,7 @@ export async function scanWithExtras(spec: ResourceSpec, source: Source, notice:
   };
   // Before the scan, so that the wait for a hung path cannot leave its result out of date.
   const reason = (await Promise.all(needed.map(reasonFor))).find((one) => one !== undefined);
-  const found = await source.scan(notice);
+  const found = await source.scan(notice, changed);
   const scan =
     found && spec.links ? { ...found, devices: await withSymlinks(found.devices, spec.links, notice) } : found;
   if (!scan || reason === undefined) return scan;

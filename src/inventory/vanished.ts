@@ -14,8 +14,9 @@ export function vanishedAmong(listed: readonly Device[], found: readonly Device[
 
 /** Those of `devices` whose ID is not among `found`. */
 export function absentFrom(found: readonly Device[], devices: readonly Device[]): Device[] {
-  const present = new Set(found.map(({ id }) => id));
-  return devices.filter(({ id }) => !present.has(id));
+  const others = devices.length > 0 ? [...new Set(devices).difference(new Set(found))] : [];
+  const present = new Set(others.length > 0 ? found.map(({ id }) => id) : []);
+  return others.filter(({ id }) => !present.has(id));
 }
 
 /** Placeholders for the devices that pods held before the agent started, in case the first scan does not find them. */

@@ -41,8 +41,8 @@ export class Links {
    * old node may now be another device's. A device whose link cannot be written is returned as unhealthy. Returns
    * undefined while a new link in the state directory is still being made.
    */
-  update(devices: readonly Device[]): Device[] | undefined {
-    const nodes = new Map(devices.flatMap(linksOf));
+  update(devices: readonly Device[]): readonly Device[] | undefined {
+    const nodes = new Map(devices.filter(hasLinks).flatMap(linksOf));
     const stale = new Set(listDirectory(this.runtimeLinks));
     const errors = new Map<string, string>();
     for (const [name, node] of nodes) {
@@ -55,6 +55,7 @@ export class Links {
     }
     for (const name of stale) removeFile(join(this.runtimeLinks, name));
     if (!this.lasting.set(nodes)) return undefined;
+    if (nodes.size === 0) return devices;
     return devices.map((device) => {
       const [unhealthyReason] = linksOf(device).flatMap(
         ([name]) => errors.get(name) ?? this.lasting.errorOf(name) ?? [],
@@ -70,6 +71,10 @@ export class Links {
     } catch {}
     return this.lasting.remove();
   }
+}
+
+function hasLinks({ nodes }: Device): boolean {
+  return nodes.some(({ link }) => link !== undefined);
 }
 
 function linksOf({ nodes }: Device): [name: string, node: string][] {

@@ -1,7 +1,7 @@
 import { expect, test } from "bun:test";
 import { create, toBinary } from "@bufbuild/protobuf";
 import * as fc from "fast-check";
-import { toDeviceList } from "../deviceplugin/service.ts";
+import { toDeviceList } from "../deviceplugin/device-list.ts";
 import { ListAndWatchResponseSchema } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { device } from "../testing/fixtures.ts";
 import { createSlots, listBytes, MAX_LIST_BYTES } from "./slots.ts";

@@ -4,6 +4,9 @@ import type { Slots } from "./resource.ts";
 
 /** Kubelet drops the stream on a larger message. */
 export const MAX_LIST_BYTES = 4 * 1024 * 1024;
+/** Covers the tags, the lengths, the health, and a replica's suffix or a SHA-1 in place of the ID. */
+const MAX_ENTRY_OVERHEAD = 64;
+const MAX_NUMA_NODE_BYTES = 13;
 
 /** With DRA each replica is an entry in a slice, which every scheduler keeps in memory. */
 export const MAX_DRA_DEVICES = 10_000;
@@ -31,6 +34,12 @@ export function listSizeError(
   replicas: number,
   scheme?: ReplicaIdScheme,
 ): string | undefined {
+  // The exact size is slow to work out, and few lists come near the limit.
+  let most = 0;
+  for (const { id, numaNodes, replicas: amount = replicas } of devices) {
+    most += amount * (3 * id.length + MAX_ENTRY_OVERHEAD + MAX_NUMA_NODE_BYTES * numaNodes.length);
+  }
+  if (most <= MAX_LIST_BYTES) return undefined;
   return listBytes(devices, replicas, scheme) > MAX_LIST_BYTES ? describeExcess(devices, replicas, scheme) : undefined;
 }
 

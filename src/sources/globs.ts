@@ -117,11 +117,13 @@ class Walk {
     await this.notice.entries(directory, accepts);
     const entries = (await listEntries(directory).catch(this.hung.skip)) ?? [];
     this.count("entries", entries.length);
-    const accepted = entries.filter((entry) => accepts(entry.name) && (kind === "matches" || mayBeDirectory(entry)));
-    this.count(kind, accepted.length);
-    const paths: string[] = [];
-    for (const name of accepted.map(({ name }) => name).sort()) {
-      const path = join(directory, name);
+    const names = (kind === "matches" ? entries : entries.filter(mayBeDirectory))
+      .map(({ name }) => name)
+      .filter(accepts);
+    this.count(kind, names.length);
+    const [prefix, paths] = [join(directory, "/"), [] as string[]];
+    for (const name of names.sort()) {
+      const path = prefix + name;
       // Bytes that are not UTF-8 are read as U+FFFD, which names another file. Kubelet's API could not carry them.
       if (name.includes("\uFFFD") && !(await lstat(path).catch(this.hung.skip))) this.misencoded.push(path);
       else paths.push(path);

@@ -7,7 +7,7 @@ import { type Notice, noticeNothing } from "../runtime/file-watcher.ts";
 import { inBatches } from "../runtime/in-batches.ts";
 import { some } from "../runtime/text.ts";
 import { isNode, numberOf } from "./device-node.ts";
-import { type GlobOptions, Globs } from "./globs.ts";
+import { type GlobMatch, type GlobOptions, Globs } from "./globs.ts";
 import { describeNumber, UNKNOWN } from "./hardware/describe.ts";
 import { identify, type MatchedNode } from "./hardware/identify.ts";
 import type { IdentityStore } from "./hardware/identity-store.ts";
@@ -21,6 +21,9 @@ interface Match {
   readonly nodes: readonly string[];
   /** The device number, such as `char/188:0`; absent for a directory. */
   readonly number?: string;
+  readonly isLink?: boolean;
+  /** Set for a match that is kept from an earlier scan. */
+  readonly described?: MatchedNode;
 }
 
 /** The `paths` source: one device for each node, or directory of nodes, that a pattern matches. */
@@ -31,15 +34,19 @@ export function paths(
   identities: IdentityStore,
 ): Source {
   const globs = new Globs({ listsDirectories: true });
+  // Virtual nodes can number thousands, and change only by being replaced. So one that no event names is not read again.
+  const virtual = new Map<string, Match>();
   return {
-    async scan(notice) {
+    async scan(notice, changed) {
+      if (!changed) virtual.clear();
+      for (const path of changed ?? []) virtual.delete(path);
       const hung = new HungPaths();
-      const finder = new NodeFinder(globs, notice, hung);
+      const finder = new NodeFinder(globs, notice, hung, virtual);
       const byPattern = await Promise.all(patterns.map((pattern) => finder.find(pattern)));
       const incomplete = spec.group === "all" && byPattern.some(({ length }) => length === 0);
       const matches = incomplete ? [] : byPattern.flat();
 
-      const numbers = [...new Set(matches.flatMap(({ number }) => number ?? []))];
+      const numbers = [...new Set(matches.filter(({ described }) => !described).flatMap(({ number }) => number ?? []))];
       const descriptions = new Map(
         await inBatches(
           numbers,
@@ -48,11 +55,16 @@ export function paths(
       );
       // Two links to one piece of hardware, such as by-id and by-path, are one device.
       const found = new Map<string | undefined, MatchedNode>();
-      for (const { path, nodes, number } of matches) {
+      for (const match of matches) {
+        const { path, nodes, number, isLink, described } = match;
+        if (described) {
+          found.set(path, described);
+          continue;
+        }
         const description = number === undefined ? UNKNOWN : descriptions.get(number);
         const key = description?.location ? number : path;
         if (!description || found.has(key) || (description.location && !(await stat(path).catch(hung.skip)))) continue;
-        found.set(key, {
+        const node: MatchedNode = {
           ...description,
           name: path.startsWith("/dev/") ? path.slice("/dev/".length) : path,
           nodes: nodes.map((node) => ({
@@ -64,7 +76,10 @@ export function paths(
           // Saves reading each node again. A group's keys depend on all its nodes, so those are left to `Sources`.
           ...(number !== undefined &&
             spec.group === "none" && { hardware: [description.attributes.devpath ?? `/dev/${number}`] }),
-        });
+        };
+        found.set(key, node);
+        const isVirtual = !description.location && description.attributes.devpath !== undefined;
+        if (isVirtual && !isLink) virtual.set(path, { ...match, described: node });
       }
       const devices = await identify([...found.values()], spec, identities);
       const warnings = [globs, finder, hung].flatMap((part) => part.warnings());
@@ -85,19 +100,14 @@ class NodeFinder {
     private readonly globs: Globs,
     private readonly notice: Notice,
     private readonly hung: HungPaths,
+    private readonly known: ReadonlyMap<string, Match> = new Map(),
   ) {}
 
   async find(pattern: string): Promise<Match[]> {
-    const matches = await inBatches(await this.globs.expand(pattern, this.notice), async ({ path, children = [] }) => {
-      const stats = await this.follow(path).catch(this.hung.skip);
-      if (stats && isNode(stats)) return [{ path, nodes: [path], number: numberOf(stats) }];
-      if (stats && !stats.isDirectory()) this.plainFiles.push(path);
-      // `/dev/snd` means the whole directory, but `/dev/input/*` does not mean `by-id` too.
-      const inside = await inBatches(children, (child) => this.follow(child).catch(this.hung.skip));
-      const nodes = children.filter((_, index) => isNode(inside[index]));
-      return nodes.length > 0 ? [{ path, nodes }] : [];
-    });
-    return matches.flat();
+    const expanded = await this.globs.expand(pattern, this.notice);
+    const unknown = expanded.filter(({ path }) => !this.known.has(path));
+    const read = new Map(await inBatches(unknown, async (one) => [one.path, await this.read(one)] as const));
+    return expanded.map(({ path }) => this.known.get(path) ?? read.get(path)).filter((match) => match !== undefined);
   }
 
   warnings(): string[] {
@@ -108,13 +118,23 @@ class NodeFinder {
     ];
   }
 
-  private async follow(path: string): Promise<Stats | undefined> {
+  private async read({ path, children = [] }: GlobMatch): Promise<Match | undefined> {
+    const { stats, isLink } = (await this.follow(path).catch(this.hung.skip)) ?? {};
+    if (stats && isNode(stats)) return { path, nodes: [path], number: numberOf(stats), isLink };
+    if (stats && !stats.isDirectory()) this.plainFiles.push(path);
+    // `/dev/snd` means the whole directory, but `/dev/input/*` does not mean `by-id` too.
+    const inside = await inBatches(children, (child) => this.follow(child).catch(this.hung.skip));
+    const nodes = children.filter((_, index) => isNode(inside[index]?.stats));
+    return nodes.length > 0 ? { path, nodes } : undefined;
+  }
+
+  private async follow(path: string): Promise<{ stats?: Stats; isLink: boolean }> {
     const own = await lstat(path);
-    if (!own?.isSymbolicLink()) return own;
+    if (!own?.isSymbolicLink()) return { stats: own, isLink: false };
     await this.notice.path(path);
     const target = await stat(path);
     if (!target) this.dangling.push(path);
-    return target;
+    return { stats: target, isLink: true };
   }
 }
 

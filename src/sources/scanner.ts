@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import type { Clock } from "../runtime/clock.ts";
 import { CoalescingTimer } from "../runtime/coalescing-timer.ts";
 import { messageOf } from "../runtime/errors.ts";
@@ -13,9 +14,10 @@ const MAX_REST_MS = 500;
 export interface Scannable<T> {
   /**
    * Returns everything there is, or undefined while that is not known yet. Undefined, a throw and a timeout all remove
-   * no device. It runs again when a file given to `notice` changes, and on a slow poll.
+   * no device. It runs again when a file given to `notice` changes, and on a slow poll. If `changed` is given,
+   * those directory entries are all that has come or gone since the last scan.
    */
-  scan(notice: Notice): T | undefined | Promise<T | undefined>;
+  scan(notice: Notice, changed?: ReadonlySet<string>): T | undefined | Promise<T | undefined>;
   close?(): void;
 }
 
@@ -38,6 +40,8 @@ export class Scanner<T> {
   private readonly restTimer: CoalescingTimer;
   /** File events before this time wait for `restTimer`. */
   private restsUntil = 0;
+  /** The entries that file events have named since the last good scan began. Absent if anything may have changed. */
+  private changed?: Set<string>;
   private scanning = false;
   private hadEventDuringScan = false;
   private closed = false;
@@ -60,16 +64,19 @@ export class Scanner<T> {
     }
     this.restTimer = new CoalescingTimer(options.clock, () => {
       this.restsUntil = 0;
-      this.rescan();
+      this.queueScan();
     });
-    this.watch = options.files.watch(() => this.onFileEvent());
+    this.watch = options.files.watch((change) => {
+      if (change) this.changed?.add(join(change.directory, change.name));
+      else this.changed = undefined;
+      this.onFileEvent();
+    });
     this.rescan();
   }
 
-  /** During a scan it keeps the backoff, or a source that asks for a scan and then throws would spin. */
   rescan(): void {
-    if (this.scanning) this.queue.add();
-    else this.queue.retryNow();
+    this.changed = undefined;
+    this.queueScan();
   }
 
   /** Does not wait for a running scan, which may be stuck in a driver. Its result is dropped. */
@@ -79,6 +86,12 @@ export class Scanner<T> {
     this.restTimer.close();
     this.watch.close();
     this.target.close?.();
+  }
+
+  /** During a scan it keeps the backoff, or a source that asks for a scan and then throws would spin. */
+  private queueScan(): void {
+    if (this.scanning) this.queue.add();
+    else this.queue.retryNow();
   }
 
   /**
@@ -91,7 +104,7 @@ export class Scanner<T> {
     else if (restMs > 0) {
       this.restsUntil = Infinity;
       this.restTimer.set(restMs);
-    } else this.rescan();
+    } else this.queueScan();
   }
 
   private async scan(): Promise<Outcome> {
@@ -100,10 +113,15 @@ export class Scanner<T> {
     const cancelDeadline = clock.after(DEADLINE_MS, () => {
       if (!this.closed) onError(`the scan has not finished in ${DEADLINE_MS / 1000} s`);
     });
-    [this.scanning, this.hadEventDuringScan] = [true, false];
+    const { changed } = this;
+    [this.scanning, this.hadEventDuringScan, this.changed] = [true, false, new Set()];
     try {
-      const result = await this.watch.track((notice) => this.target.scan(notice));
-      if (result !== undefined && !this.closed) onResult(result, (clock.now() - start) / 1000);
+      const result = await this.watch.track((notice) => this.target.scan(notice, changed));
+      if (result === undefined) this.changed = undefined;
+      else if (!this.closed) onResult(result, (clock.now() - start) / 1000);
+    } catch (error) {
+      this.changed = undefined;
+      throw error;
     } finally {
       const end = clock.now();
       this.restsUntil = Math.max(this.restsUntil, end + Math.min(end - start, MAX_REST_MS));

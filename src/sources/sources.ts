@@ -52,7 +52,7 @@ export class Sources {
       this.openers[key](spec[key] as Settings[Key], spec, changed);
     const source = openAs(sourceOf(spec));
     const scan = source.scan.bind(source);
-    source.scan = async (notice) => this.withHardware(await scan(notice));
+    source.scan = async (notice, changed) => this.withHardware(await scan(notice, changed));
     return source;
   }
 
@@ -63,7 +63,7 @@ export class Sources {
 
   /** Gives each device hardware keys made from its nodes, unless its source has set them. A hung node is unhealthy. */
   private async withHardware(scan: Scan | undefined): Promise<Scan | undefined> {
-    if (!scan) return undefined;
+    if (!scan || scan.devices.every(({ hardware }) => hardware)) return scan;
     const { sys } = this.context.directories;
     const devices = await inBatches(scan.devices, (one) =>
       one.hardware

@@ -4,7 +4,9 @@ import type { Device } from "../model/device.ts";
 // a tty lies below its USB device.
 
 export function keysOf(devices: readonly Device[]): Set<string> {
-  return new Set(devices.flatMap(({ hardware = [] }) => hardware));
+  const keys = new Set<string>();
+  for (const { hardware = [] } of devices) for (const key of hardware) keys.add(key);
+  return keys;
 }
 
 export function overlap(keys: readonly string[], others: readonly string[]): boolean {

@@ -45,7 +45,9 @@ function toDevices(
   { ids, group, paths }: ResourceSpec,
   identities: Identities,
 ): Device[] {
-  const located = found.flatMap(({ location }) => (location && ids !== "path" ? location : []));
+  const located =
+    ids === "path" ? [] : found.map(({ location }) => location).filter((location) => location !== undefined);
+  if (located.length === 0 && group === "none") return found.map(namedDevice);
   const owners = new Map<string | undefined, string | undefined>();
   for (const [serial, locations] of Map.groupBy(located, ({ serial }) => serial)) {
     const ports = [...new Set(locations.map(({ port }) => port))];
@@ -87,5 +89,20 @@ function toDevices(
     attributes: parts[0]?.match.attributes ?? {},
     nodes: parts.flatMap(({ nodes }) => nodes),
     hardware: parts[0]?.match.hardware && parts.flatMap(({ match }) => match.hardware ?? []),
+  }));
+}
+
+const namedDevices = new WeakMap<MatchedNode, Device>();
+
+/** A match that a source keeps between scans gives the same object, so that what was derived from it can be kept too. */
+function namedDevice(match: MatchedNode): Device {
+  const { name, unhealthyReason, numaNodes, attributes, nodes, hardware } = match;
+  return namedDevices.getOrInsertComputed(match, () => ({
+    id: toDeviceId(name),
+    unhealthyReason,
+    numaNodes,
+    attributes,
+    nodes,
+    hardware,
   }));
 }

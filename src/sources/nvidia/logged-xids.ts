@@ -21,7 +21,9 @@ export class LoggedXids {
       const isOpening = !this.log;
       this.log ??= new KernelLog(this.path);
       const xids = this.log.read();
-      const saved = history.kernelLog?.boot === boot ? history.kernelLog.sequence : undefined;
+      const position = history.kernelLog;
+      // A position past the end is that of another log.
+      const saved = position?.boot === boot && position.sequence <= this.log.sequence ? position.sequence : undefined;
       // Without a saved position for this boot, skips the existing log: its errors may have been fixed long ago.
       const after = saved ?? (isOpening ? this.log.sequence : -1);
       const counted = xids.filter(({ sequence, pciSlot, isAllClear, ...xid }) => {
