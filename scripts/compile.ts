@@ -2,6 +2,8 @@ import type { BuildMetafile, BunPlugin, CompileBuildOptions } from "bun";
 import { engines } from "../package.json";
 import { currentCommit } from "./commit.ts";
 
+export const BYTECODE_ORDER = "scripts/bytecode.order";
+
 /**
  * Connect imports Node's modules for HTTP/1.1 and compression, of which it only calls functions, and never for this
  * agent. This loads them at the first call instead, to save resident memory. `onResolve` does not see Node's modules.
@@ -30,7 +32,7 @@ export async function compile(
   const { metafile } = await Bun.build({
     entrypoints: [entry],
     // The agent runs as root, so it must not load .env or bunfig.toml from its working directory.
-    compile: { ...platform, outfile, autoloadDotenv: false, autoloadBunfig: false },
+    compile: { ...platform, outfile, autoloadDotenv: false, autoloadBunfig: false, bytecodeOrder: BYTECODE_ORDER },
     minify: true,
     bytecode: true,
     format: "esm",

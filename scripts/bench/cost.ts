@@ -9,7 +9,7 @@ import { type Bench, inTurn, medianMs, memory, percentile, repeat, report } from
 import { timeHotPlug, timeKubeletRestart } from "./recovery.ts";
 import type { Subject } from "./subjects.ts";
 
-const SETTLE_SECONDS = 10;
+const SETTLE_SECONDS = 30;
 const IDLE_SECONDS = 90;
 
 /** One call at a time on one connection, as kubelet makes them. The client is bare HTTP/2, to add little of its own. */

@@ -1,9 +1,9 @@
 import { MockNvml } from "../../e2e/nvidia/mock-nvml.ts";
 import { cpuSecondsOf, proportionalMiBOf } from "../../e2e/rig/usage.ts";
-import { GPU, uuids } from "../../src/testing/nvidia/gpu-host.ts";
+import { eventually } from "../../src/testing/eventually.ts";
 import { type Bench, percentile, report } from "./figures.ts";
 
-const SETTLE_SECONDS = 10;
+const SETTLE_SECONDS = 30;
 const IDLE_SECONDS = 60;
 
 /** No other process runs the executable meanwhile, so that none takes a share of its pages. */
@@ -16,7 +16,9 @@ export const gpus: Bench = async (cluster) => {
     "[Service]\nExecStart=\nExecStart=/usr/local/bin/devplugd as nvidia-device-plugin",
   );
   await cluster.systemctl("restart", "devplugd");
-  await cluster.untilHeld(GPU, uuids(0, 1, 2, 3, 4, 5, 6, 7));
+  await eventually(async () => {
+    if ((await cluster.held("nvidia.com/gpu")).length !== 8) throw new Error("kubelet does not have the 8 GPUs");
+  });
   await Bun.sleep(SETTLE_SECONDS * 1000);
   const before = cpuSecondsOf(cluster, "devplugd");
   const samples: number[] = [];

@@ -1,5 +1,3 @@
-import { getSystemErrorMap } from "node:util";
-
 /** The user's own input is wrong: the command prints the message alone and exits 2. */
 export class InputError extends Error {}
 
@@ -25,6 +23,8 @@ export function messageOf(error: unknown): string {
 /** Wraps an error as "cannot ACTION: CAUSE". A system error's own text is dropped, since it may name a temporary file. */
 export function cannot(action: string, cause: unknown): Error {
   const code = errorCode(cause);
-  const known = code && [...getSystemErrorMap().values()].find(([name]) => name === code);
+  // Not imported, since the NVML worker would load it for nothing.
+  const known =
+    code && [...process.getBuiltinModule("node:util").getSystemErrorMap().values()].find(([name]) => name === code);
   return new Error(`cannot ${action}: ${known ? known[1] : messageOf(cause)}`, { cause });
 }

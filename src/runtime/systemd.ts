@@ -15,7 +15,7 @@ export function mainPid(): number {
   return pid;
 }
 
-/** Talks to the service manager, if there is one. Bun has no datagram sockets, so `systemd-notify` does the sending. */
+/** Talks to the service manager, if there is one. */
 export class ServiceManager {
   private cancelPing?: Cancel;
   private readySocket?: Server;
@@ -48,13 +48,23 @@ export class ServiceManager {
   }
 
   private async notify(message: string): Promise<void> {
-    if (!process.env.NOTIFY_SOCKET) return;
+    const address = process.env.NOTIFY_SOCKET;
+    if (!address) return;
     try {
-      const status = await Bun.spawn(["systemd-notify", message], { stdout: "ignore", stderr: "ignore" }).exited;
-      if (status !== 0) throw new Error(`it exited with status ${status}`);
+      await send(address, message);
       this.problems.set("systemd", undefined, []);
     } catch (error) {
       this.problems.set("systemd", undefined, [cannot("run systemd-notify", error).message]);
     }
+  }
+}
+
+/** Starting `systemd-notify` costs more than all else that an idle agent does, so it is only for a host that denies FFI. */
+async function send(address: string, message: string): Promise<void> {
+  try {
+    (await import("./syscalls.ts")).sendDatagram(address, message);
+  } catch {
+    const status = await Bun.spawn(["systemd-notify", message], { stdout: "ignore", stderr: "ignore" }).exited;
+    if (status !== 0) throw new Error(`it exited with status ${status}`);
   }
 }

@@ -1,10 +1,8 @@
-import { writeFileSync } from "node:fs";
 import { messageOf } from "../../runtime/errors.ts";
 import type { GpuSnapshot, LostGpu, Xid } from "./gpu.ts";
 import { CODES, canUseFfi, type Handle, ignoringStatuses, Nvml, NvmlError, needsReset } from "./nvml.ts";
 import { type OpenGpu, openGpu, readCudaVersion, readLinks } from "./nvml-queries.ts";
 
-const STDOUT = 1;
 const XID_EVENT = 8n;
 const MIG_CHANGE_EVENT = 0x100n;
 const WHOLE_GPU = 0xffffffff;
@@ -18,23 +16,25 @@ export async function runWorker([library, interval]: readonly string[]): Promise
   const intervalMs = Number(interval);
   if (!library || !(intervalMs > 0)) return send({ error: "nvml-worker is for the agent's own use" });
   const hasFfi = canUseFfi();
-  send({ hasFfi });
+  await send({ hasFfi });
   if (!hasFfi) return;
   try {
     const session = new Session(new Nvml(library));
     for (;;) {
-      send({ survey: session.snapshot() });
-      for (const xid of session.xids(intervalMs)) send({ xid });
+      await send({ survey: session.snapshot() });
+      // The wait below blocks the runtime's own timer for this.
+      Bun.gc(true);
+      for (const xid of session.xids(intervalMs)) await send({ xid });
     }
   } catch (error) {
-    send({ error: messageOf(error) });
+    await send({ error: messageOf(error) });
   }
 }
 
-function send(message: WorkerMessage): void {
+async function send(message: WorkerMessage): Promise<void> {
   try {
     // Starts with a newline, in case the library printed an unfinished line.
-    writeFileSync(STDOUT, `\n${JSON.stringify(message)}\n`);
+    await Bun.write(Bun.stdout, `\n${JSON.stringify(message)}\n`);
   } catch {
     process.exit(0);
   }
