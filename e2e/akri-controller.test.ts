@@ -217,7 +217,7 @@ describe("with devices on other nodes", () => {
     const [before, log] = [await writeCount(cluster), await cluster.follow(CONTROLLER)];
     expect(before).toBeGreaterThan(0);
     await cluster.systemctl("restart", CONTROLLER);
-    await eventually(async () => expect(await log()).toContain("in step with the cluster"));
+    await eventually(async () => expect(await log()).toContain("in sync with the cluster"));
     await Bun.sleep(2500);
     expect(await writeCount(cluster)).toBe(before);
   });

@@ -220,7 +220,7 @@ describe("with brokers running", () => {
     await cluster.systemctl("stop", "apiserver");
     await eventually(async () => expect(await log()).toContain("no longer leading"));
     await cluster.systemctl("start", "apiserver");
-    await eventually(async () => expect(await log()).toContain("in step with the cluster"), BROKER_LIMIT_MS);
+    await eventually(async () => expect(await log()).toContain("in sync with the cluster"), BROKER_LIMIT_MS);
     await untilAllHaveCaughtUp();
     expect(await identities()).toEqual(before);
   });

@@ -73,11 +73,14 @@ test("kubectl apply refuses a typo at any depth, and takes each form that the fi
 });
 
 test("the manual's examples are accepted", async () => {
-  const manual = await Bun.file(`${import.meta.dir}/../docs/fleet.md`).text();
-  const examples = [...manual.matchAll(/^```yaml\n(apiVersion:[^`]*)```$/gm)].map(([, text]) => text);
+  const pages = ["fleet", "recipes", "nvidia", "network-devices"];
+  const manual = (
+    await Promise.all(pages.map((page) => Bun.file(`${import.meta.dir}/../docs/${page}.md`).text()))
+  ).join("\n");
+  const examples = [...manual.matchAll(/^```yaml\n(apiVersion: (?!akri)[^`]*)```$/gm)].map(([, text]) => text);
   cluster.write("/run/examples.yaml", examples.join("---\n"));
   expect(await kubectl("apply", "--dry-run=server", "-f", "/run/examples.yaml")).toMatch(
-    /basics created.*\n.*try-fuse created/,
+    /basics created.*try-fuse created.*try-device created.*try-gpu created.*recorder created/s,
   );
 });
 

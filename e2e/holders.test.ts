@@ -36,7 +36,7 @@ test("a renamed resource withholds a held device until its pod has completed, wh
   await cluster.install(configOf({ name: OLD, paths: "/dev/null" }));
   const pod = await Pod.start(cluster, "job", { [OLD]: 1 }, {}, { restartPolicy: "Never" });
   await restartWith({ name: NEW, paths: "/dev/null", group: "all" });
-  await untilDevices(NEW, [{ reason: `pod default/job holds it as ${OLD}, through the device plugin API` }]);
+  await untilDevices(NEW, [{ reason: `pod default/job uses it as ${OLD}, through the device plugin API` }]);
   expect(await cluster.held(NEW)).toEqual([]);
   await cluster.attempt("kubectl", "exec", pod.name, "--", "touch", "/dev/exit");
   await cluster.untilHeld(NEW, ["all"]);
@@ -81,7 +81,7 @@ test("a pod whose DRA resource was renamed while the agent was stopped can be de
   await createClaim(cluster, "claim", CLAIMED);
   await Pod.withClaim(cluster, "claimant", "claim");
   await restartWith({ name: NEW, paths: "/dev/null" });
-  await untilDevices(NEW, [{ reason: `the claim default/claim holds it as ${CLAIMED}, through DRA` }]);
+  await untilDevices(NEW, [{ reason: `the claim default/claim uses it as ${CLAIMED}, through DRA` }]);
   await eventually(async () => expect(await publishedIds(cluster, CLAIMED)).toEqual([]));
   await Pod.deleteAll(cluster);
   await cluster.untilHeld(NEW, ["null"]);

@@ -23,7 +23,7 @@ afterAll(() => cluster?.down());
 
 describe("the compiled binary", () => {
   const HOME = "/run/credentials-test";
-  const ACCEPTED = "in step with the cluster";
+  const ACCEPTED = "in sync with the cluster";
 
   /** Starts a controller, and gives a function that waits for a line in its log. */
   async function start(user, server = {}, ...flags) {

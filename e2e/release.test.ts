@@ -15,17 +15,19 @@ beforeAll(async () => {
 }, 600_000);
 afterAll(() => release?.remove());
 
-test("the checksums cover a tarball, a .deb, an .rpm and an image of each architecture, and the chart", async () => {
+test("the checksums cover a tarball, a .deb, an .rpm, an image and an SBOM of each architecture, and the chart", async () => {
   const checked = await $`sha256sum --check SHA256SUMS`.cwd(release.directory).text();
   expect(checked.trim().split("\n")).toEqual([
     `devplugd-${version}-linux-amd64.tar.gz: OK`,
     `devplugd_${version}_amd64.deb: OK`,
     `devplugd-${version}-1.x86_64.rpm: OK`,
     `devplugd-${version}-image-amd64.tar: OK`,
+    `devplugd-${version}-linux-amd64.cdx.json: OK`,
     `devplugd-${version}-linux-arm64.tar.gz: OK`,
     `devplugd_${version}_arm64.deb: OK`,
     `devplugd-${version}-1.aarch64.rpm: OK`,
     `devplugd-${version}-image-arm64.tar: OK`,
+    `devplugd-${version}-linux-arm64.cdx.json: OK`,
     `devplugd-${version}.tgz: OK`,
   ]);
 });
@@ -43,7 +45,7 @@ test.each([
   const query = "%{ARCH}\n%{LICENSE}\n[%{FILEDIGESTS} %{FILEMODES:perms} %{FILEUSERNAME} %{FILENAMES}\n]";
   const listing = await $`rpm --dbpath ${scratchDirectory()} -qp --qf ${query} ${release.rpm(architecture)}`.text();
   expect(listing).toStartWith(`${rpmName}\n`);
-  expect(listing).toMatch(/LGPL.* AND Apache-2.0/);
+  expect(listing).toMatch(/Apache-2.0 AND .*LGPL/);
   expect(listing).toContain(`${Bun.SHA256.hash(readFileSync(executable), "hex")} -rwxr-xr-x root /usr/bin/devplugd\n`);
   expect(listing).toContain("-rw-r--r-- root /usr/share/licenses/devplugd/THIRD-PARTY-NOTICES\n");
 });
@@ -63,6 +65,32 @@ test("the notices cover what is compiled in, and nothing that only builds it", (
   expect(Object.entries(devDependencies).filter(isListed)).toEqual([]);
   expect(notices).toContain("JavaScriptCore");
   expect(notices).toContain("GNU LIBRARY GENERAL PUBLIC LICENSE");
+  expect(notices).toMatch(/^mimalloc \(MIT\)\n.*\n {2}Copyright/m);
+});
+
+test("the SBOM has the executable's checksum, its packages and the runtime's libraries", async () => {
+  const { metadata, components } = await Bun.file(release.path(`devplugd-${version}-linux-amd64.cdx.json`)).json();
+  expect(metadata.component.hashes[0].content).toBe(Bun.SHA256.hash(readFileSync(`${unpacked.amd64}/devplugd`), "hex"));
+  expect(Object.fromEntries(components.map(({ name, version }) => [name, version]))).toMatchObject({
+    ...dependencies,
+    bun: Bun.version,
+  });
+  expect(components.at(-1).components).toContainEqual(
+    expect.objectContaining({ name: "mimalloc", version: process.versions.mimalloc }),
+  );
+});
+
+test("a build in another directory, under another umask and time zone, has the same checksums", async () => {
+  const copy = release.path("elsewhere");
+  await $`${GIT} ls-files -z --cached --others --exclude-standard | tar --create --null -T - .git --ignore-failed-read | tar -x --one-top-level=${copy} -m --no-same-owner`
+    .cwd(CHECKOUT)
+    .quiet();
+  await $`sh -c ${'umask 077 && exec "$@"'} - ${process.execPath} run release --no-compress --arch amd64 --out out`
+    .cwd(copy)
+    .env({ ...process.env, TZ: "Asia/Tokyo" })
+    .quiet();
+  const sums = (directory) => readFileSync(`${directory}/SHA256SUMS`, "utf8").match(/^(?!.*(arm|aarch)64).+/gm);
+  expect(sums(`${copy}/out`)).toEqual(sums(release.directory));
 });
 
 describe("under emulation", () => {

@@ -259,7 +259,7 @@ test("another plugin on the same name is reported, and the name is taken back wh
   };
   cluster.write("/run/rival.yaml", JSON.stringify(rival));
   await cluster.run("systemd-run", "-u", "rival", BINARY, "run", "-c", "/run/rival.yaml");
-  await logs(log, "another plugin has registered this name; kubelet holds its devices (zero)");
+  await logs(log, "another plugin has registered this name; kubelet lists its devices (zero)");
   await cluster.systemctl("stop", "rival");
   await cluster.untilHeld(name, [ID]);
   expect(await (await Pod.start(cluster, "user", { [name]: 1 })).sh(`stat -c %t:%T ${ID}`)).toBe("1:3");

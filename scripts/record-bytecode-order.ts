@@ -15,9 +15,18 @@ const root = mkdtempSync(join(tmpdir(), "devplugd-profile-"));
 const kubelet = new StandInKubelet(join(root, "kubelet"));
 const [config, record] = [join(root, "config.yaml"), join(root, "order")];
 const directories = { state: join(root, "state"), runtime: join(root, "run") };
-await Bun.write(config, Bun.YAML.stringify({ kubelet: kubelet.settings, directories, resources: [{ name: RESOURCE, paths: ["/dev/nul?"] }] }, null, 2));
+await Bun.write(
+  config,
+  Bun.YAML.stringify(
+    { kubelet: kubelet.settings, directories, resources: [{ name: RESOURCE, paths: ["/dev/nul?"] }] },
+    null,
+    2,
+  ),
+);
 
-const agent = Bun.spawn(["dist/devplugd", "run", "--config", config], { env: { UV_THREADPOOL_SIZE: "1024", BUN_BYTECODE_ORDER_OUT: record } });
+const agent = Bun.spawn(["dist/devplugd", "run", "--config", config], {
+  env: { UV_THREADPOOL_SIZE: "1024", BUN_BYTECODE_ORDER_OUT: record },
+});
 for (let start = 0; start < 2; start++) {
   await kubelet.start();
   await kubelet.until(() => kubelet.lists.has(RESOURCE));

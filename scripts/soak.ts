@@ -4,13 +4,14 @@ import { Cluster } from "../e2e/rig/cluster.ts";
 import { type Sample, soak } from "../e2e/rig/soak.ts";
 import type { Usage } from "../e2e/rig/usage.ts";
 import { messageOf } from "../src/runtime/errors.ts";
+import { exitWith } from "./failure.ts";
 
 /** Allows for connections that are briefly open during a sample. A leak of one per round would far exceed it. */
 const SPARE_DESCRIPTORS = 3;
 const SPARE_MEMORY = 1.1;
 
 const [rounds = 100, seed = Date.now() % 1e6] = process.argv.slice(2).map(Number);
-if (!(rounds >= 10 && Number.isInteger(seed))) throw new Error("Usage: bun run soak [ROUNDS, at least 10] [SEED]");
+if (!(rounds >= 10 && Number.isInteger(seed))) exitWith("Usage: bun run soak [ROUNDS, at least 10] [SEED]");
 
 const describe = ({ descriptors, residentMiB, privateMiB }: Usage): string =>
   `${descriptors} descriptors, ${residentMiB.toFixed(1)} MiB resident, ${privateMiB.toFixed(1)} private`;
@@ -32,7 +33,7 @@ const { failures, counts } = await Cluster.with(async (cluster) => {
       );
     },
   });
-});
+}).catch(exitWith);
 
 console.log(
   Object.entries(counts)

@@ -49,7 +49,7 @@ describe("a held device is given to no second pod", () => {
     if (how === "reload") agent.configure(node.parse([after]));
     else agent = await agent.stop().then(() => node.startAgent([after]));
 
-    await withholds(agent, NEW, `${from === "dra" ? "the claim" : "pod"} default/holder holds it as ${OLD}`);
+    await withholds(agent, NEW, `${from === "dra" ? "the claim" : "pod"} default/holder uses it as ${OLD}`);
     await offers(node, after, []);
     await deletePod();
     await offers(node, after, ["all"]);
@@ -76,7 +76,7 @@ describe("a held device is given to no second pod", () => {
         { name: NEW, paths: "/dev/null" },
       ]),
     );
-    await withholds(agent, NEW, `holds it as ${OLD}`);
+    await withholds(agent, NEW, `uses it as ${OLD}`);
     deletePod();
     await node.holds(NEW, ["null"]);
   });

@@ -283,7 +283,7 @@ export class Agent {
           ).every(Boolean),
       });
     await this.socket.listen(onConnection);
-    await this.host.sweep().catch((error: unknown) => log("warn", cannot("sweep old sockets", error).message));
+    await this.host.sweep().catch((error: unknown) => log("warn", cannot("remove old sockets", error).message));
     // This watch names no file, so it runs only on the slow poll. It restores the socket if that was deleted.
     this.socketWatch = files.watch(() => {
       this.socket.listen(onConnection).then(

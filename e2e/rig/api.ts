@@ -9,7 +9,7 @@ const API_SERVER = "https://127.0.0.1:6443";
 const PROXY_SOCKET = "/run/admin-proxy.sock";
 
 export const EVENT: Kind = { apiVersion: "v1", kind: "Event", plural: "events" };
-export const POD: Kind = { apiVersion: "v1", kind: "Pod", plural: "pods" };
+export { POD } from "../../src/kube/pod.ts";
 export const SECRET: Kind = { apiVersion: "v1", kind: "Secret", plural: "secrets" };
 
 export function tokenOf(cluster: Cluster, account: string): Promise<string> {

@@ -2,6 +2,7 @@
 
 import { cpus } from "node:os";
 import { Cluster } from "../../e2e/rig/cluster.ts";
+import { exitWith } from "../failure.ts";
 import { akriHotPlug, akriInstances } from "./akri-agent.ts";
 import { akriController } from "./akri-controller.ts";
 import { burst } from "./burst.ts";
@@ -42,7 +43,7 @@ const BENCHES: Record<string, Bench> = {
 
 const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHES);
 const unknown = names.find((name) => !Object.hasOwn(BENCHES, name));
-if (unknown) throw new Error(`There is no benchmark ${unknown}; there are ${Object.keys(BENCHES).join(", ")}`);
+if (unknown) exitWith(`There is no benchmark ${unknown}; there are ${Object.keys(BENCHES).join(", ")}`);
 
 await Cluster.with(async (cluster) => {
   console.log(
@@ -51,7 +52,9 @@ await Cluster.with(async (cluster) => {
   const subjects = await Subject.all(cluster);
   report("Times are medians", ...subjects.map(({ unit }) => unit));
   for (const name of names) {
-    await BENCHES[name]?.(cluster, subjects);
+    await BENCHES[name]?.(cluster, subjects).catch((cause: unknown) => {
+      throw new Error(`The benchmark ${name} failed`, { cause });
+    });
     await forgetResources(cluster);
   }
-});
+}).catch(exitWith);

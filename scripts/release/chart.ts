@@ -14,7 +14,7 @@ import { copy, tarOf } from "./tree.ts";
 const NAMESPACE = "RELEASE_NAMESPACE";
 
 /** The Helm chart: packaging/chart, with the objects that `devplugd manifests` prints. */
-export async function buildChart({ work, out }: Pick<Job, "work" | "out">): Promise<string> {
+export async function buildChart({ work, out, time }: Omit<Job, "level">): Promise<string> {
   const root = join(work, "devplugd");
   cpSync("packaging/chart", root, { recursive: true });
   const chart = {
@@ -33,7 +33,7 @@ export async function buildChart({ work, out }: Pick<Job, "work" | "out">): Prom
     put(join(root, `files/${name}.yaml`), toYaml(objects.map(keptIfDefinition)));
 
   const file = join(out, `devplugd-${VERSION}.tgz`);
-  writeFileSync(file, Bun.gzipSync(await tarOf(work, "devplugd")));
+  writeFileSync(file, Bun.gzipSync(await tarOf(work, time, "devplugd")));
   return file;
 }
 

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { $ } from "bun";
 import { description } from "../../package.json";
@@ -6,15 +6,16 @@ import { put } from "../../src/install/changes.ts";
 import { type Job, PACKAGE_VERSION, type Product } from "./product.ts";
 import { copy, putPackageTree } from "./tree.ts";
 
-export async function buildDeb(product: Product, { work, out, gzipLevel }: Job): Promise<string> {
+export async function buildDeb(product: Product, { work, out, level, time }: Job): Promise<string> {
   const root = join(work, "deb");
   putPackageTree(product, root, "deb");
   // The one file below doc/ that slim systems keep.
   put(join(root, "usr/share/doc/devplugd/copyright"), `${readFileSync("LICENSE", "utf8")}\n${product.notices}`);
+  put(join(root, "usr/share/doc/devplugd/sbom.cdx.json"), product.sbom);
 
-  const md5sums = await $`find usr -type f -exec md5sum {} +`.cwd(root).text();
-  const kibibytes = Number.parseInt(await $`du -sk --apparent-size ${root}`.text(), 10);
-  put(join(root, "DEBIAN/md5sums"), md5sums);
+  const files = [...new Bun.Glob("**").scanSync({ cwd: root, dot: true })].sort();
+  const kibibytes = files.reduce((sum, file) => sum + Math.ceil(statSync(join(root, file)).size / 1024), 0);
+  put(join(root, "DEBIAN/md5sums"), await $`md5sum ${files}`.cwd(root).text());
   put(
     join(root, "DEBIAN/control"),
     `Package: devplugd
@@ -35,6 +36,9 @@ Description: ${description}
   }
 
   const file = join(out, `devplugd_${PACKAGE_VERSION}_${product.architecture}.deb`);
-  await $`dpkg-deb --root-owner-group -Zgzip -z${gzipLevel} --build ${root} ${file}`.quiet();
+  const compression = level > 0 ? ["-Zxz", `-z${level}`] : ["-Znone"];
+  // The output of xz depends on whether it may use threads, so that is not left to the number of cores.
+  const env = { ...process.env, SOURCE_DATE_EPOCH: String(time), DPKG_DEB_THREADS_MAX: "1" };
+  await $`dpkg-deb --root-owner-group ${compression} --build ${root} ${file}`.env(env).quiet();
   return file;
 }

@@ -18,7 +18,7 @@ interface Descriptor {
 }
 
 /** An OCI image of one layer: the executable, and Debian's glibc. Docker's index is in it too, for `docker load`. */
-export async function buildImage(product: Product, { work, out, gzipLevel }: Job): Promise<string> {
+export async function buildImage(product: Product, { work, out, level, time }: Job): Promise<string> {
   const { architecture } = product;
   const [root, layout] = [join(work, "image-root"), join(work, "image")];
   putProgram(product, join(root, "usr/bin/devplugd"));
@@ -36,8 +36,8 @@ export async function buildImage(product: Product, { work, out, gzipLevel }: Job
   };
   const json = (type: string, value: object): Descriptor => blob(`${type}.v1+json`, Buffer.from(JSON.stringify(value)));
 
-  const tar = await tarOf(root, ".");
-  const layer = blob("layer.v1.tar+gzip", Bun.gzipSync(tar, { level: gzipLevel }));
+  const tar = await tarOf(root, time, ".");
+  const layer = blob("layer.v1.tar+gzip", Bun.gzipSync(tar, { level }));
   const platform = { architecture, os: "linux" };
   const config = json("config", {
     ...platform,
@@ -59,7 +59,7 @@ export async function buildImage(product: Product, { work, out, gzipLevel }: Job
   for (const [name, content] of Object.entries(files)) put(join(layout, name), JSON.stringify(content));
 
   const file = join(out, `devplugd-${VERSION}-image-${architecture}.tar`);
-  writeFileSync(file, await tarOf(layout, "blobs", ...Object.keys(files)));
+  writeFileSync(file, await tarOf(layout, time, "blobs", ...Object.keys(files)));
   return file;
 }
 

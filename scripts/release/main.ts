@@ -3,6 +3,8 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "nod
 import { tmpdir } from "node:os";
 import { basename, join, resolve } from "node:path";
 import { Command, Option } from "commander";
+import { VERSION } from "../../src/version.ts";
+import { commitTime } from "../commit.ts";
 import { buildChart } from "./chart.ts";
 import { buildDeb } from "./deb.ts";
 import { buildImage } from "./image.ts";
@@ -18,7 +20,7 @@ const BUILDERS = {
 };
 
 const command = new Command("bun run release")
-  .description("Builds the tarballs, packages and images and the Helm chart, with their checksums")
+  .description("Builds the tarballs, packages and images and the Helm chart, with their SBOMs and checksums")
   .addOption(choiceOption("--arch <names...>", Object.keys(ARCHITECTURES)))
   .addOption(choiceOption("--format <names...>", Object.keys(BUILDERS)))
   .option("--out <directory>", "where the files go", "dist")
@@ -42,15 +44,19 @@ const out = resolve(options.out);
 mkdirSync(out, { recursive: true });
 await installRuntimes();
 
+const time = await commitTime();
 const files: string[] = [];
 for (const architecture of options.arch) {
   const work = mkdtempSync(join(tmpdir(), "devplugd-release-"));
   try {
     const product = await buildProduct(architecture, work);
-    const gzipLevel = options.compress ? 9 : 0;
-    for (const { build } of builders) files.push(await build(product, { work, out, gzipLevel }));
+    const level = options.compress ? 9 : 0;
+    for (const { build } of builders) files.push(await build(product, { work, out, level, time }));
+    const sbom = join(out, `devplugd-${VERSION}-linux-${architecture}.cdx.json`);
+    writeFileSync(sbom, product.sbom);
+    files.push(sbom);
     const needsChart = options.format.includes("image") && architecture === options.arch.at(-1);
-    if (needsChart) files.push(await buildChart({ work: join(work, "chart"), out }));
+    if (needsChart) files.push(await buildChart({ work: join(work, "chart"), out, time }));
   } finally {
     rmSync(work, { recursive: true, force: true });
   }

@@ -4,7 +4,9 @@ import { engines } from "../../package.json";
 import { dependencies as pinned } from "../../packaging/package.json";
 import { VERSION } from "../../src/version.ts";
 import { compile } from "../compile.ts";
+import { bundledPackages } from "./components.ts";
 import { thirdPartyNotices } from "./notices.ts";
+import { sbomOf } from "./sbom.ts";
 
 /** Keyed by Debian's names. Bun has one x86-64 runtime, which needs SSE4.2 and uses AVX2 only if the CPU has it. */
 export const ARCHITECTURES = {
@@ -32,13 +34,17 @@ export interface Product {
   readonly architecture: Architecture;
   readonly executable: string;
   readonly notices: string;
+  readonly sbom: string;
 }
 
 export interface Job {
   /** A scratch directory. */
   readonly work: string;
   readonly out: string;
-  readonly gzipLevel: 0 | 9;
+  /** Of compression. */
+  readonly level: 0 | 9;
+  /** The time of every file, in seconds since 1970. */
+  readonly time: number;
 }
 
 /** Installs Bun's runtime for each architecture. They have their own lock file, so only a release downloads them. */
@@ -52,5 +58,11 @@ export async function buildProduct(architecture: Architecture, work: string): Pr
   const executable = join(work, "devplugd");
   const executablePath = `packaging/node_modules/${runtime}/bin/bun`;
   const metafile = await compile("src/main.ts", executable, { target, executablePath });
-  return { architecture, executable, notices: thirdPartyNotices(metafile) };
+  const packages = bundledPackages(metafile);
+  return {
+    architecture,
+    executable,
+    notices: thirdPartyNotices(packages),
+    sbom: await sbomOf(executable, architecture, packages),
+  };
 }

@@ -4,7 +4,7 @@ import { VERSION } from "../../src/version.ts";
 import type { Job, Product } from "./product.ts";
 import { copy, putCompletion, putLicences, putManual, putProgram, putProgramLinks, tarOf } from "./tree.ts";
 
-export async function buildTarball(product: Product, { work, out, gzipLevel }: Job): Promise<string> {
+export async function buildTarball(product: Product, { work, out, level, time }: Job): Promise<string> {
   const name = `devplugd-${VERSION}-linux-${product.architecture}`;
   const root = join(work, name);
   putProgram(product, join(root, "devplugd"));
@@ -18,6 +18,6 @@ export async function buildTarball(product: Product, { work, out, gzipLevel }: J
   for (const file of ["Containerfile", "daemonset.yaml"]) copy(`packaging/container/${file}`, join(root, file));
 
   const file = join(out, `${name}.tar.gz`);
-  writeFileSync(file, Bun.gzipSync(await tarOf(work, name), { level: gzipLevel }));
+  writeFileSync(file, Bun.gzipSync(await tarOf(work, time, name), { level }));
   return file;
 }

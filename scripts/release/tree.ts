@@ -1,4 +1,4 @@
-import { linkSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { linkSync, mkdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { $ } from "bun";
 import { completionScript, type Shell } from "../../src/cli/completions.ts";
@@ -21,15 +21,14 @@ export function putProgramLinks(directory: string): void {
   for (const name of PROGRAM_NAMES) link(join(directory, name), "/usr/bin/devplugd");
 }
 
-export function putLicences({ notices }: Product, directory: string): void {
+export function putLicences({ notices, sbom }: Product, directory: string): void {
   copy("LICENSE", join(directory, "LICENSE"));
   put(join(directory, "THIRD-PARTY-NOTICES"), notices);
+  put(join(directory, "sbom.cdx.json"), sbom);
 }
 
 export function putManual(directory: string): void {
-  for (const file of ["README.md", ...readdirSync("docs").map((name) => `docs/${name}`)]) {
-    copy(file, join(directory, file));
-  }
+  for (const file of ["README.md", ...new Bun.Glob("docs/**").scanSync()]) copy(file, join(directory, file));
 }
 
 export function putCompletion(shell: Shell, path: string): void {
@@ -46,9 +45,16 @@ export function copy(source: string, path: string, mode?: number): void {
   put(path, readFileSync(source), mode);
 }
 
-/** An archive of entries of a directory, all of them root's. */
-export async function tarOf(directory: string, ...entries: string[]): Promise<Uint8Array<ArrayBuffer>> {
-  const flags = ["--sort=name", "--owner=root:0", "--group=root:0", "--mode=u=rwX,go=rX"];
+/** An archive of entries of a directory, all of them root's and of one time. */
+export async function tarOf(directory: string, time: number, ...entries: string[]): Promise<Uint8Array<ArrayBuffer>> {
+  const flags = [
+    "--format=gnu",
+    "--sort=name",
+    `--mtime=@${time}`,
+    "--owner=root:0",
+    "--group=root:0",
+    "--mode=u=rwX,go=rX",
+  ];
   return new Uint8Array(await $`tar --create ${flags} -C ${directory} ${entries}`.arrayBuffer());
 }
 

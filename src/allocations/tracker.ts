@@ -214,7 +214,7 @@ export class AllocationTracker {
 
   private report(): void {
     const { checkpointError, errors } = this.contents;
-    const unread = checkpointError ? [`${checkpointError}; the last known holders still count`] : [];
+    const unread = checkpointError ? [`${checkpointError}; the last known allocations still count`] : [];
     this.options.problems.set("holders", undefined, [...new Set([...unread, ...errors, ...this.writeErrors])]);
   }
 

@@ -58,7 +58,7 @@ export async function demo(): Promise<ExitStatus> {
     const restartedAt = performance.now();
     await registered();
     const recoveryMs = (performance.now() - restartedAt).toFixed(1);
-    print(`   It holds ${count(names.length, "resource")} again ${recoveryMs} ms after it began to listen.`);
+    print(`   It has ${count(names.length, "resource")} again ${recoveryMs} ms after it began to listen.`);
 
     print("", "5. The agent is stopped.");
     agent.kill("SIGTERM");

@@ -43,7 +43,9 @@ function describePreview({ name, devices, notes }: Preview): Line[] {
   const rows = devices.map((device) => [...describeDevice(device), device.numaNodes.join() || "-"]);
   return [
     [styled("bold", name), `: ${count(devices.length, "device")}, ${replicas} allocatable`],
-    ...(rows.length > 0 ? table(["DEVICE", "NODES", "HEALTH", "NUMA"], rows) : []).map((row) => ["  ", row].flat()),
+    ...(rows.length > 0 ? table(["DEVICE", "DEVICE FILES", "HEALTH", "NUMA"], rows) : []).map((row) =>
+      ["  ", row].flat(),
+    ),
     ...notes.map((note) => ["  ", styled("yellow", "! "), note]),
     "",
   ];

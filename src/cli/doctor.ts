@@ -11,7 +11,7 @@ export async function doctor(options: { config?: string; json?: boolean }): Prom
         [styled(severity === "note" ? "yellow" : "red", `${severity}: `), resource ? `${resource}: ` : "", cause],
         [styled("dim", "  fix: "), fix],
       ]),
-      ...(healthy ? [styled("green", "Kubelet holds every device that is offered.")] : []),
+      ...(healthy ? [styled("green", "No problem found. Kubelet has every device that devplugd offers.")] : []),
     );
   }
   return healthy ? 0 : 1;

@@ -210,7 +210,7 @@ describe("doctor", () => {
     const { node } = await withHeldStick();
     expect(await node.cli("doctor")).toMatchObject({
       status: 0,
-      stdout: "Kubelet holds every device that is offered.\n",
+      stdout: "No problem found. Kubelet has every device that devplugd offers.\n",
     });
   });
 
@@ -247,7 +247,7 @@ describe("doctor", () => {
 
   test.each([
     ["devicePluginsDir", "but kubelet listens in"],
-    ["rootDir", "kubelet's own view cannot be checked"],
+    ["rootDir", "kubelet's allocatable devices cannot be read"],
   ])("reports a wrong %s", async (setting, cause) => {
     const node = new TestNode();
     await node.kubelet.start();
@@ -261,7 +261,7 @@ describe("doctor", () => {
       directories: { runtime: node.path("other") },
     });
     await node.holds(NULL.name, ["zero"]);
-    await finds(node, "name-conflict", "kubelet holds zero");
+    await finds(node, "name-conflict", "kubelet lists zero");
   });
 
   test("reports a dangling link, a rule that matches nothing, and an unhealthy device", async () => {

@@ -68,7 +68,7 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
     .addOption(new Option("--log-level <level>", "override log.level").choices(LOG_LEVELS))
     .addOption(new Option("--log-format <format>", "override log.format").choices(LOG_FORMATS))
     .addOption(
-      new Option("--wait-for-devices <seconds>", "report ready only once the devices that pods held are back")
+      new Option("--wait-for-devices <seconds>", "report ready only once the devices that pods were using are back")
         .env("DEVPLUGD_WAIT_FOR_DEVICES")
         .argParser(seconds),
     );
@@ -119,7 +119,7 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
 
   command(
     "status",
-    "Show what the running agent offers, and which pods hold it",
+    "Show what the running agent offers, and which pods use it",
     ["status", "status --watch", "status --json", "status --cluster"],
     async () => (await import("./status.ts")).status,
   )
@@ -195,11 +195,11 @@ export function createProgram(onStatus: (status: ExitStatus) => void): Command {
   )
     .addOption(configOption())
     .option("--timeout <seconds>", "how long to wait", seconds, 10)
-    .option("--unless-held", "do not wait if pods hold devices, since a starting kubelet needs those at once");
+    .option("--unless-held", "do not wait if pods have devices, since a starting kubelet needs those at once");
 
   command(
     "wait-devices",
-    "Wait until the agent has the devices that pods held, or kubelet runs; exits 0 either way",
+    "Wait until the agent has the devices that pods were using, or kubelet runs; exits 0 either way",
     ["wait-devices", "wait-devices --timeout 10"],
     async () => (await import("./wait-devices.ts")).waitDevices,
   )

@@ -108,7 +108,7 @@ async function waitForDevices(agent: Agent, { clock, log }: Services, limitSecon
   for (let round = 0; ; round++) {
     await Bun.sleep(round === 0 ? 0 : DEVICE_POLL_MS);
     const awaited = [...new Set([...agent.unscannedResources(), ...(await agent.missingDevices())])];
-    if (awaited.length === 0) return log("info", "the devices that pods held are all there");
+    if (awaited.length === 0) return log("info", "the devices that pods were using are all there");
     if (round === 0) log("info", "waiting for devices before reporting ready", { awaited: some(awaited) });
     if (clock.now() >= deadline) {
       return log("warn", `reporting ready after ${limitSeconds} s without some devices`, { awaited: some(awaited) });

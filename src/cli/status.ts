@@ -62,7 +62,7 @@ function describeAgent({ pid, version, kubelet, problems, resources, containers 
   const warnings = [
     ...problems.map(({ message }) => message),
     ...(kubelet.connected && kubelet.podResourcesError
-      ? [`the holders may be out of date: ${kubelet.podResourcesError}`]
+      ? [`the list of pods may be out of date: ${kubelet.podResourcesError}`]
       : []),
     ...resources.flatMap(({ name, problems }) => problems.map(({ message }) => `${name}: ${message}`)),
     ...containers.map((trouble) => `${trouble.resource}: ${describeTrouble(trouble)}`),
@@ -78,7 +78,7 @@ function describeAgent({ pid, version, kubelet, problems, resources, containers 
       : ["No resource is configured."]),
     ...resources.flatMap(({ name, method }) => (method ? `${name} is found through ${method}` : [])),
     ...resources.flatMap(({ name, driver }) => (driver ? `${name} is offered through DRA, as ${driver}` : [])),
-    ...(devices.length > 0 ? ["", ...table(["RESOURCE", "DEVICE", "NODES", "HEALTH", "HELD BY"], devices)] : []),
+    ...(devices.length > 0 ? ["", ...table(["RESOURCE", "DEVICE", "DEVICE FILES", "HEALTH", "USED BY"], devices)] : []),
     ...(claims.length > 0 ? ["", ...table(["RESOURCE", "CLAIM", "DEVICES", "PODS"], claims)] : []),
     ...(warnings.length > 0 ? ["", ...warnings.map((text) => [styled("yellow", "! "), text])] : []),
   ];

@@ -34,7 +34,7 @@ export async function waitDevices(options: WaitOptions): Promise<ExitStatus> {
     const answers = await askAgents(settings.directories.runtime, "missing").catch(() => []);
     const missing = answers.length > 0 ? some(answers.flat()) : NO_AGENT;
     if (answers.length > 0 && answers.flat().length === 0) {
-      print("The devices that pods held are all there.");
+      print("The devices that pods were using are all there.");
       break;
     }
     if (answers.length === 0 && options.unlessStopped && performance.now() >= nextUnitCheck) {

@@ -63,9 +63,9 @@ export function conditionOf({ resources }: Summary): Record<"type" | "status" | 
   const names = (list: readonly ResourceSummary[]): string => some(list.map(({ name }) => name));
   const [status, reason, message] =
     unregistered.length > 0
-      ? ["False", "NotRegistered", `kubelet does not hold ${names(unregistered)}`]
+      ? ["False", "NotRegistered", `not registered with kubelet: ${names(unregistered)}`]
       : unready.length > 0
         ? ["False", "NoHealthyDevice", `there is no healthy device of ${names(unready)}`]
-        : ["True", "DevicesReady", "kubelet holds every resource"];
+        : ["True", "DevicesReady", "every resource is registered with kubelet"];
   return { type: CONDITION, status, reason, message };
 }

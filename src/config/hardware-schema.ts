@@ -29,7 +29,7 @@ export const UsbSelector = v.pipe(
       "Where it is plugged in: 1-1.4, or 0000:00:14.0-1.4, which does not depend on bus numbers.",
       v.optional(v.pipe(Text, v.regex(/^.+-\d+(\.\d+)*$/, "must be like 1-1.4 or 0000:00:14.0-1.4"))),
     ),
-    subsystem: about("Give the child nodes of this kind, such as tty, in place of the raw node.", v.optional(Text)),
+    subsystem: about("Give the device files of this kind, such as tty, in place of the raw USB one.", v.optional(Text)),
     interface: about("Only the children of this USB interface.", v.optional(hexadecimal(2, "such as 00"))),
   }),
   unless((usb) => {

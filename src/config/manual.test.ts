@@ -1,6 +1,6 @@
 import { expect, test } from "bun:test";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import Ajv from "ajv";
 import { parse } from "yaml";
 import schema from "../../docs/config.schema.json";
@@ -20,6 +20,29 @@ const examples = ["README.md", ...new Bun.Glob("docs/*.md").scanSync(root)]
 test.each(examples)("an example in %s is valid to the agent and to an editor", (file, text) => {
   expect(parseConfig([{ file, text }]).resources).not.toBeEmpty();
   expect(editorAccepts(parse(text)) || editorAccepts.errors).toBe(true);
+});
+
+const pages = ["README.md", "CONTRIBUTING.md", ...new Bun.Glob("docs/*.md").scanSync(root)];
+const anchorsOf = (path) =>
+  Array.from(readFileSync(path, "utf8").matchAll(/^#+ (.*)$/gm), ([, title]) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
+  );
+
+test.each(pages)("every link in %s leads to a file and a heading", (page) => {
+  const links = readFileSync(join(root, page), "utf8").matchAll(/\]\((?!https:)([^)#]*)(?:#([^)]+))?\)/g);
+  const broken = links.filter(([, file, anchor]) => {
+    const path = file ? join(root, dirname(page), file) : join(root, page);
+    return !existsSync(path) || (anchor && !anchorsOf(path).includes(anchor));
+  });
+  expect(Array.from(broken, ([link]) => link)).toEqual([]);
+});
+
+test("the README links to every page", () => {
+  const readme = readFileSync(join(root, "README.md"), "utf8");
+  expect(pages.slice(1).filter((page) => !readme.includes(`(${page})`))).toEqual([]);
 });
 
 test.each([

@@ -50,7 +50,7 @@ export const NvidiaSchema = v.pipe(
     ),
     idStrategy: about("How a GPU is named to the runtime.", v.optional(v.picklist(ID_STRATEGIES), "uuid")),
     listStrategy: about("How the runtime is told.", v.optional(listOf(v.picklist(LIST_STRATEGIES)), ["envvar"])),
-    passDeviceSpecs: about("Have kubelet pass the device nodes too.", v.optional(v.boolean(), false)),
+    passDeviceSpecs: about("Have kubelet pass the device files too.", v.optional(v.boolean(), false)),
     features: about("GPUDirect features to turn on.", v.optional(v.array(v.picklist(FEATURES)), [])),
     imex: v.optional(Imex, {}),
     mpsRoot: about("Share through MPS: the directory of NVIDIA's control daemon.", v.optional(AbsolutePath)),

@@ -52,7 +52,7 @@ const SocketName = v.pipe(
 );
 
 const SOURCES = {
-  paths: about("Device nodes, as paths or globs. Each match is one device.", v.optional(listOf(PathPattern))),
+  paths: about("Device files, as paths or globs. Each match is one device.", v.optional(listOf(PathPattern))),
   udev: about("Udev match rules. A device that matches any of them is selected.", v.optional(listOf(UdevRule))),
   usb: about("USB devices. One that matches any of these is selected.", v.optional(listOf(UsbSelector))),
   isolatedCpus: about("The CPUs that the kernel has isolated.", v.optional(v.boolean())),
@@ -71,8 +71,8 @@ const SHAPES_ITS_OWN_DEVICES: Partial<Record<SourceKey, string>> = {
   nvidia: "NVIDIA's software expects its own paths and UUIDs",
   generic: "its groups say all of that",
   handler: "the handler says all of that",
-  onvif: "a camera has no device node, and its URL and UUID are its ID",
-  opcua: "a server has no device node, and its URL is its ID",
+  onvif: "a camera has no device file, and its URL and UUID are its ID",
+  opcua: "a server has no device file, and its URL is its ID",
 };
 
 const ONLY_FOR: Partial<Record<keyof WrittenResource, readonly SourceKey[]>> = {
@@ -103,15 +103,15 @@ const ResourceKeys = v.strictObject({
     "Whether replicas are taken from the least or the most used device, or as kubelet likes.",
     v.optional(v.picklist(["spread", "pack", "none"])),
   ),
-  containerPath: about("Where the node appears; a directory if it ends in a slash.", v.optional(AbsolutePath)),
+  containerPath: about("Where the device file appears; a directory if it ends in a slash.", v.optional(AbsolutePath)),
   permissions: about(
     "The container's access: read, write, mknod.",
     v.optional(v.pipe(v.string(), v.regex(/^[rwm]{1,3}$/, "must be letters from rwm"))),
   ),
-  owner: about("The owner and mode of the nodes in the container. Default: as on the host.", v.optional(Owner)),
+  owner: about("The owner and mode of the device files in the container. Default: as on the host.", v.optional(Owner)),
   links: about("Links on the host, as paths or globs, to make in the container too.", v.optional(v.array(PathPattern))),
   vfio: about(
-    "Whether a VFIO device comes with its group's node, iommufd's nodes, or both. Default: group.",
+    "Whether a VFIO device comes with its group's device file, iommufd's, or both. Default: group.",
     v.optional(v.picklist(["group", "iommufd", "both"])),
   ),
   kfd: about("Keep only the AMD GPUs and partitions that are in the KFD topology.", v.optional(v.boolean())),

@@ -52,7 +52,7 @@ export const FileSchema = v.strictObject({
       state: about("What must outlive a reboot.", Directory),
       runtime: about("Locks and the status socket.", Directory),
       sys: about("Where sysfs is mounted.", Directory),
-      dev: about("Where the nodes of udev and usb devices are.", Directory),
+      dev: about("Where the device files of udev and usb devices are.", Directory),
       udev: about("Udev's runtime directory.", Directory),
       cdi: about("Where the container runtime reads CDI specs, for DRA.", Directory),
       handlers: about("Where external handlers look for agent-registration.sock.", Directory),

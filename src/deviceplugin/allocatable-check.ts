@@ -48,7 +48,7 @@ export class AllocatableCheck {
       random: context.random,
       backoff: { firstMs: SOON_MS, capMs: INTERVAL_MS },
       handle: () => this.run(),
-      onError: (_, error) => context.log("debug", `skipped checking kubelet's view: ${error}`),
+      onError: (_, error) => context.log("debug", `skipped checking kubelet's allocatable devices: ${error}`),
     });
   }
 
@@ -79,7 +79,7 @@ export class AllocatableCheck {
     const offered = healthySlotIds(state.list);
     const foreign = [...held].filter((id) => !slots.has(id));
     const matches = held.size === offered.length && offered.every((id) => held.has(id));
-    const difference = `kubelet holds ${held.size} of the ${count(offered.length, "device")} offered`;
+    const difference = `kubelet lists ${held.size} of the ${count(offered.length, "device")} offered`;
 
     if (state.takenOverAt !== undefined) {
       // Register again even if the lists match by now: kubelet still sends Allocate to the other plugin.
@@ -95,7 +95,7 @@ export class AllocatableCheck {
     } else if (foreign.length > 0) {
       state.takenOverAt = clock.now();
       const theirs = some(foreign.sort(), 3);
-      problems.set("audit", name, [`another plugin has registered this name; kubelet holds its devices (${theirs})`]);
+      problems.set("audit", name, [`another plugin has registered this name; kubelet lists its devices (${theirs})`]);
     } else {
       const retries = this.retries.get(registration) ?? 0;
       if (retries > 0)

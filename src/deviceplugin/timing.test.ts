@@ -139,7 +139,7 @@ describe.each([
     const node = serving("direct", { byPath });
     node.toggleOtherPlugin("a");
     node.run(30_000);
-    expect(node.lines).toContain("a: another plugin has registered this name; kubelet holds its devices (foreign)");
+    expect(node.lines).toContain("a: another plugin has registered this name; kubelet lists its devices (foreign)");
     expect(node.kubelet.registrations).toEqual([]);
     node.toggleOtherPlugin("a");
     node.run(byPath ? 65_000 : 2000);
@@ -151,6 +151,6 @@ test("a pod-resources API that is another kubelet's is reported, and acted on ev
   const node = serving();
   node.kubelet.view = () => new Map();
   node.run(3_600_000);
-  expect(node.lines.filter((line) => line.endsWith("kubelet holds 0 of the 1 device offered"))).toHaveLength(6);
+  expect(node.lines.filter((line) => line.endsWith("kubelet lists 0 of the 1 device offered"))).toHaveLength(6);
   expect(node.problems.list()).toMatchObject([{ message: expect.stringContaining("is kubelet.rootDir right") }]);
 });

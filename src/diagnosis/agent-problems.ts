@@ -2,7 +2,7 @@ import type { TopicName } from "../runtime/problems.ts";
 import type { ProblemReport, ResourceReport } from "../status/report.ts";
 import { type Finding, note, problem } from "./finding.ts";
 
-const SEE_JOURNAL = "see journalctl -u devplugd";
+const SEE_JOURNAL = "run journalctl -u devplugd to see what led up to it";
 
 /** The fix for each problem topic. Undefined skips a topic that doctor has its own check for. */
 const FIXES: Record<TopicName, string | undefined> = {
@@ -10,30 +10,32 @@ const FIXES: Record<TopicName, string | undefined> = {
   audit: undefined,
   config: "correct the file; the agent reads it again by itself",
   "last-good-config": "make the state directory writable, or free some space there; the agent keeps trying",
-  restart: "systemctl restart devplugd",
+  restart: "run sudo systemctl restart devplugd",
   scan: "correct or remove what is named, or narrow the resource's selection",
   size: "lower replicas, or split the resource",
   overlap: "narrow one of the resources, unless the hardware is meant to be shared",
-  registration: "the agent keeps trying; remove the cause, or read kubelet's log for its side",
+  registration: "the agent keeps trying; remove the cause, or run journalctl -u kubelet to see kubelet's side",
   allocate: "look for another plugin on this name, or a pod that asks for more than it may",
-  inotify: "raise the limit that it names",
-  slices: "see that the cluster has DRA, that the kubeconfig is right, and that devplugd manifests dra is applied",
+  inotify: "raise the limit that it names, as with sudo sysctl fs.inotify.max_user_instances=1024",
+  slices:
+    "check that the cluster has DRA and the kubeconfig is right, then run devplugd manifests dra | kubectl apply -f -",
   dra: "correct that, or leave api out of the resource to use the device plugin API",
-  claims: "put that right; the agent then writes the CDI files again by itself",
-  cdi: "put that right; the agent then writes the CDI files again by itself",
-  switch: "delete those pods, or change api back",
+  claims: "remove that cause; the agent then writes the CDI files again by itself",
+  cdi: "remove that cause; the agent then writes the CDI files again by itself",
+  switch: "delete those pods with kubectl delete pod, or change api back",
   translation: "correct or remove that setting, unless it is meant",
   configuration: "correct the Configuration, or the akri section of this node's config",
   watch:
-    "see that the API server is up, that kubeconfig and nodeName are right, and that devplugd manifests akri or cluster is applied",
+    "check that the API server is up, that kubeconfig and nodeName are right, and that the output of devplugd manifests akri or cluster is applied",
   handlers: "stop the other agent, be it Akri's or a devplugd, or give this one its own directories.handlers",
-  "handlers-file": "put that right; a handler that is missing registers again when it is restarted",
-  cluster: "see that the API server is up, and that kubeconfig and nodeName are right",
-  offer: "correct the DeviceOffer, or this node's own config; the agent follows both",
+  "handlers-file": "remove that cause; a handler that is missing registers again when it is restarted",
+  cluster: "check that the API server is up, and that kubeconfig and nodeName are right",
+  offer:
+    "correct the DeviceOffer with kubectl edit deviceoffer NAME, or this node's own config or labels; the agent follows them",
   "offers-file": "make the state directory writable, or free some space there; the agent keeps trying",
   labels: "see the labels with kubectl get node NODE --show-labels; kubectl label node NODE KEY- removes a stale one",
   eviction: "plug the device in again, or delete the pod; the agent keeps trying",
-  holders: "see that the file named can be read and written; kubelet rewrites its checkpoint when it is restarted",
+  holders: "check that the file named can be read and written; kubelet rewrites its checkpoint when it is restarted",
   grants: SEE_JOURNAL,
   descriptors: SEE_JOURNAL,
   http: "free the port, or change `listen`",
@@ -50,9 +52,9 @@ const FIXES: Record<TopicName, string | undefined> = {
 
 /** Replaces the fix for a failed scan, by the resource's source. */
 const SCAN_FIXES: Record<string, string> = {
-  handler: "see that the handler runs, as root, and read its own log",
-  onvif: "see that this node reaches the camera, that its firewall lets the answers in, and that the login is right",
-  opcua: "see that the server runs, and that this node reaches its URL",
+  handler: "check that the handler runs, as root, and read its own log",
+  onvif: "check that this node reaches the camera, that its firewall lets the answers in, and that the login is right",
+  opcua: "check that the server runs, and that this node reaches its URL",
 };
 
 /** These causes can come up under any topic, and have the same fix under all. */
@@ -61,6 +63,7 @@ const CAUSE_FIXES: readonly (readonly [cause: RegExp, fix: string])[] = [
   [/read-only file system/, "see dmesg for why that file system is read-only; repair it, and mount it read-write"],
   [/does not answer/, "see dmesg for the mount or driver that hangs; restore it, or unmount it with umount --lazy"],
   [/released for maintenance/, "when the work on the GPUs is done, run: sudo devplugd gpus resume"],
+  [/is no longer found$/, "plug the device in again; it then becomes healthy by itself"],
   [/the cpuid module/, "run modprobe cpuid, and name that module in a file in /etc/modules-load.d"],
   [/too many open files/, "raise LimitNOFILE= in a drop-in for the unit, and restart it"],
 ];

@@ -30,12 +30,13 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
     config = await withStoredOffers(parseConfig(texts));
     findings.push(...lintConfig(configPath, texts).map(({ cause, fix }) => note("doubtful-config", cause, fix)));
   } catch (error) {
-    for (const cause of messageOf(error).split("\n")) findings.push(problem("config", cause, "correct the file"));
+    for (const cause of messageOf(error).split("\n"))
+      findings.push(problem("config", cause, "correct the file, and check it with devplugd check"));
   }
 
   if (agents.length === 0) {
     const { socket, podResourcesSocket } = new KubeletDirectories(settings.kubelet);
-    const fix = "systemctl start devplugd; journalctl -u devplugd says why it stopped";
+    const fix = "run sudo systemctl start devplugd; to see why it stopped, run journalctl -u devplugd";
     findings.push(problem("agent-down", "no agent is running", fix));
     return [...findings, ...(await checkKubeletSocket(socket, podResourcesSocket, KNOWN_ROOTS))];
   }
@@ -117,7 +118,8 @@ function checkDevices(
     const fix = "plug the device in, or correct the selection; devplugd discover --all lists what is here";
     return [problem("no-devices", ["it has no devices", ...notes].join("; "), fix, name)];
   }
-  const fixFor = (reason = ""): string => fixForCause(reason) ?? "put that right; the device then returns by itself";
+  const fixFor = (reason = ""): string =>
+    fixForCause(reason) ?? "remove that cause; the device then becomes healthy by itself";
   return devices
     .filter(({ reason, busy }) => reason !== undefined && !busy)
     .map(({ id, reason }) => problem("unhealthy", `${id} is unhealthy: ${reason}`, fixFor(reason), name));

@@ -32,7 +32,7 @@ test("a directory of directories is one device with every node, and an empty one
   ]);
   mkdirSync(node.path("dev/snd"));
   expect((await previewOf({ paths: node.path("dev/snd") })).notes).toEqual([
-    `${node.path("dev/snd")} has no device node in it`,
+    `${node.path("dev/snd")} has no device file in it`,
   ]);
   expect((await previewOf({ paths: node.path("dev/dvb/adapter*") })).notes[0]).toContain("named outright");
 });

@@ -31,7 +31,7 @@ export async function checkKubeletSocket(
 
 export function podResourcesUnreadable(error: string, kubeletRoot: string | undefined): Finding {
   const fix = `set kubelet.rootDir to ${kubeletRoot ?? "kubelet's --root-dir"}, and restart the agent`;
-  return problem("wrong-directory", `kubelet's own view cannot be checked: ${error}`, fix);
+  return problem("wrong-directory", `kubelet's allocatable devices cannot be read: ${error}`, fix);
 }
 
 export function compareWithKubelet({ name, devices, state }: ResourceReport, allocatable: KubeletView): Finding[] {
@@ -39,14 +39,14 @@ export function compareWithKubelet({ name, devices, state }: ResourceReport, all
   const known = new Set(devices.flatMap(({ replicaIds }) => replicaIds));
   const foreign = [...listed.difference(known)].sort();
   if (foreign.length > 0) {
-    const cause = `another plugin has registered this name: kubelet holds ${some(foreign, 3)}, which the agent does not offer`;
+    const cause = `another plugin has registered this name: kubelet lists ${some(foreign, 3)}, which the agent does not offer`;
     return [problem("name-conflict", cause, "stop the other plugin, or rename one of the two resources", name)];
   }
   const missing = devices
     .flatMap(({ healthy, replicaIds }) => (healthy ? replicaIds : []))
     .filter((id) => !listed.has(id));
   if (missing.length === 0 || state !== "registered") return [];
-  const cause = `kubelet does not hold ${count(missing.length, "device")} that the agent offers: ${some(missing, 3)}`;
+  const cause = `kubelet does not list ${count(missing.length, "device")} that the agent offers: ${some(missing, 3)}`;
   return [
     problem("kubelet-differs", cause, "the agent registers again within 30 s; if this stays, read kubelet's log", name),
   ];

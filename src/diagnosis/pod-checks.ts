@@ -15,7 +15,7 @@ const RUNTIME_SETTING = "turn on device_ownership_from_security_context in the c
 export function troubleFinding(trouble: ContainerTrouble, resources: readonly ResourceReport[]): Finding {
   const { state, resource, namespace, pod, container } = trouble;
   if (state === "stale") {
-    const fix = `delete the pod, or restart its container ${container}, which then gets the new node`;
+    const fix = `delete the pod, or restart its container ${container}, which then gets the new device file`;
     return problem("stale-node", describeTrouble(trouble), fix, resource);
   }
   const devices = resources.find(({ name }) => name === resource)?.devices ?? [];
@@ -92,5 +92,5 @@ function permissionFix({ mode, gid }: Stats): string {
   const groupMayOpen = (mode & 0o060) === 0o060;
   return groupMayOpen
     ? `give the pod securityContext.supplementalGroups: [${gid}], or ${RUNTIME_SETTING}`
-    : `set the resource's owner, ${RUNTIME_SETTING}, or give the node a group and MODE="0660" with a udev rule`;
+    : `set the resource's owner, ${RUNTIME_SETTING}, or give the device file a group and MODE="0660" with a udev rule`;
 }

@@ -140,6 +140,6 @@ async function resolveNode(path: string): Promise<string> {
   try {
     return await guarded(path, () => fs.realpath(path));
   } catch (error) {
-    throw cannot(`find the node ${path}`, error);
+    throw cannot(`find the device file ${path}`, error);
   }
 }

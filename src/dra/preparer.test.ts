@@ -106,7 +106,7 @@ test("two requests of one claim get a path each", async () => {
 });
 
 test.each([
-  ["is held by another", (node) => node.prepare("c2", "a"), "a is still held by the claim ns/c1"],
+  ["is held by another", (node) => node.prepare("c2", "a"), "a is still allocated to the claim ns/c1"],
   ["is elsewhere", (node) => node.prepare("c2", { device: "b", pool: "m" }), "m/b is not on this node"],
   ["is not ours", (node) => node.prepare("c2", { device: "b", driver: "other" }), "has been allocated no device"],
   ["has been deleted", (node) => node.prepare("c2"), "the claim has been deleted"],

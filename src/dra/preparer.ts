@@ -121,7 +121,7 @@ export class Preparer {
         if (id === undefined) throw new Error(`the device ${pool}/${device} is not on this node`);
         const holder = store.all().find((other) => other.devices.some((held) => held.id === id && !held.admin));
         if (holder && !adminAccess)
-          throw new Error(`${id} is still held by the claim ${holder.namespace}/${holder.name}`);
+          throw new Error(`${id} is still allocated to the claim ${holder.namespace}/${holder.name}`);
         return { request: request.split("/")[0] ?? request, id, admin: adminAccess || undefined };
       });
     if (devices.length === 0) throw new Error(`the claim has been allocated no device of ${driver}`);

@@ -21,7 +21,7 @@ export function absentFrom(found: readonly Device[], devices: readonly Device[])
 
 /** Placeholders for the devices that pods held before the agent started, in case the first scan does not find them. */
 export function heldBeforeStart(allocations: readonly Allocation[]): Device[] {
-  const unhealthyReason = "a pod holds it, but it has not been found since the agent started";
+  const unhealthyReason = "it is allocated to a pod, but it has not been found since the agent started";
   const ids = new Set(allocations.map(({ deviceId }) => deviceId));
   return Array.from(ids, (id) => ({ id, unhealthyReason, numaNodes: [], attributes: {}, nodes: [] }));
 }

@@ -216,7 +216,7 @@ export class Holder {
       const named = { ...holder, namespace: container.namespace, pod: container.pod };
       return { isRunning: true, trouble: result.trouble && { ...named, ...result.trouble } };
     } catch (error) {
-      const reason = `may still have a node from before a replug: ${messageOf(error)}`;
+      const reason = `may still have a device file from before a replug: ${messageOf(error)}`;
       return { isRunning: true, trouble: this.hasMoved ? { ...holder, state: "stale", reason } : undefined };
     }
   }

@@ -2,6 +2,7 @@
 
 import * as v from "valibot";
 import { APIS } from "../model/backend.ts";
+import { CONTAINER_ID, DEVICE_NUMBER } from "./patterns.ts";
 
 /** As in systemd/devplugd-repair.socket. */
 export const HELPER_SOCKET = "/run/devplugd-repair.sock";
@@ -12,7 +13,7 @@ const id = v.optional(v.pipe(v.number(), v.integer(), v.minValue(0)));
 
 export const RepairRequest = v.object({
   version: v.literal(1),
-  containerId: v.pipe(v.string(), v.regex(/^[0-9a-f]{64}$/)),
+  containerId: v.pipe(v.string(), v.regex(CONTAINER_ID)),
   resource: v.string(),
   api: v.picklist(APIS),
   /** The container paths that are the resource's, or have been. Those that `nodes` lacks are fenced off. */
@@ -23,7 +24,7 @@ export const RepairRequest = v.object({
         replicaId: v.string(),
         containerPath: Path,
         hostPath: v.string(),
-        number: v.pipe(v.string(), v.regex(/^(char|block)\/\d{1,4}:\d{1,7}$/)),
+        number: v.pipe(v.string(), v.regex(DEVICE_NUMBER)),
         permissions: v.string(),
         owner: v.optional(v.object({ uid: id, gid: id, mode: id })),
       }),

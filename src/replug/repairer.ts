@@ -45,7 +45,7 @@ export async function repairContainer(job: RepairJob, options: RepairerOptions):
   const paths = some([...new Set((awaited.length > 0 ? awaited : nodes).map(({ containerPath }) => containerPath))]);
   const stale = (why: string): RepairResult["trouble"] => ({
     state: "stale",
-    reason: `still has the node from before a replug at ${paths}: ${why}`,
+    reason: `still has the device file from before a replug at ${paths}: ${why}`,
   });
   if (onReplug === "none") return { trouble: stale("onReplug is none"), isFinal: true };
 

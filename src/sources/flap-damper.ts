@@ -6,7 +6,7 @@ const WINDOW_MS = 30_000;
 /** It has settled when it has neither come nor gone for this long. */
 const SETTLE_MS = 5000;
 
-export const FLAPPING = `it keeps coming and going, and is held unhealthy until it has settled for ${SETTLE_MS / 1000} s`;
+export const FLAPPING = `it keeps coming and going, and stays unhealthy until it has settled for ${SETTLE_MS / 1000} s`;
 
 /** Finds the devices that keep coming and going, so that each of their changes need not reach kubelet and the log. */
 export class FlapDamper<T extends { readonly id: string }> {

@@ -53,7 +53,7 @@ test("a dangling link and a plain file are skipped and reported, and the link co
   node.plug("link", "../elsewhere/target");
   write(node.path("dev/file"));
   await agent.logs(`the link leads nowhere: ${node.path("dev/link")}`);
-  await agent.logs(`not a device node: ${node.path("dev/file")}`);
+  await agent.logs(`not a device file: ${node.path("dev/file")}`);
   await holds("good");
   node.plug("../elsewhere/target");
   await holds("good", "link");

@@ -114,7 +114,7 @@ class NodeFinder {
     const [dangling, plainFiles] = [some(this.dangling.sort()), some(this.plainFiles.sort())];
     return [
       ...(dangling ? [`skipped, since the link leads nowhere: ${dangling}`] : []),
-      ...(plainFiles ? [`skipped, since it is not a device node: ${plainFiles}`] : []),
+      ...(plainFiles ? [`skipped, since it is not a device file: ${plainFiles}`] : []),
     ];
   }
 
@@ -157,7 +157,7 @@ async function whyNoNode(pattern: string): Promise<string[]> {
   const matches = await inBatches(await globs.expand(pattern, noticeNothing), async ({ path, children }) => {
     if (!(await stat(path))?.isDirectory()) return [];
     return children
-      ? `${path} has no device node in it`
+      ? `${path} has no device file in it`
       : `${path} is a directory, which counts only if it is named outright`;
   });
   return matches.flat().slice(0, 3);

@@ -111,7 +111,7 @@ export class ApiSwitch {
     const unknown = from === "dra" && this.options.tracker.readErrorFor(from, name);
     if (unknown) return `it cannot yet move to ${to}: ${unknown}`;
     const held = [...this.heldIds(name, from)].sort();
-    return held.length > 0 ? `it moves to ${to} once the pods that hold ${some(held)} have gone` : undefined;
+    return held.length > 0 ? `it moves to ${to} once the pods that use ${some(held)} have gone` : undefined;
   }
 
   private heldIds(name: string, api: Api): Set<string> {

@@ -77,7 +77,7 @@ export function markConflicts(resource: Resource, node: NodeView, hasDraResource
   let waitsForPods = false;
   for (const orphan of node.orphans()) {
     for (const device of devicesHeldBy(orphan, resource, node.index)) {
-      const holder = `${describeHolder(orphan)} holds it as ${orphan.resource}, through ${API_NAMES[orphan.api]}`;
+      const holder = `${describeHolder(orphan)} uses it as ${orphan.resource}, through ${API_NAMES[orphan.api]}`;
       const staysOffered =
         orphan.api === api ? held.has(device.id) || hasReplicas(resource, device) : !devices.includes(device);
       if (staysOffered) warnings.add(`${device.id} stays offered, although ${holder}`);

@@ -104,7 +104,7 @@ describe("a switch of API", () => {
     set("x/r", "dra");
     clock.advance(10_000);
     expect([plugins.ids("x/r"), dra.ids("x/r")]).toEqual([["a"], []]);
-    expect(messages()).toEqual(["it moves to DRA once the pods that hold a have gone"]);
+    expect(messages()).toEqual(["it moves to DRA once the pods that use a have gone"]);
     hold("device-plugin", "x/r");
     clock.advance(10_000);
     expect([plugins.ids("x/r"), dra.ids("x/r"), messages(), clock.pending]).toEqual([[], ["a", "b"], [], 0]);
@@ -196,7 +196,7 @@ describe("a held device whose resource is renamed", () => {
     clock.advance(1000);
     expect(backendOf(api).ids("x/new")).toEqual(["a", "a::1"]);
     expect(problems.list()).toMatchObject([
-      { topic: "overlap", resource: "x/new", message: expect.stringContaining("holds it as x/old") },
+      { topic: "overlap", resource: "x/new", message: expect.stringContaining("uses it as x/old") },
     ]);
     hold(api, "x/old");
     clock.advance(1000);

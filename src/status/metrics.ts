@@ -119,7 +119,7 @@ function gaugesOf({ version, kubelet, problems, resources, containers = [] }: Ag
   const backoff = gauge("devplugd_backoff_seconds", "The delay before the next try to register.", "resource");
   const held = gauge(
     "devplugd_held_replicas",
-    "Replicas that a container holds.",
+    "Replicas that are allocated to a container.",
     "resource",
     "device",
     "namespace",
@@ -135,7 +135,7 @@ function gaugesOf({ version, kubelet, problems, resources, containers = [] }: Ag
 
   const withoutDevice = gauge(
     "devplugd_containers_without_device",
-    "1 for a container that does not have the device that it holds.",
+    "1 for a container that does not have the device that was allocated to it.",
     ...["resource", "namespace", "pod", "container", "state"],
   );
   for (const { reason: _, ...labels } of containers) withoutDevice.set(labels, 1);

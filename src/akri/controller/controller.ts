@@ -96,7 +96,7 @@ export class Controller {
       ...this.instances.values().map(({ metadata }) => ownerKey("Instance", metadata)),
       ...dependents.flatMap((informer) => [...informer.values()].flatMap((object) => ownerKeyOf(object) ?? [])),
     ]);
-    log("info", "in step with the cluster", { instances: [...this.instances.values()].length });
+    log("info", "in sync with the cluster", { instances: [...this.instances.values()].length });
     for (const owner of owners) {
       this.requeue(owner);
       this.lostNodes.requeue(owner);

@@ -1,5 +1,6 @@
 import type { V1PodStatus } from "@kubernetes/client-node";
 import { controllerOf, type Kind, type KubeObject, keyOf, type Ref, type Wire } from "../../kube/objects.ts";
+import { POD as CORE_POD } from "../../kube/pod.ts";
 import { AKRI_GROUP, type EmbeddedSpec } from "../objects.ts";
 
 export const CONTROLLER_LABEL = "controller";
@@ -18,7 +19,7 @@ export interface Dependent extends KubeObject {
   readonly status?: Pick<Wire<V1PodStatus>, "phase" | "startTime">;
 }
 
-export const POD: Kind<Dependent> = { apiVersion: "v1", kind: "Pod", plural: "pods" };
+export const POD = CORE_POD as Kind as Kind<Dependent>;
 export const JOB: Kind<Dependent> = { apiVersion: "batch/v1", kind: "Job", plural: "jobs" };
 export const SERVICE: Kind<Dependent> = { apiVersion: "v1", kind: "Service", plural: "services" };
 

@@ -1,3 +1,4 @@
+import { CONTAINER_ID, DEVICE_NUMBER } from "../patterns.ts";
 import type { FenceRequest, RepairReply } from "../protocol.ts";
 import { DeviceCgroup } from "./device-cgroup.ts";
 import { isStandard } from "./device-number.ts";
@@ -6,8 +7,8 @@ import { lockOthersOut } from "./lock.ts";
 
 /** It loads no library, not even to check the request, since the next device may be on its way. */
 export function fence({ containerId, pid, fence: numbers }: FenceRequest): RepairReply {
-  const isNumber = (text: string): boolean => /^(char|block)\/\d{1,4}:\d{1,7}$/.test(text);
-  if (!/^[0-9a-f]{64}$/.test(containerId) || !Number.isInteger(pid) || !numbers.every(isNumber)) {
+  const isNumber = (text: string): boolean => DEVICE_NUMBER.test(text);
+  if (!CONTAINER_ID.test(containerId) || !Number.isInteger(pid) || !numbers.every(isNumber)) {
     throw new Error("the request is not valid");
   }
   using _lock = lockOthersOut();

@@ -66,7 +66,8 @@ export async function repair(request: RepairRequest, context: RepairContext): Pr
   const gained = request.nodes.filter((node) => !kept.some(({ path }) => path === node.containerPath));
   try {
     if (gained.length > 0 && isDenied) {
-      if (container.hasUserNamespace) throw new Error("no node can be made in a container with a user namespace");
+      if (container.hasUserNamespace)
+        throw new Error("no device file can be made in a container with a user namespace");
       await checkHolding();
       const nodes = gained.map((node) => nodeFor(node, initial));
       setNodes([...kept, ...nodes]);
@@ -88,7 +89,7 @@ function nodeFor(node: RepairRequest["nodes"][number], initial: readonly Initial
   const first = initial.find((one) => one.path === path);
   const granted = (first ? [first] : initial).map(({ access }) => access).join("");
   const access = [..."rwm"].filter((letter) => permissions.includes(letter) && granted.includes(letter)).join("");
-  if (!access) throw new Error("the container was started with no such access to a node of this resource");
+  if (!access) throw new Error("the container was started with no such access to a device file of this resource");
   // The runtime may have made the container's user the owner of all its nodes.
   const like = first ?? initial.find((one) => one.uid);
   const [uid, gid] = [owner?.uid ?? like?.uid ?? stats.uid, owner?.gid ?? like?.gid ?? stats.gid];

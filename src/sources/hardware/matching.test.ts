@@ -96,7 +96,7 @@ test.each([
 
 test("a rule that matches only devices without a node says so", async () => {
   const { warnings } = await findSelected(new DeviceTree(machine().roots), rulesFor(udev('DRIVER=="cp210x"')));
-  expect(warnings).toEqual(["the rules match 2 devices, but none has a device node: 1-2.1:1.0, 1-3:1.1"]);
+  expect(warnings).toEqual(["the rules match 2 devices, but none has a device file: 1-2.1:1.0, 1-3:1.1"]);
 });
 
 test("a missing sysfs is an error, not an empty machine", async () => {

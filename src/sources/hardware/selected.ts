@@ -60,7 +60,7 @@ export async function findSelected(
   const found = [...plain, ...vfio].flatMap((one) => one ?? []);
 
   const unusable = found.length === 0 && withoutNode.length > 0;
-  const warning = `the rules match ${count(withoutNode.length, "device")}, but none has a device node: ${some(withoutNode.sort())}`;
+  const warning = `the rules match ${count(withoutNode.length, "device")}, but none has a device file: ${some(withoutNode.sort())}`;
   return { found, warnings: [...(unusable ? [warning] : []), ...hung.warnings()] };
 }
 
@@ -86,7 +86,7 @@ async function findVfio(
   const reasons = [
     !group && "it is in no IOMMU group; is the IOMMU on?",
     !node && wanted !== "iommufd" && `/dev/vfio/${group} is missing`,
-    !iommufd && "it lacks iommufd's nodes, which take Linux 6.6 with CONFIG_VFIO_DEVICE_CDEV",
+    !iommufd && "it lacks iommufd's device files, which need Linux 6.6 with CONFIG_VFIO_DEVICE_CDEV",
   ];
   // The group counts however it is opened, so that two resources with a function each are seen to overlap.
   const groupKeys = [...(await hardwareOf(roots.sys, groupNodes)), ...(group ? [`/kernel/iommu_groups/${group}`] : [])];

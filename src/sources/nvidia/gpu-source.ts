@@ -72,7 +72,8 @@ export class GpuSource implements Source {
       units.map(async (unit) => {
         const capabilities = unit.mig ? migNodes?.(unit.gpu, unit.mig) : [];
         const device = await this.describe(unit, snapshot, capabilities ?? []);
-        const noNodes = !capabilities && edits.passesNodes(settings) ? "the driver lists no nodes for it" : undefined;
+        const noNodes =
+          !capabilities && edits.passesNodes(settings) ? "the driver lists no device files for it" : undefined;
         const unhealthyReason = this.unhealthyReasonOf(unit, device) ?? device.unhealthyReason ?? missing ?? noNodes;
         return unhealthyReason === undefined ? device : { ...device, unhealthyReason };
       }),

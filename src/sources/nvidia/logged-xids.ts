@@ -22,8 +22,7 @@ export class LoggedXids {
       this.log ??= new KernelLog(this.path);
       const xids = this.log.read();
       const position = history.kernelLog;
-      // A position past the end is that of another log.
-      const saved = position?.boot === boot && position.sequence <= this.log.sequence ? position.sequence : undefined;
+      const saved = position?.boot === boot ? position.sequence : undefined;
       // Without a saved position for this boot, skips the existing log: its errors may have been fixed long ago.
       const after = saved ?? (isOpening ? this.log.sequence : -1);
       const counted = xids.filter(({ sequence, pciSlot, isAllClear, ...xid }) => {

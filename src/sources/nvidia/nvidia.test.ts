@@ -66,7 +66,7 @@ describe("MIG", () => {
       nvidia: { mig: "single", idStrategy: "index", passDeviceSpecs: true, devRoot: "/x" },
     });
     await node.holds(GPU, [migUuid(1, 0), migUuid(1, 1)]);
-    await agent.logs("the driver lists no nodes for it");
+    await agent.logs("the driver lists no device files for it");
     expect(node.kubelet.lists.get(GPU).map(({ topology }) => topology?.nodes[0].ID)).toEqual([undefined, 1n, 1n]);
     const paths = ["/dev/nvidia1", "/dev/nvidia-caps/nvidia-cap101", "/dev/nvidia-caps/nvidia-cap111"];
     expect(await node.reply([migUuid(1, 1)])).toEqual({

@@ -89,6 +89,6 @@ export function parseVendorFile(
     const reason = UNUSED.find(([pattern]) => pattern.test(name))?.[1] ?? advice;
     warn(`${where}: ${name} is ignored, as it is by NVIDIA's plugin${reason ? `; ${reason}` : ""}`);
   };
-  if (text.trim() === "") warn(`${file} holds no settings, so the defaults are used`);
+  if (text.trim() === "") warn(`${file} has no settings, so the defaults are used`);
   return readYaml(file, text, FILE_SCHEMAS[reader], { likeGo: { onIgnored, warn } })[0]?.value ?? {};
 }

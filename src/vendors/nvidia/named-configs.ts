@@ -56,7 +56,7 @@ export function readNamedConfigs(settings: CommonSettings): NamedConfigs | undef
   const [directory, path] = [settings.text("config-file-srcdir"), settings.text("config-file")];
   if (directory) {
     const names = configNamesIn(directory);
-    if (names.length === 0) settings.refuse("config-file-srcdir", `${directory} holds no config`);
+    if (names.length === 0) settings.refuse("config-file-srcdir", `${directory} has no config`);
     return { configs: new Map(names.map((name) => [name, readVendorFile(join(directory, name))])), env: {} };
   }
   if (!path) return undefined;

@@ -135,7 +135,7 @@ function resourcesOf(settings: PluginSettings, common: Nvidia): Resource[] {
     if ((DOMAIN + name).length > 63) throw new InputError(`${key}: the name ${DOMAIN + name} is over 63 characters`);
     if (mps && replicas > MAX_MPS_REPLICAS) throw new InputError(`${key}: at most ${MAX_MPS_REPLICAS} replicas`);
     const earlier = resources.get(name)?.replicas ?? 0;
-    if (earlier) settings.warnings.push(`${key}: ${DOMAIN + name} is listed twice, and the larger count holds`);
+    if (earlier) settings.warnings.push(`${key}: ${DOMAIN + name} is listed twice, and the larger count is used`);
     if (earlier >= replicas) continue;
     const migProfile = mig === "mixed" ? /^mig-(\d+g\.\d+gb.*)$/.exec(name)?.[1] : undefined;
     if (resourceNameError(DOMAIN + name) || (name !== "gpu" && !migProfile)) {

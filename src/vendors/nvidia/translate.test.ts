@@ -26,7 +26,7 @@ test.each([undefined, "version: v1\nflags:\n"])("with a file of %j it serves who
 
 test("an empty file, or a link to /dev/null, gives the defaults and says so", () => {
   for (const given of [{ file: "" }, { args: `--config-file ${plug(`${scratchDirectory()}/config`)}` }]) {
-    expect(run(given)).toMatchObject({ resources: [GPU], warnings: [expect.stringContaining("holds no settings")] });
+    expect(run(given)).toMatchObject({ resources: [GPU], warnings: [expect.stringContaining("has no settings")] });
   }
 });
 

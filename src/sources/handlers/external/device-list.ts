@@ -62,7 +62,8 @@ function problemWithEncoded(device: Uint8Array): string | undefined {
   try {
     const reader = new BinaryReader(device);
     for (let count = 1; reader.pos < reader.len; count++) {
-      if (count > MAX_FIELDS_PER_DEVICE) return `has more than ${MAX_FIELDS_PER_DEVICE} properties, mounts and nodes`;
+      if (count > MAX_FIELDS_PER_DEVICE)
+        return `has more than ${MAX_FIELDS_PER_DEVICE} properties, mounts and device files`;
       const [number, type] = reader.tag();
       reader.skip(type, number);
     }
