@@ -175,7 +175,8 @@ test("through CDI a pod gets its GPU, also after a power cut has removed the spe
 test("where FFI is denied, a pod gets a GPU from nvidia-smi, and XIDs come from the kernel log", async () => {
   host.installSmi([{}, {}]);
   // The earlier tests saved a position in the real kernel log, which this test replaces.
-  await cluster.sh("systemctl stop devplugd; rm -f /var/lib/devplugd/nvidia-faults.json");
+  await cluster.systemctl("stop", "devplugd");
+  await cluster.run("rm", "-f", "/var/lib/devplugd/nvidia-faults.json");
   const log = await cluster.follow("devplugd");
   await runAsVendor(
     [`--driver-root=${ROOT}`],
