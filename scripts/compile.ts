@@ -38,7 +38,8 @@ export async function compile(
     format: "esm",
     // Each lazily imported module gets a chunk of its own, which costs nothing until it is used.
     splitting: true,
-    define: { BUILD_COMMIT: JSON.stringify(await currentCommit()) },
+    // Bun would compile in the builder's own path as `__dirname`, which grpc-js has in code that is never called here.
+    define: { BUILD_COMMIT: JSON.stringify(await currentCommit()), __dirname: "import.meta.dirname" },
     plugins: [deferUnusedModules],
     metafile: true,
   });
