@@ -25,7 +25,7 @@ export const AkriSchema = v.strictObject({
     v.optional(v.array(Namespace)),
   ),
   allowDevices: about(
-    "Nodes that are withheld from Configurations unless named here.",
+    "Device files that are withheld from Configurations unless named here.",
     v.optional(v.array(v.picklist(WITHHELD_DEVICES))),
   ),
   debugEcho: v.optional(

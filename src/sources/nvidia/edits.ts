@@ -42,7 +42,7 @@ export function optionalNodes(settings: NvidiaSettings, dev: string): (DeviceNod
   });
 }
 
-export function presentImexChannels(settings: NvidiaSettings, present: PresentNodes): number[] {
+function presentImexChannels(settings: NvidiaSettings, present: PresentNodes): number[] {
   return settings.imex.channels.filter((channel) => present.has(imexPath(channel)));
 }
 
