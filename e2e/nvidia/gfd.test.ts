@@ -1,6 +1,7 @@
 // `as gpu-feature-discovery` on the mock library. It needs a C compiler, but no cluster.
 import { expect, test } from "bun:test";
 import { existsSync, readFileSync, rmSync, statSync, symlinkSync } from "node:fs";
+import { releaseMarkIn } from "../../src/sources/nvidia/release-mark.ts";
 import { eventually } from "../../src/testing/eventually.ts";
 import { scratchDirectory, spawnCli, write } from "../../src/testing/fixtures.ts";
 import { labels, migLabels, parseFeatures, wholeGpuLabels } from "../../src/testing/nvidia/labels.ts";
@@ -89,6 +90,15 @@ test("a missing driver ends it, unless it is told to go on", async () => {
   start("--fail-on-init-error=false", "--no-timestamp", "--sleep-interval", "0.2s");
   await eventually(() => expect(written()).toEqual(labels({ "vgpu.present": "false" })));
   nvml.clear("no-driver");
+  await has({ "gpu.count": "8" });
+});
+
+test("if it starts while the GPUs are released, it waits for them", async () => {
+  const { root, start, has } = await machine();
+  const mark = write(releaseMarkIn({ runtime: `${root}/run` }));
+  const running = start();
+  await eventually(() => expect(running.output.stderr).toContain("the labels stay as they are"));
+  rmSync(mark);
   await has({ "gpu.count": "8" });
 });
 

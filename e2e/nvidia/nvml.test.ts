@@ -186,6 +186,19 @@ test("released GPUs are not open, also after a restart, and come back with their
   await node.holds(GPU, without(1, 2, 3));
 });
 
+test("a resume fails if the driver does", async () => {
+  const { node, nvml } = await machine();
+  await node.serve({});
+  node.writeConfig([]);
+  await node.holds(GPU, ALL);
+  await node.cli("gpus", "release");
+  nvml.set("no-driver");
+  expect(await node.cli("gpus", "resume")).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("NVIDIA's driver fails"),
+  });
+});
+
 test("a release says so if XIDs would be missed", async () => {
   const { node } = await machine();
   rmSync(node.host.path("kmsg"));

@@ -10,6 +10,8 @@ import { untilChosen } from "./follower.ts";
 import { type ExitStatus, print } from "./output.ts";
 
 export async function runAs(vendor: ProgramName, args: string[]): Promise<ExitStatus> {
+  // NVIDIA's config-manager may send this at any time, also before there is a config to reload.
+  process.on("SIGHUP", () => {});
   if (vendor === "gpu-feature-discovery") return (await import("./gpu-feature-discovery.ts")).gpuFeatureDiscovery(args);
   const { translate, followConfig } = await VENDORS[vendor]();
   // The directories come from devplugd's own config, since no vendor has flags for the agent's state.

@@ -6,7 +6,7 @@ import { createLog } from "../runtime/log.ts";
 import { Problems } from "../runtime/problems.ts";
 import { type Outcome, WorkQueue } from "../runtime/work-queue.ts";
 import { readLayout } from "../sources/nvidia/proc.ts";
-import { releaseMarkIn } from "../sources/nvidia/release-mark.ts";
+import { RELEASED, releaseMarkIn } from "../sources/nvidia/release-mark.ts";
 import { ConfigFollower } from "../vendors/nvidia/config-follower.ts";
 import { Labeller } from "../vendors/nvidia/gfd/labeller.ts";
 import { type GfdConfig, gfdConfigOf, gfdSettings } from "../vendors/nvidia/gfd/settings.ts";
@@ -22,7 +22,6 @@ const [MIN_INTERVAL_MS, MAX_INTERVAL_MS] = [100, 2 ** 31 - 1];
 export async function gpuFeatureDiscovery(args: readonly string[]): Promise<ExitStatus> {
   const flags = gfdSettings(args, process.env);
   if (flags.requestedText) return void print(...flags.requestedText.split("\n"));
-  process.on("SIGHUP", () => {});
   const problems = new Problems(createLog({ level: "info", format: "text" }));
   const context = { clock, problems, directories: (await loadSettings(process.env.DEVPLUGD_CONFIG)).directories };
   const follower = new ConfigFollower(flags);
@@ -35,7 +34,12 @@ export async function gpuFeatureDiscovery(args: readonly string[]): Promise<Exit
 
   let labeller = new Labeller(readConfig(), context);
   const stopped = stopSignal().then(() => labeller.close());
-  await Promise.race([stopped, labeller.pass({ isFirst: true })]);
+  let firstPassInMs: number | undefined;
+  await Promise.race([stopped, labeller.pass({ isFirst: true })]).catch((error: unknown) => {
+    // Released GPUs are no failure: the passes below wait for them.
+    if (messageOf(error) !== RELEASED || labeller.config.oneshot) throw error;
+    firstPassInMs = 0;
+  });
   if (labeller.config.oneshot) return 0;
 
   let layout = await readLayout("/proc");
@@ -84,8 +88,8 @@ export async function gpuFeatureDiscovery(args: readonly string[]): Promise<Exit
     layout = now;
     if (now !== before) passes.retryNow();
   }, LAYOUT_POLL_MS);
-  const first = nextPass();
-  if (first) clock.after(first.againInMs, () => passes.add());
+  firstPassInMs ??= nextPass()?.againInMs;
+  if (firstPassInMs !== undefined) clock.after(firstPassInMs, () => passes.add());
 
   await stopped;
   clearInterval(layoutPoll);

@@ -31,6 +31,8 @@ export async function gpus(action: "release" | "resume", options: { readonly con
     await Bun.sleep(POLL_MS);
   }
   printWarnings([...new Set(uses.flatMap(({ warnings }) => warnings))]);
+  if (uses.some(({ state }) => state === "failing"))
+    throw new Error("the release has ended, but NVIDIA's driver fails; the agent keeps asking it");
   if (action === "release")
     print("devplugd has let go of the GPUs, and no new pod gets one. When you are done, run: devplugd gpus resume");
   else

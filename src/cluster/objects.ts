@@ -1,4 +1,4 @@
-import type { V1LabelSelector } from "@kubernetes/client-node";
+import type { V1LabelSelector, V1LabelSelectorRequirement } from "@kubernetes/client-node";
 import type { Kind, KubeObject, Labels, Wire } from "../kube/objects.ts";
 
 export const GROUP = "devplugd.io";
@@ -13,27 +13,23 @@ export const DEVICE_OFFER: Kind<DeviceOffer> = {
   plural: "deviceoffers",
 };
 
-/** The values of this label that the offer's selector asks for. Undefined if it does not look at the label. */
-export function valuesSelected({ spec }: DeviceOffer, label: string): string[] | undefined {
+type Term = Wire<V1LabelSelectorRequirement>;
+
+/** The offer's selector as one list of terms, all of which must match. */
+export function termsOf({ spec }: DeviceOffer): Term[] {
   const { matchLabels = {}, matchExpressions = [] } = spec?.nodeSelector ?? {};
-  const expressions = matchExpressions.filter(({ key }) => key === label);
-  const exact = matchLabels[label];
-  if (exact === undefined && expressions.length === 0) return undefined;
-  return [exact ?? [], ...expressions.map(({ operator, values = [] }) => (operator === "In" ? values : []))].flat();
+  const exact = Object.entries(matchLabels).map(([key, value]): Term => ({ key, operator: "In", values: [value] }));
+  return [...exact, ...matchExpressions];
 }
 
-/** Whether the offer is for a node with these labels. An unknown operator matches none. */
-export function selects({ spec }: DeviceOffer, labels: Labels = {}): boolean {
-  const { matchLabels = {}, matchExpressions = [] } = spec?.nodeSelector ?? {};
-  const labelOf = (key: string): string | undefined => (Object.hasOwn(labels, key) ? labels[key] : undefined);
-  return (
-    Object.entries(matchLabels).every(([key, value]) => labelOf(key) === value) &&
-    matchExpressions.every(({ key, operator, values = [] }) => {
-      const value = labelOf(key);
-      const isIn = value !== undefined && values.includes(value);
-      return (
-        { In: isIn, NotIn: !isIn, Exists: value !== undefined, DoesNotExist: value === undefined }[operator] === true
-      );
-    })
-  );
+/** An unknown operator matches no node. */
+export function termMatches({ key, operator, values = [] }: Term, labels: Labels = {}): boolean {
+  const value = Object.hasOwn(labels, key) ? labels[key] : undefined;
+  const isIn = value !== undefined && values.includes(value);
+  return { In: isIn, NotIn: !isIn, Exists: value !== undefined, DoesNotExist: value === undefined }[operator] === true;
+}
+
+/** Whether the offer is for a node with these labels. */
+export function selects(offer: DeviceOffer, labels?: Labels): boolean {
+  return termsOf(offer).every((term) => termMatches(term, labels));
 }

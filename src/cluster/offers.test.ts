@@ -141,6 +141,7 @@ test("a label that names no GPU config keeps the one in use, also after a restar
   };
   const first = started();
   expect(await servedWith(first, "typo")).toEqual([]);
+  expect(first.messages()).toEqual([expect.stringContaining("this node uses none of them")]);
   expect(await servedWith(first, "a")).toEqual(["example.com/null /dev/null"]);
   const next = started(first.state);
   await next.served();
@@ -148,6 +149,22 @@ test("a label that names no GPU config keeps the one in use, also after a restar
   expect(next.messages()).toEqual([expect.stringContaining('is "typo", but the DeviceOffers are for a')]);
   expect(await servedWith(next, "")).toEqual(["example.com/zero /dev/zero"]);
   expect(next.messages()).toEqual([]);
+});
+
+test.each([
+  ["another takes any name", { matchLabels: { "nvidia.com/device-plugin.config": "a" } }, "Exists"],
+  [
+    "only other nodes have named configs",
+    { matchLabels: { "nvidia.com/device-plugin.config": "a", pool: "b" } },
+    "NotIn",
+  ],
+])("a GPU config's name is not wrong if %s", async (_, nodeSelector, operator) => {
+  const key = "nvidia.com/device-plugin.config";
+  const { offers, served, messages } = started();
+  const rest = offer("rest", [ZERO], { nodeSelector: { matchExpressions: [{ key, operator }] } });
+  offers.update([offer("a", [NULL], { nodeSelector }), rest], { [key]: "c" });
+  expect(await served()).toEqual(["example.com/zero /dev/zero"]);
+  expect(messages()).toEqual([]);
 });
 
 test("an offer's NVIDIA resource gets the node's own paths", async () => {

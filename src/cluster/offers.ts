@@ -6,7 +6,7 @@ import type { Problems } from "../runtime/problems.ts";
 import { sharedCall } from "../runtime/shared-call.ts";
 import { isUnread } from "../runtime/stored-file.ts";
 import { some } from "../runtime/text.ts";
-import { type DeviceOffer, selects, valuesSelected } from "./objects.ts";
+import { type DeviceOffer, selects, termMatches, termsOf } from "./objects.ts";
 import { type Offer, type OfferSelection, selectOffers } from "./offer-selection.ts";
 import type { OfferStore } from "./offer-store.ts";
 
@@ -46,13 +46,21 @@ export class Offers {
   /** As with NVIDIA's config-manager, a label that names no GPU config changes nothing, so a typo takes no GPU away. */
   private select(all: readonly DeviceOffer[], nodeLabels: Labels | undefined): DeviceOffer[] {
     const name = nodeLabels?.[GPU_CONFIG_LABEL];
-    const configs = all.filter((offer) => valuesSelected(offer, GPU_CONFIG_LABEL));
-    const names = configs.flatMap((offer) => valuesSelected(offer, GPU_CONFIG_LABEL) ?? []);
-    const isWrong = !!name && names.length > 0 && !names.includes(name);
-    const message = `the label ${GPU_CONFIG_LABEL} is ${JSON.stringify(name)}, but the DeviceOffers are for ${some(names.sort(), 20)}`;
-    this.problems.set("offer label", undefined, isWrong ? [`${message}; the GPUs stay as they were`] : []);
+    const isConfigTerm = ({ key }: { key: string }): boolean => key === GPU_CONFIG_LABEL;
+    // The offers that this node chooses among by the label.
+    const configs = all.filter((offer) => {
+      const terms = termsOf(offer);
+      return terms.some(isConfigTerm) && terms.every((term) => isConfigTerm(term) || termMatches(term, nodeLabels));
+    });
+    const terms = configs.flatMap(termsOf).filter(isConfigTerm);
+    const names = terms.flatMap(({ operator, values = [] }) => (operator === "In" ? values : []));
+    const takesAnyName = terms.some(({ operator }) => operator === "Exists");
+    const isWrong = !!name && names.length > 0 && !names.includes(name) && !takesAnyName;
     const isInUse = ({ metadata }: DeviceOffer): boolean =>
       (this.live ?? this.stored ?? []).some(({ uid }) => uid === metadata.uid);
+    const message = `the label ${GPU_CONFIG_LABEL} is ${JSON.stringify(name)}, but the DeviceOffers are for ${some(names.sort(), 20)}`;
+    const effect = configs.some(isInUse) ? "the GPUs stay as they were" : "this node uses none of them";
+    this.problems.set("offer label", undefined, isWrong ? [`${message}; ${effect}`] : []);
     return all.filter((offer) => (isWrong && configs.includes(offer) ? isInUse(offer) : selects(offer, nodeLabels)));
   }
 

@@ -1,6 +1,7 @@
 import * as v from "valibot";
 import { AbsolutePath, about, listOf, unless, wholeNumber } from "./values.ts";
 
+export const MAX_MPS_REPLICAS = 48;
 export const MIG_STRATEGIES = ["none", "single", "mixed"] as const;
 export const ID_STRATEGIES = ["uuid", "index"] as const;
 export const LIST_STRATEGIES = ["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"] as const;

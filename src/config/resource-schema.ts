@@ -115,7 +115,10 @@ const ResourceKeys = v.strictObject({
     v.optional(v.picklist(["group", "iommufd", "both"])),
   ),
   kfd: about("Keep only the AMD GPUs and partitions that are in the KFD topology.", v.optional(v.boolean())),
-  extraDevices: about("Device files that come with every device, such as /dev/kfd.", v.optional(v.array(AbsolutePath), [])),
+  extraDevices: about(
+    "Device files that come with every device, such as /dev/kfd.",
+    v.optional(v.array(AbsolutePath), []),
+  ),
   mounts: about("Files and directories that come with every device.", v.optional(v.array(Mount), [])),
   env: about(
     "Variables to set in the container.",

@@ -34,6 +34,9 @@ export interface ReadOptions {
   readonly converted?: boolean;
 }
 
+/** The name under which `onIgnored` reports a document after the first. */
+export const LATER_DOCUMENTS = "what follows ---";
+
 /**
  * Reads each document of a YAML or JSON text. Types come from the schema, not from YAML's rules: where a string is
  * expected, `0403` and `no` are strings, and a single value counts as a list of one. Throws all errors with their
@@ -61,7 +64,7 @@ export function readYaml<Schema extends v.GenericSchema>(
     if (contents && !isEmpty(contents)) {
       likeGo?.onIgnored({
         where: at(contents.range[0]),
-        name: "what follows ---",
+        name: LATER_DOCUMENTS,
         advice: "only the first document is read",
       });
     }

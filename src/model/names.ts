@@ -77,5 +77,7 @@ export function deviceIdOf(replicaId: string): string {
   return replicaId.replace(/::\d+$/, "");
 }
 
+/** What the names of NVIDIA's resources and labels begin with. */
+export const NVIDIA_DOMAIN = "nvidia.com/";
 /** The node label that names one of several configs of NVIDIA's plugin. */
 export const GPU_CONFIG_LABEL = "nvidia.com/device-plugin.config";

@@ -62,8 +62,11 @@ export class WatchedPaths implements Notice {
     if (name === null || interest.contents.has(name)) return undefined;
     if (event !== "rename") return false;
     if (interest.pathComponents.has(name)) return undefined;
-    const listing = interest.listings.find(({ accepts }) => accepts(name));
-    return listing ? { directory: listing.directory, name } : false;
+    const [listing, ...others] = interest.listings.filter(({ accepts }) => accepts(name));
+    if (!listing) return false;
+    // Through links, one directory can have several paths, and the entry has then changed under each.
+    if (others.some((other) => other.directory !== listing.directory)) return undefined;
+    return { directory: listing.directory, name };
   }
 
   isCoveredBy(other: WatchedPaths | undefined): boolean {

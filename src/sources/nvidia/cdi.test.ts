@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test";
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { eventually } from "../../testing/eventually.ts";
 import { plug, write } from "../../testing/fixtures.ts";
 import { GPU, uuid } from "../../testing/nvidia/gpu-host.ts";
@@ -66,6 +66,43 @@ test("the spec is written again when a control node appears", async () => {
   plug(node.host.path("dev/nvidia-uvm"));
   await eventually(() => expect(spec().devices[0].containerEdits).toEqual(edits));
 });
+
+test("resources that share a spec, and differ in their IMEX channels, do not keep rewriting it", async () => {
+  const node = await GpuNode.withSmi(2);
+  const hookPath = node.host.installCtk({ gpu: { [uuid(0)]: {}, [uuid(1)]: {} }, "imex-channel": { 0: {} } });
+  plug(node.host.path("dev/nvidia-caps-imex-channels/channel0"));
+  const shared = { listStrategy: "cdi-cri", cdi: { hookPath, directory: node.path("cdi") } };
+  await node.serve(
+    { nvidia: { ...shared, gpus: ["0"], imex: { channels: [0] } } },
+    { name: "nvidia.com/other", nvidia: { ...shared, gpus: ["1"] } },
+  );
+  await node.holds(GPU, [uuid(0)]);
+  await node.holds("nvidia.com/other", [uuid(1)]);
+  // The second resource's scan may add one run for the GPUs.
+  await Bun.sleep(300);
+  expect(node.host.ctkCalls().filter((call) => call.includes("--class=gpu")).length).toBeLessThanOrEqual(2);
+});
+
+const onFile = (minor) => ({ deviceNodes: [{ path: `/dev/nvidia${minor}` }] });
+
+test.each([
+  ["uuid", { [uuid(0)]: onFile(0), [uuid(1)]: onFile(0) }],
+  ["index", { [uuid(0)]: onFile(0), 0: onFile(0), 1: onFile(1) }],
+  ["index", { [uuid(0)]: onFile(0), 0: onFile(0), [uuid(1)]: onFile(1), 1: onFile(2) }],
+])(
+  "if nvidia-ctk fails, an old spec serves only the GPUs that it still names rightly (%s, case %#)",
+  async (idStrategy, edits) => {
+    const node = await GpuNode.withSmi(2);
+    const hookPath = node.host.installCtk({ gpu: edits });
+    const old = node.host.path("ctk/--class=gpu");
+    write(node.path("cdi/k8s.device-plugin.nvidia.com-gpu.json"), readFileSync(old, "utf8"));
+    rmSync(old);
+    await node.serve({
+      nvidia: { idStrategy, listStrategy: "cdi-cri", cdi: { hookPath, directory: node.path("cdi") } },
+    });
+    await node.holds(GPU, [uuid(0)]);
+  },
+);
 
 const hook = (name, ...args) => ({ hookName: "createContainer", args: ["nvidia-ctk", "hook", name, ...args] });
 

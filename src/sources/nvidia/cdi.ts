@@ -5,22 +5,34 @@ import { cannot } from "../../runtime/errors.ts";
 import type { Notice } from "../../runtime/file-watcher.ts";
 import { writeAtomically } from "../../runtime/ordered-files.ts";
 import { type Outcome, WorkQueue } from "../../runtime/work-queue.ts";
-import { type CdiJob, generateSpec, type Spec, specIn } from "./cdi-generator.ts";
+import { type CdiJob, generateSpec, specIn } from "./cdi-generator.ts";
 import { CDI_VENDOR } from "./edits.ts";
 import type { GpuSnapshot } from "./gpu.ts";
+import { indexOf, type Unit, uuidOf } from "./selection.ts";
+import type { SpecEdits } from "./spec-changes.ts";
 
 const BACKOFF = { firstMs: 500, capMs: 300_000 };
 
+interface Hardware {
+  readonly fingerprint: string;
+  readonly units: readonly Unit[];
+  readonly onlyDevices?: readonly string[];
+}
+
 /** Keeps one CDI spec file written: again whenever the GPUs, the driver or its nodes change, or the file is deleted. */
 export class CdiSpec {
-  /** The devices in the file; undefined until the first attempt is over. */
+  /** The devices in the file that can be used; undefined until the first attempt is over. */
   names?: ReadonlySet<string>;
   error?: string;
   private readonly path: string;
   private readonly queue: WorkQueue<void>;
   private running?: AbortController;
   /** Absent while the GPUs are released. */
-  private hardware?: { readonly fingerprint: string; readonly onlyDevices?: readonly string[] };
+  private hardware?: Hardware;
+  /** What the file holds, and the fingerprint that it was made for, if that is known. */
+  private file?: { readonly devices: SpecEdits["devices"]; readonly fingerprint?: string };
+  /** Whether each optional node exists. The resources that share this spec each look for their own. */
+  private readonly optionalNodes = new Map<string, boolean>();
 
   constructor(
     private readonly job: CdiJob,
@@ -34,25 +46,29 @@ export class CdiSpec {
 
   async sync(
     { gpus, lost, driverVersion }: GpuSnapshot,
-    presentNodes: Iterable<string>,
+    optionalNodes: Iterable<readonly [path: string, exists: boolean]>,
     notice: Notice,
   ): Promise<void> {
-    await notice.path(this.path);
+    for (const [path, exists] of optionalNodes) this.optionalNodes.set(path, exists);
     const answering = gpus.filter((gpu) => gpu.fault === undefined);
-    const devices = answering.flatMap((gpu) => gpu.migDevices?.map(({ uuid }) => uuid) ?? gpu.uuid);
+    const units = answering.flatMap((gpu): Unit[] => gpu.migDevices?.map((mig) => ({ gpu, mig })) ?? [{ gpu }]);
     const fingerprint = JSON.stringify([
       driverVersion,
-      devices,
-      answering.map(({ index, minor }) => [index, minor]),
-      [...presentNodes].sort(),
+      units.map((unit) => [uuidOf(unit), indexOf(unit), unit.gpu.minor]),
+      [...this.optionalNodes].flatMap(([path, exists]) => (exists ? path : [])).sort(),
     ]);
-    if (fingerprint !== this.hardware?.fingerprint) {
+    const isChanged = fingerprint !== this.hardware?.fingerprint;
+    if (isChanged) {
       // nvidia-ctk fails on the first GPU that does not answer, so it is then given only the working ones.
       const isRestricted = lost.length + gpus.length > answering.length && this.job.cdiClass === "gpu";
-      this.hardware = { fingerprint, onlyDevices: isRestricted ? devices : undefined };
+      this.hardware = { fingerprint, units, onlyDevices: isRestricted ? units.map(uuidOf) : undefined };
+      this.names = this.usableNames();
       this.queue.retryNow();
-    } else if (this.names?.size && !this.dryRun && !(await stat(this.path).catch(() => undefined))) {
-      this.setResult(new Set());
+    }
+    // Nothing is awaited before this point, so that a `pause` cannot be undone.
+    await notice.path(this.path);
+    if (!isChanged && this.names?.size && !this.dryRun && !(await stat(this.path).catch(() => undefined))) {
+      this.setResult({ devices: [] });
       this.queue.retryNow();
     }
   }
@@ -70,35 +86,49 @@ export class CdiSpec {
 
   private async write(): Promise<Outcome> {
     if (!this.hardware) return undefined;
+    const { fingerprint, onlyDevices } = this.hardware;
     this.running = new AbortController();
     const { signal } = this.running;
     try {
-      const { spec, warning } = await generateSpec(this.job, this.hardware.onlyDevices, { clock: this.clock, signal });
+      const { spec, warning } = await generateSpec(this.job, onlyDevices, { clock: this.clock, signal });
       if (!this.dryRun) await writeAtomically(this.path, JSON.stringify(spec), 0o644);
-      this.setResult(namesIn(spec), warning);
+      this.setResult({ devices: spec.devices, fingerprint }, warning);
       return undefined;
     } catch (error) {
       if (signal.aborted) return undefined;
-      // If generating fails, the devices in the existing file stay usable.
-      this.setResult(await this.namesOnDisk(), cannot(`write ${this.path}`, error).message);
+      this.setResult({ devices: await this.devicesOnDisk() }, cannot(`write ${this.path}`, error).message);
       throw error;
     }
   }
 
-  private async namesOnDisk(): Promise<Set<string>> {
+  private async devicesOnDisk(): Promise<SpecEdits["devices"]> {
     try {
-      return namesIn(specIn((await readText(this.path)) ?? "", this.job.cdiClass));
+      return specIn((await readText(this.path)) ?? "", this.job.cdiClass).devices;
     } catch {
-      return new Set();
+      return [];
     }
   }
 
-  private setResult(names: ReadonlySet<string>, error?: string): void {
-    Object.assign(this, { names, error });
+  private setResult(file: CdiSpec["file"], error?: string): void {
+    [this.file, this.error] = [file, error];
+    this.names = this.usableNames();
     this.changed();
+  }
+
+  private usableNames(): Set<string> | undefined {
+    const { file, hardware, job } = this;
+    if (!file) return undefined;
+    const isCurrent = job.cdiClass !== "gpu" || (hardware && file.fingerprint === hardware.fingerprint);
+    if (isCurrent) return new Set(file.devices.map(({ name }) => name));
+    return new Set(hardware?.units.flatMap((unit) => namesStillRight(unit, file.devices)));
   }
 }
 
-function namesIn({ devices }: Spec): Set<string> {
-  return new Set(devices.map(({ name }) => name));
+/** In a spec that was made for other hardware, an index or a device file may now be another GPU's. */
+function namesStillRight(unit: Unit, devices: SpecEdits["devices"]): string[] {
+  const [byUuid, byIndex] = [uuidOf(unit), indexOf(unit)].map((name) => devices.find((one) => one.name === name));
+  const minors = byUuid?.containerEdits?.deviceNodes?.flatMap(({ path }) => /\/nvidia(\d+)$/.exec(path)?.[1] ?? []);
+  if (!byUuid || minors?.some((minor) => Number(minor) !== unit.gpu.minor)) return [];
+  const isSame = byIndex && Bun.deepEquals(byIndex.containerEdits, byUuid.containerEdits);
+  return isSame ? [byUuid.name, byIndex.name] : [byUuid.name];
 }

@@ -27,17 +27,21 @@ export function imexPath(channel: number): string {
   return `/dev/nvidia-caps-imex-channels/channel${channel}`;
 }
 
-/** Where to look for the nodes that a container gets only if they exist. For each node, the first place counts. */
+/** The container paths of the nodes that a container gets only if they exist. */
+export function optionalPaths({ imex }: NvidiaSettings): string[] {
+  return [...CONTROL_NODES, ...imex.channels.map(imexPath)];
+}
+
+/** Where to look for those. For each node, the first place counts. */
 export function optionalNodes(settings: NvidiaSettings, dev: string): (DeviceNode & { readonly seenAt: string })[] {
-  const { driverMount, driverRoot, imex } = settings;
-  const channels = imex.channels.map(imexPath);
-  return [...CONTROL_NODES, ...channels].flatMap((path) => {
+  const { driverMount, driverRoot } = settings;
+  return optionalPaths(settings).flatMap((path) => {
     const [node, inDev] = [toNode(settings, path), join(dev, relative("/dev", path))];
     return [
       ...(driverMount && devRootOf(settings) === driverRoot ? [{ ...node, seenAt: join(driverMount, path) }] : []),
       { ...node, seenAt: node.hostPath },
       // The kernel makes a channel in the host's /dev, wherever the driver is installed.
-      ...(channels.includes(path) ? [{ ...node, hostPath: inDev, seenAt: inDev }] : []),
+      ...(CONTROL_NODES.includes(path) ? [] : [{ ...node, hostPath: inDev, seenAt: inDev }]),
     ];
   });
 }

@@ -128,7 +128,8 @@ test("an nvidia-smi that hangs is killed, and the GPUs are unhealthy until one a
 });
 
 test("an XID 154 that reports no action is no fault, and ends an earlier one", async () => {
-  const node = await GpuNode.withSmi(2);
+  // This reading says nothing about the recovery action.
+  const node = await GpuNode.withSmi([{ moreXml: "<remapped_row_pending>No</remapped_row_pending>" }, {}]);
   const logAction = (gpu, to) =>
     node.host.log(`NVRM: Xid (PCI:0000:a${gpu}:00): 154, GPU recovery action changed from 0x2 (Other) to ${to}`);
   await node.serve({});

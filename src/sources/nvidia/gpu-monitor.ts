@@ -87,6 +87,7 @@ export class GpuMonitor {
     await this.followMark();
     const warnings = this.errors.filter((error) => error !== RELEASED);
     if (this.isReleased) return { state: this.attempt ? "changing" : "released", warnings };
+    if (this.isDown) return { state: "failing", warnings };
     return { state: this.isStale ? "changing" : "in use", warnings };
   }
 
@@ -167,7 +168,7 @@ export class GpuMonitor {
   }
 
   private failed(message: string): void {
-    if (this.closed) return;
+    if (this.closed || this.isReleased) return;
     this.isDown = this.isStale || this.driverError !== undefined;
     [this.driverError, this.isStale] = [message, false];
     this.options.changed();

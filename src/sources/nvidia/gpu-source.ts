@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import type { Directories, ResourceSpec } from "../../config/config.ts";
-import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
+import { MAX_MPS_REPLICAS, type NvidiaSettings } from "../../config/nvidia-schema.ts";
 import type { ContainerEdits, Device } from "../../model/device.ts";
 import type { AllocationRequest, Slots } from "../../model/resource.ts";
 import { ignoreUnlessHung, readText, stat } from "../../runtime/async-files.ts";
@@ -61,7 +61,8 @@ export class GpuSource implements Source {
     await notice.content(xidHistory.path);
     await xidHistory.refresh();
     const specs = [...cdiSpecs.values()];
-    for (const spec of monitor.isStale ? [] : specs) await spec.sync(snapshot, this.present?.values() ?? [], notice);
+    const optional = edits.optionalPaths(settings).map((path) => [path, this.present?.has(path) ?? false] as const);
+    for (const spec of specs) if (!monitor.isStale) await spec.sync(snapshot, optional, notice);
     // Waits for the CDI specs: after a reboot, kubelet restarts pods as soon as it has the device list.
     if ((!monitor.isStale && specs.some(({ names }) => !names)) || (mps && !mps.state)) return undefined;
 
@@ -179,7 +180,7 @@ export class GpuSource implements Source {
     if (this.lacksCdi(device) && !edits.worksWithoutCdi(settings))
       return cdiSpecs.get("gpu")?.error ?? "it is not in the CDI spec";
     if (settings.mpsRoot && mig) return "MPS cannot share MIG devices";
-    const maxClients = (gpu.computeCapability ?? 7.5) < 7.5 ? 16 : 48;
+    const maxClients = (gpu.computeCapability ?? 7.5) < 7.5 ? 16 : MAX_MPS_REPLICAS;
     const tooManyReplicas = settings.mpsRoot && (device.replicas ?? spec.replicas) > maxClients;
     return tooManyReplicas ? `MPS serves at most ${maxClients} replicas of this GPU` : undefined;
   }

@@ -38,6 +38,8 @@ export interface Gpu {
   readonly needsReset?: boolean;
   /** What the driver gives as the cause of `needsReset`. */
   readonly resetCause?: string;
+  /** The driver says that its recovery action is none. Older drivers have no such reading. */
+  readonly needsNoAction?: boolean;
   /** It is known only from an earlier snapshot. */
   readonly isGone?: boolean;
 }
@@ -71,11 +73,11 @@ const RESET_CAUSES = {
 /** The fields of a `Gpu` for these readings. An undefined one is a reading that the driver does not have. */
 export function resetState(
   readings: Readonly<Record<keyof typeof RESET_CAUSES, boolean | undefined>>,
-): Pick<Gpu, "needsReset" | "resetCause"> {
+): Pick<Gpu, "needsReset" | "resetCause" | "needsNoAction"> {
   const names = Object.keys(RESET_CAUSES) as (keyof typeof RESET_CAUSES)[];
   const cause = names.find((name) => readings[name]);
   if (cause) return { needsReset: true, resetCause: RESET_CAUSES[cause] };
-  return { needsReset: names.some((name) => readings[name] === false) ? false : undefined };
+  return readings.recoveryAction === false ? { needsNoAction: true } : {};
 }
 
 /** A DGX Station's display adapter is not for computing. */

@@ -1,13 +1,13 @@
 // The node labels of NVIDIA's GPU Feature Discovery 0.20. Workloads select on them, so keys and values are fixed.
 
 import type { NvidiaSettings } from "../../config/nvidia-schema.ts";
+import { NVIDIA_DOMAIN } from "../../model/names.ts";
 import { some } from "../../runtime/text.ts";
 import { type Gpu, type GpuSnapshot, isDisplay, type MigDevice } from "./gpu.ts";
 import type { MachineFacts } from "./machine-facts.ts";
 import { profileName } from "./selection.ts";
 
-export const LABEL_DOMAIN = "nvidia.com/";
-export const TIMESTAMP_LABEL = `${LABEL_DOMAIN}gfd.timestamp`;
+export const TIMESTAMP_LABEL = `${NVIDIA_DOMAIN}gfd.timestamp`;
 const MAX_VALUE_LENGTH = 63;
 /** Each family begins at this compute capability. */
 const FAMILIES = [
@@ -77,8 +77,8 @@ export function nodeLabels(
     if (value === undefined) return [];
     const legal = legalValue(String(value));
     if (legal !== String(value))
-      warn(`${LABEL_DOMAIN + key} is ${JSON.stringify(legal)}, since no label may be ${JSON.stringify(value)}`);
-    return [[LABEL_DOMAIN + key, legal]];
+      warn(`${NVIDIA_DOMAIN + key} is ${JSON.stringify(legal)}, since no label may be ${JSON.stringify(value)}`);
+    return [[NVIDIA_DOMAIN + key, legal]];
   });
   return { labels: Object.fromEntries(labels), warnings };
 }

@@ -101,13 +101,13 @@ function readResetState(nvml: Nvml, handle: Handle): ReturnType<typeof resetStat
     const field = Buffer.alloc(40);
     field.writeUInt32LE(RECOVERY_ACTION_FIELD);
     nvml.call("DeviceGetFieldValues", handle, 1, field);
-    return field.readUInt32LE(28) === 0 ? field.readUInt32LE(32) : 0;
+    return field.readUInt32LE(28) === 0 ? field.readUInt32LE(32) !== 0 : undefined;
   });
   return resetState({
     remapPending: Boolean(remapPending),
     remapFailed: Boolean(remapFailed),
     retirementPending: Boolean(retirementPending),
-    recoveryAction: Boolean(recoveryAction),
+    recoveryAction,
   });
 }
 

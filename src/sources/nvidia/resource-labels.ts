@@ -1,7 +1,8 @@
 import type { ResourceSpec } from "../../config/config.ts";
+import { NVIDIA_DOMAIN } from "../../model/names.ts";
 import type { GpuSnapshot } from "./gpu.ts";
 import { type MachineFacts, readMachineFacts } from "./machine-facts.ts";
-import { LABEL_DOMAIN, type NodeLabels, nodeLabels, type Sharing } from "./node-labels.ts";
+import { type NodeLabels, nodeLabels, type Sharing } from "./node-labels.ts";
 import { profileName } from "./selection.ts";
 
 /** Sysfs is read again only when the driver reports something new, since a read of its PCI config wakes a GPU. */
@@ -24,7 +25,7 @@ export async function labelsOfResources(
     const spec = resourceFor(name, specs);
     if (!spec || spec.replicas < 2) return undefined;
     const strategy = spec.nvidia?.mpsRoot ? "mps" : "time-slicing";
-    return { replicas: spec.replicas, strategy, isRenamed: spec.name !== LABEL_DOMAIN + name };
+    return { replicas: spec.replicas, strategy, isRenamed: spec.name !== NVIDIA_DOMAIN + name };
   };
   const mig = resourceFor("gpu", specs)?.nvidia?.mig ?? "mixed";
   return nodeLabels(
@@ -39,5 +40,5 @@ function resourceFor(name: string, specs: readonly ResourceSpec[]): ResourceSpec
   const offering = specs
     .filter(({ nvidia }) => name === (nvidia?.migProfile ? `mig-${profileName(nvidia.migProfile)}` : "gpu"))
     .sort((one, other) => (one.name < other.name ? -1 : 1));
-  return offering.find((spec) => spec.name.replace(/\.shared$/, "") === LABEL_DOMAIN + name) ?? offering[0];
+  return offering.find((spec) => spec.name.replace(/\.shared$/, "") === NVIDIA_DOMAIN + name) ?? offering[0];
 }

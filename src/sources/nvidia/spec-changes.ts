@@ -14,7 +14,7 @@ interface Edits {
 
 export interface SpecEdits {
   containerEdits?: Edits;
-  devices: { containerEdits?: Edits }[];
+  devices: { name: string; containerEdits?: Edits }[];
 }
 
 /** Takes `root` off the paths that a container sees. Bottlerocket keeps its driver under such a sysroot. */

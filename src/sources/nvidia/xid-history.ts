@@ -117,7 +117,7 @@ export class XidHistory {
       if (!gpu || gpu.fault !== undefined) return entry;
       if (entry.resetAsked || entry.driverLoad !== driverLoad) return [];
       // NVML's event does not say what the new action is, but the GPU does.
-      if (entry.xid === RECOVERY_ACTION_XID && gpu.needsReset === false) return [];
+      if (entry.xid === RECOVERY_ACTION_XID && gpu.needsNoAction) return [];
       const since = this.lastSeen.get(entry) ?? this.clock.now();
       this.lastSeen.set(entry, since);
       return RESET_XIDS.includes(entry.xid) || this.clock.now() - since < quietMs ? entry : [];

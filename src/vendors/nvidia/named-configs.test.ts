@@ -92,6 +92,8 @@ test("what an offer may not set is left out, and named for the nodes' own config
 
 test.each([
   [{ config: { name: "theirs" } }, "config.name puts the configs in theirs"],
+  [{ config: { name: "theirs", map: {} } }, "config.name puts the configs in theirs"],
+  [{ config: { default: "c", map: { a: "" } } }, 'the default config is "c"'],
   [{ kind: "DaemonSet" }, "it is a DaemonSet"],
   [{ kind: "ConfigMap" }, "the ConfigMap has no data"],
   [{ devicePlugin: { config: { name: "a" } } }, "the GPU Operator's values"],
@@ -99,4 +101,10 @@ test.each([
   [{ config: { default: "c", map: { a: "", b: "" } } }, 'the default config is "c"'],
 ])("%j is not imported", async (wrapper, message) => {
   expect(await imported(wrapper)).toMatchObject({ status: 2, stdout: "", stderr: expect.stringContaining(message) });
+});
+
+test("a second ConfigMap in the file is not dropped in silence", async () => {
+  const text = stringify({ kind: "ConfigMap", data: { a: sliced(2) } });
+  const result = await cli("import", "nvidia-device-plugin", "--config-file", configFile(`${text}---\n${text}`));
+  expect(result).toMatchObject({ status: 2, stderr: expect.stringContaining("several YAML documents") });
 });

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import * as v from "valibot";
 import type { ConfigText } from "../../config/config.ts";
-import { readYaml } from "../../config/yaml-reader.ts";
+import { LATER_DOCUMENTS, readYaml } from "../../config/yaml-reader.ts";
 import { InputError } from "../../runtime/errors.ts";
 import type { Environment } from "../vendor.ts";
 import { configNamesIn } from "./config-choice.ts";
@@ -60,7 +60,11 @@ export function readNamedConfigs(settings: CommonSettings): NamedConfigs | undef
     return { configs: new Map(names.map((name) => [name, readVendorFile(join(directory, name))])), env: {} };
   }
   if (!path) return undefined;
-  const likeGo = { onIgnored() {}, warn() {} };
+  let hasMoreDocuments = false;
+  const likeGo = {
+    onIgnored: ({ name }: { name: string }) => (hasMoreDocuments ||= name === LATER_DOCUMENTS),
+    warn() {},
+  };
   const wrapper = readYaml(path, readVendorFile(path).text, Wrapper, { likeGo })[0]?.value ?? {};
   const { kind, data, config, mps, cdi, nodeSelector, devicePlugin, version, flags, sharing } = wrapper;
   if (version || flags || sharing || Object.keys(wrapper).length === 0) return undefined;
@@ -70,9 +74,11 @@ export function readNamedConfigs(settings: CommonSettings): NamedConfigs | undef
   };
   const advice =
     "import the ConfigMap that holds the plugin's configs, as kubectl get configmap NAME -o yaml prints it";
+  if (hasMoreDocuments) refuse("it has several YAML documents; import one ConfigMap, or one chart's values, at a time");
   if (kind && kind !== "ConfigMap") refuse(`it is a ${kind}; ${advice}`);
   if (devicePlugin?.config) refuse(`these are the GPU Operator's values; ${advice}`);
-  if (config?.name && !config.map) refuse(`config.name puts the configs in ${config.name}; ${advice}`);
+  if (config?.name && Object.keys(config.map ?? {}).length === 0)
+    refuse(`config.name puts the configs in ${config.name}; ${advice}`);
   if (kind && Object.keys(data ?? {}).length === 0) refuse("the ConfigMap has no data");
 
   const texts = Object.entries(data ?? config?.map ?? {});

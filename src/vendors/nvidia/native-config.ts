@@ -4,20 +4,18 @@ import {
   FEATURES,
   ID_STRATEGIES,
   LIST_STRATEGIES,
+  MAX_MPS_REPLICAS,
   MIG_STRATEGIES,
   type NvidiaSchema,
 } from "../../config/nvidia-schema.ts";
 import { DEFAULT_DEVICE_PLUGINS_DIRECTORY, KUBELET_SOCKET } from "../../kubelet/default-socket.ts";
-import { resourceNameError } from "../../model/names.ts";
+import { NVIDIA_DOMAIN, resourceNameError } from "../../model/names.ts";
 import { InputError } from "../../runtime/errors.ts";
 import { readText, stat } from "../../runtime/files.ts";
 import { type Environment, type NativeConfig, omitEmpty } from "../vendor.ts";
 import type { PluginSettings } from "./plugin-settings.ts";
+import { DEFAULT_DRIVER_MOUNT } from "./settings.ts";
 
-const DOMAIN = "nvidia.com/";
-const MAX_MPS_REPLICAS = 48;
-/** Where the vendor's pod has the driver. */
-const DEFAULT_DRIVER_MOUNT = "/driver-root";
 /** What Bottlerocket's build of the plugin does otherwise than NVIDIA's. */
 const BOTTLEROCKET = {
   omittedHooks: ["enable-cuda-compat", "update-application-profile", "apply-cuda-memory-limits"],
@@ -123,7 +121,7 @@ function resourcesOf(settings: PluginSettings, common: Nvidia): Resource[] {
   if (mps && timeSlicing) settings.warnings.push("sharing.timeSlicing is ignored, since there is sharing.mps");
 
   const resource = (name: string, nvidia: Nvidia): Resource => ({
-    name: DOMAIN + name,
+    name: NVIDIA_DOMAIN + name,
     socket: `nvidia-${name}.sock`,
     registerEmpty: false,
     placement: policy === "packed" ? "pack" : undefined,
@@ -131,16 +129,18 @@ function resourcesOf(settings: PluginSettings, common: Nvidia): Resource[] {
   });
   const resources = new Map([["gpu", resource("gpu", { mig })]]);
   for (const { name: written, replicas } of sharing?.resources ?? []) {
-    const name = written.startsWith(DOMAIN) ? written.slice(DOMAIN.length) : written;
-    if ((DOMAIN + name).length > 63) throw new InputError(`${key}: the name ${DOMAIN + name} is over 63 characters`);
+    const name = written.startsWith(NVIDIA_DOMAIN) ? written.slice(NVIDIA_DOMAIN.length) : written;
+    if ((NVIDIA_DOMAIN + name).length > 63)
+      throw new InputError(`${key}: the name ${NVIDIA_DOMAIN + name} is over 63 characters`);
     if (mps && replicas > MAX_MPS_REPLICAS) throw new InputError(`${key}: at most ${MAX_MPS_REPLICAS} replicas`);
     const earlier = resources.get(name)?.replicas ?? 0;
-    if (earlier) settings.warnings.push(`${key}: ${DOMAIN + name} is listed twice, and the larger count is used`);
+    if (earlier)
+      settings.warnings.push(`${key}: ${NVIDIA_DOMAIN + name} is listed twice, and the larger count is used`);
     if (earlier >= replicas) continue;
     const migProfile = mig === "mixed" ? /^mig-(\d+g\.\d+gb.*)$/.exec(name)?.[1] : undefined;
-    if (resourceNameError(DOMAIN + name) || (name !== "gpu" && !migProfile)) {
+    if (resourceNameError(NVIDIA_DOMAIN + name) || (name !== "gpu" && !migProfile)) {
       settings.warnings.push(
-        `${key}: ${DOMAIN + name} is ignored, as it is by NVIDIA's plugin: no resource has that name`,
+        `${key}: ${NVIDIA_DOMAIN + name} is ignored, as it is by NVIDIA's plugin: no resource has that name`,
       );
       continue;
     }

@@ -13,6 +13,9 @@ export interface Setting {
   readonly inFile?: (file: VendorFile) => string | boolean | readonly string[] | undefined;
 }
 
+/** Where the vendor's pods have the driver. */
+export const DEFAULT_DRIVER_MOUNT = "/driver-root";
+
 /** What the plugin and GPU Feature Discovery both take. */
 export const COMMON_SETTINGS = {
   "config-file": {},

@@ -34,10 +34,12 @@ function imported(settings: PluginSettings, args: readonly string[], givenEnv: E
     return config;
   };
   const names = [...(named?.configs.keys() ?? [])];
-  if (names.length < 2 && !settings.isOn("device-offers"))
-    return { config: configOf(names[0]), warnings: [...warnings] };
-
   const choice = choiceOf(new VendorSettings(PLUGIN, args, env));
+  if (names.length < 2 && !settings.isOn("device-offers")) {
+    const name = named && choice.defaultConfig ? chooseConfig(names, undefined, choice) : names[0];
+    return { config: configOf(name), warnings: [...warnings] };
+  }
+
   const byName = new Map(names.map((name) => [name, configOf(name)]));
   let unlabelled: NativeConfig | undefined;
   try {

@@ -1,9 +1,10 @@
 import type { ConfigText } from "../../../config/config.ts";
 import { MIG_STRATEGIES } from "../../../config/nvidia-schema.ts";
+import { NVIDIA_DOMAIN } from "../../../model/names.ts";
 import { stat } from "../../../runtime/files.ts";
-import { LABEL_DOMAIN, type LabelSettings } from "../../../sources/nvidia/node-labels.ts";
+import type { LabelSettings } from "../../../sources/nvidia/node-labels.ts";
 import type { Environment } from "../../vendor.ts";
-import { COMMON_SETTINGS, type Setting, VendorSettings } from "../settings.ts";
+import { COMMON_SETTINGS, DEFAULT_DRIVER_MOUNT, type Setting, VendorSettings } from "../settings.ts";
 
 const DEFAULT_OUTPUT = "/etc/kubernetes/node-feature-discovery/features.d/gfd";
 const UNIT_MS: Readonly<Record<string, number>> = {
@@ -92,7 +93,7 @@ export function gfdConfigOf(settings: Settings): GfdConfig {
   const strategy = settings.oneOf("device-discovery-strategy", ["auto", "nvml", "tegra", "vfio"]);
   if (strategy === "tegra" || strategy === "vfio")
     settings.refuse("device-discovery-strategy", `${strategy} is not supported`);
-  const driverMount = settings.path("driver-root-ctr-path") ?? "/driver-root";
+  const driverMount = settings.path("driver-root-ctr-path") ?? DEFAULT_DRIVER_MOUNT;
   return {
     labels: labelSettingsOf(settings),
     driverRoot: stat(driverMount) ? driverMount : "/",
@@ -116,7 +117,7 @@ function labelSettingsOf(settings: Settings): LabelSettings {
     usesMps: mps !== undefined,
     sharingOf(name) {
       // Of a resource that is listed twice, the plugin offers the larger count.
-      const counts = sharing?.resources.filter((one) => [name, LABEL_DOMAIN + name].includes(one.name)) ?? [];
+      const counts = sharing?.resources.filter((one) => [name, NVIDIA_DOMAIN + name].includes(one.name)) ?? [];
       if (counts.length === 0) return undefined;
       const replicas = Math.max(...counts.map((one) => one.replicas));
       return { replicas, strategy: mps ? "mps" : "time-slicing", isRenamed: sharing?.renameByDefault ?? false };
