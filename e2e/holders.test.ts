@@ -69,7 +69,7 @@ test("an unreadable checkpoint is reported, and frees no held device", async () 
   await untilDevices(CLAIMED, [{ healthy: false }]);
   truncateSync(cluster.path(`${DEVICE_PLUGINS}/kubelet_internal_checkpoint`), 20);
   await cluster.systemctl("restart", "devplugd");
-  await untilDevices(CLAIMED, [{ reason: expect.stringContaining("pod default/holder holds it") }]);
+  await untilDevices(CLAIMED, [{ reason: expect.stringContaining("pod default/holder uses it") }]);
   expect([(await status()).problems, await publishedIds(cluster, CLAIMED)]).toMatchObject([[{ topic: "holders" }], []]);
   await Pod.deleteAll(cluster);
   await eventually(async () => expect(await publishedIds(cluster, CLAIMED)).toEqual(["null"]));

@@ -57,13 +57,15 @@ test("a takeover that does not start is undone, and one that does serves", async
   const unit = `/etc/systemd/system/${VENDOR}.service`;
   cluster.write(`/opt/${VENDOR}`, "#!/bin/sh\nexec sleep infinity\n");
   chmodSync(cluster.path(`/opt/${VENDOR}`), 0o755);
-  cluster.write(unit, `[Service]\nExecStart=/opt/${VENDOR} --config /run/vendor.yaml\n`);
+  cluster.write("/run/vendor.yaml", "devices: [{name: zero, groups: [{paths: [{path: /dev/zero}]}]}]");
+  const text = `[Service]\nExecStart=/opt/${VENDOR} --config /run/vendor.yaml\n`;
+  cluster.write(unit, `${text}InaccessiblePaths=/usr/local/bin\n`);
   await cluster.systemctl("daemon-reload");
   await cluster.systemctl("start", VENDOR);
   expect(await install("--as", VENDOR)).toMatchObject({ status: 1, stderr: expect.stringContaining("its own plugin") });
   expect(existsSync(cluster.path(`${unit}.d`))).toBe(false);
 
-  cluster.write("/run/vendor.yaml", "devices: [{name: zero, groups: [{paths: [{path: /dev/zero}]}]}]");
+  cluster.write(unit, text);
   expect(await install("--as", VENDOR)).toMatchObject({ status: 0 });
   expect(await properties(VENDOR, "ActiveState", "Type")).toEqual(["active", "simple"]);
   await eventually(async () => expect(await cluster.held("devic.es/zero")).toHaveLength(1));

@@ -133,6 +133,14 @@ describe("as generic-device-plugin", () => {
 
   test("settings that devplugd refuses leave the vendor's plugin running", async () => {
     await startVendor(vendor, "--device '{name: X}'");
+    const pid = await cluster.unitProperty(vendor, "MainPID");
+    const { status, stderr } = await cluster.attempt(BINARY, "install", "--as", vendor);
+    expect([status, stderr]).toEqual([2, expect.stringContaining("was left as it is")]);
+    expect(await cluster.unitProperty(vendor, "MainPID")).toBe(pid);
+  });
+
+  test("a unit that does not start with devplugd gets its own plugin back", async () => {
+    await startVendor(vendor, `--device '${device}'`, "InaccessiblePaths=/usr/local/bin");
     const { status, stderr } = await cluster.attempt(BINARY, "install", "--as", vendor);
     expect([status, stderr]).toEqual([1, expect.stringContaining("has its own plugin again")]);
     await eventually(async () => expect(await programOf(vendor)).toBe("sleep"));
