@@ -266,7 +266,7 @@ describe("of two controllers", () => {
     await untilLeader(9402, 1);
   });
 
-  test("a frozen leader is replaced, and stands by when it thaws", async () => {
+  slowTest("a frozen leader is replaced, and stands by when it thaws", async () => {
     await cluster.systemctl("start", CONTROLLER);
     const log = await cluster.follow("second");
     await cluster.systemctl("kill", "--signal", "STOP", "second");

@@ -5,6 +5,7 @@ import { BINARY, Cluster, DEVICE_PLUGINS } from "./rig/cluster.ts";
 import { createClaim, setUpDra } from "./rig/dra.ts";
 import { Pod } from "./rig/pods.ts";
 import { soak } from "./rig/soak.ts";
+import { slowTest } from "./rig/tiers.ts";
 
 let cluster: Cluster;
 beforeAll(async () => {
@@ -206,7 +207,7 @@ describe("the plugin-watcher route", () => {
     expect(cluster.sockets()).toEqual([]);
   });
 
-  test("finds k0s's root directory with no setting", async () => {
+  slowTest("finds k0s's root directory with no setting", async () => {
     const root = "/var/lib/k0s/kubelet";
     await Pod.deleteAll(cluster);
     await cluster.override("kubelet", `[Service]\nEnvironment=KUBELET_EXTRA_ARGS=--root-dir=${root}\n`);

@@ -1,4 +1,4 @@
 import { test } from "bun:test";
 
-/** A test that mostly waits for one of Kubernetes' timers. Only `bun run test:cluster:all` runs it. */
+/** A test that mostly waits for a timer. Only `bun run test:cluster:all` runs it. */
 export const slowTest: typeof test = test.skipIf(!process.env.SLOW_TESTS);
