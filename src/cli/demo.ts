@@ -40,7 +40,7 @@ export async function demo(): Promise<ExitStatus> {
   };
 
   try {
-    print("2. A stand-in kubelet starts, and the agent registers.");
+    print("2. A stand-in kubelet starts, and the agent registers. Kubelet gets one device ID for each replica.");
     await kubelet.start();
     await registered();
     for (const name of names) print(`   ${name}: ${some(kubelet.healthy(name))}`);
@@ -65,6 +65,7 @@ export async function demo(): Promise<ExitStatus> {
     const status = await agent.exited;
     const left = listDirectory(kubelet.settings.devicePluginsDir).filter((name) => !name.startsWith("kubelet"));
     print(`   It exits with status ${status} and leaves ${count(left.length, "socket")}.`);
+    print("", "A replug needs a real pod. The tutorial, docs/tutorial.md, shows one.");
     return status === 0 && left.length === 0 ? 0 : 1;
   } finally {
     agent.kill("SIGKILL");

@@ -7,6 +7,8 @@ import { count } from "../runtime/text.ts";
 import { describeDevice } from "./device-cells.ts";
 import { type ExitStatus, type Line, print, printJson, styled, table } from "./output.ts";
 
+const MORE_DEVICES = "This is what the config selects. To list the machine's other devices too, add --all.";
+
 export async function discover(options: { config?: string; all?: boolean; json?: boolean }): Promise<ExitStatus> {
   const config = await withStoredOffers(await loadConfig(options.config));
   if (options.all || config.resources.length === 0) {
@@ -16,7 +18,7 @@ export async function discover(options: { config?: string; all?: boolean; json?:
   } else {
     const resources = await preview(config);
     if (options.json) printJson({ resources });
-    else print(...resources.flatMap(describePreview));
+    else print(...resources.flatMap(describePreview), styled("dim", MORE_DEVICES));
   }
   return 0;
 }

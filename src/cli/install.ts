@@ -140,7 +140,7 @@ function layoutOf({ root, prefix }: InstallOptions): Layout {
     throw new InputError("--prefix must be an absolute path made of letters, digits and . _ + - /");
   }
   if (root === "") throw new InputError("--root is empty; leave it out to work on this machine.");
-  if (!root && process.getuid?.() !== 0) throw new Error("this needs root; run it with sudo, or give --root");
+  if (!root && process.getuid?.() !== 0) throw new Error("this needs root; run it with sudo");
   if (!root && !hasSystemd()) throw new Error("systemd is not running here; give --root to work on the files alone");
   return findLayout(resolve(root ?? "/"), prefix && resolve(prefix));
 }

@@ -178,7 +178,7 @@ describe("discover", () => {
     const node = new TestNode();
     node.sysfs.add("/devices/virtual/tty/tty1", "tty");
     node.writeConfig([STICK]);
-    expect((await node.cli("discover")).stdout).toContain("this machine has no USB device");
+    expect((await node.cli("discover")).stdout).toMatch(/this machine has no USB device.*add --all/s);
   });
 
   test("with a config shows what would be offered and why the rest is not, and writes nothing", async () => {
@@ -276,6 +276,17 @@ describe("doctor", () => {
     await finds(node, "scan", "the link leads nowhere");
     await finds(node, "no-devices", 'which fails KERNEL=="usb2" (it has "usb1")');
     await finds(node, "unhealthy", `${STICK_ID} is unhealthy`);
+    const { stdout } = await node.cli("status");
+    expect(stdout).toContain("example.com/none has no devices; if it should, run devplugd doctor");
+    expect(stdout).not.toContain(`${STICK.name} has no devices`);
+  });
+
+  test("asks for a resource only where the config is valid and has none", async () => {
+    const { node } = await running([]);
+    await eventually(() => finds(node, "no-resources", "the config offers nothing"));
+    node.writeConfig([{ ...NULL, containerpath: "/dev/x" }]);
+    await finds(node, "config", "containerpath");
+    expect((await findings(node)).map(({ code }) => code)).not.toContain("no-resources");
   });
 
   test("notes a device node that a non-root pod could not open", async () => {

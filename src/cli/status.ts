@@ -3,7 +3,7 @@ import { describeTrouble } from "../model/replug.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { some } from "../runtime/text.ts";
 import { askAgents, noAgent } from "../status/control.ts";
-import { type AgentReport, type DeviceReport, isReady, type ResourceReport } from "../status/report.ts";
+import { type AgentReport, type DeviceReport, isReady, lacksDevices, type ResourceReport } from "../status/report.ts";
 import { describeDevice } from "./device-cells.ts";
 import { type Cell, type ExitStatus, type Line, print, printJson, render, styled, table } from "./output.ts";
 
@@ -75,9 +75,10 @@ function describeAgent({ pid, version, kubelet, problems, resources, containers 
     "",
     ...(resources.length > 0
       ? table(["RESOURCE", "STATE", "AGE", "HEALTHY", "IN USE"], resources.map(describeResource))
-      : ["No resource is configured."]),
+      : ["No resource is offered."]),
     ...resources.flatMap(({ name, method }) => (method ? `${name} is found through ${method}` : [])),
     ...resources.flatMap(({ name, driver }) => (driver ? `${name} is offered through DRA, as ${driver}` : [])),
+    ...resources.filter(lacksDevices).map(({ name }) => `${name} has no devices; if it should, run devplugd doctor`),
     ...(devices.length > 0 ? ["", ...table(["RESOURCE", "DEVICE", "DEVICE FILES", "HEALTH", "USED BY"], devices)] : []),
     ...(claims.length > 0 ? ["", ...table(["RESOURCE", "CLAIM", "DEVICES", "PODS"], claims)] : []),
     ...(warnings.length > 0 ? ["", ...warnings.map((text) => [styled("yellow", "! "), text])] : []),

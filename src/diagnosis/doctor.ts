@@ -10,7 +10,7 @@ import { PodResources } from "../kubelet/pod-resources.ts";
 import { runningKubeletFlag } from "../kubelet/running.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { askAgents } from "../status/control.ts";
-import type { AgentReport, ResourceReport } from "../status/report.ts";
+import { type AgentReport, lacksDevices, type ResourceReport } from "../status/report.ts";
 import { agentFindings, fixForCause } from "./agent-problems.ts";
 import { checkConfigurations } from "./akri-checks.ts";
 import { type Finding, note, problem } from "./finding.ts";
@@ -40,7 +40,7 @@ export async function diagnose(configPath: string | undefined): Promise<Finding[
     findings.push(problem("agent-down", "no agent is running", fix));
     return [...findings, ...(await checkKubeletSocket(socket, podResourcesSocket, KNOWN_ROOTS))];
   }
-  if (!config?.cluster && agents.every(({ resources, akri }) => resources.length === 0 && !akri)) {
+  if (config && !config.cluster && agents.every(({ resources, akri }) => resources.length === 0 && !akri)) {
     const fix = "add a resource; devplugd discover suggests some";
     findings.push(problem("no-resources", "the config offers nothing", fix));
   }
@@ -108,12 +108,9 @@ function checkRegistered({ name, state, problems }: ResourceReport): Finding[] {
   return [problem("registration", `it is still ${state}`, "wait a few seconds; then see journalctl -u devplugd", name)];
 }
 
-function checkDevices(
-  { name, state, source, devices, problems }: ResourceReport,
-  previewed: Preview | undefined,
-): Finding[] {
-  // An Akri resource is empty only while all its slots are in use.
-  if (devices.length === 0 && state !== "scanning" && source !== "akri") {
+function checkDevices(resource: ResourceReport, previewed: Preview | undefined): Finding[] {
+  const { name, devices, problems } = resource;
+  if (lacksDevices(resource)) {
     const notes = previewed?.notes.filter((text) => !problems.some(({ message }) => message === text)) ?? [];
     const fix = "plug the device in, or correct the selection; devplugd discover --all lists what is here";
     return [problem("no-devices", ["it has no devices", ...notes].join("; "), fix, name)];

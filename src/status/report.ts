@@ -117,3 +117,8 @@ function reportHolder(allocation: Allocation): HolderReport | [] {
 export function isReady({ state }: Pick<ResourceReport, "state">): boolean {
   return state === "registered" || state === "idle";
 }
+
+/** Whether a scan has found nothing. An Akri resource is empty only while all its slots are in use. */
+export function lacksDevices({ state, source, devices }: ResourceReport): boolean {
+  return devices.length === 0 && state !== "scanning" && source !== "akri";
+}
