@@ -84,6 +84,9 @@ export const dra: Bench = async (cluster, subjects) => {
     const allocate = ["patch", "resourceclaim", "bench", "--subresource", "status", "--type", "merge", "-p", patch];
     const uid = await cluster.run("kubectl", ...allocate, "-o", "jsonpath={.metadata.uid}");
     const claims = [{ namespace: "default", name: "bench", uid }];
+    // Kubelet's identity may read only the claims of its node's pods, and no pod has this one.
+    await cluster.run("kubectl", "create", "role", "bench", "--verb", "get", "--resource", "resourceclaims");
+    await cluster.run("kubectl", "create", "rolebinding", "bench", "--role", "bench", "--group", "system:nodes");
     const client = openClient(cluster.path(`${REGISTRY}/${cluster.sockets(REGISTRY)[0]}`));
     const times = await repeat(51, async () => {
       const start = performance.now();
@@ -94,7 +97,7 @@ export const dra: Bench = async (cluster, subjects) => {
       return elapsed;
     });
     client.close();
-    await cluster.run("kubectl", "delete", "resourceclaim", "bench");
+    await cluster.run("kubectl", "delete", "resourceclaim,role,rolebinding", "bench");
     return times;
   }
 };
