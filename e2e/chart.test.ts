@@ -143,6 +143,8 @@ describe("in host mode", () => {
     const before = await agentPid();
     await helm({ ...VALUES, config: { resources: [{ name: "example.com/null", paths: "/dev/null" }] } }, "upgrade");
     await cluster.untilHeld("example.com/null", ["null"]);
+    // The agent reads the config as soon as it is written, while the new pod is still installing.
+    await kubectl(...NAMESPACE, "rollout", "status", "ds/devplugd");
     expect(await agentPid()).toBe(before);
   });
 
