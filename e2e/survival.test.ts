@@ -188,6 +188,7 @@ describe("the plugin-watcher route", () => {
   const ids = [ID, ...[1, 2, 3, 4].map((replica) => `${ID}::${replica}`)];
   let pods = 0;
   beforeAll(() => cluster.install({ resources: [{ ...STICK, replicas: 5 }], registration: "plugin-watcher" }));
+  afterAll(() => Pod.deleteAll(cluster));
 
   test.each([
     ["starting", async () => {}],
