@@ -1,6 +1,16 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "bun:test";
 import { readFileSync, rmSync } from "node:fs";
+import { API_VERSION, addPluginRoutes } from "../src/deviceplugin/service.ts";
+import { NO_EDITS } from "../src/model/device.ts";
+import { createSlots } from "../src/model/slots.ts";
+import { Registration } from "../src/rpc/gen/deviceplugin/v1beta1_pb.ts";
+import { GrpcServer } from "../src/rpc/server.ts";
+import { systemClock } from "../src/runtime/clock.ts";
+import { Latest } from "../src/runtime/latest.ts";
+import { listen } from "../src/runtime/unix-socket.ts";
+import { call, openClient } from "../src/standin/grpc.ts";
 import { eventually } from "../src/testing/eventually.ts";
+import { afterTest, device } from "../src/testing/fixtures.ts";
 import { BINARY, Cluster, DEVICE_PLUGINS } from "./rig/cluster.ts";
 import { createClaim, setUpDra } from "./rig/dra.ts";
 import { Pod } from "./rig/pods.ts";
@@ -266,4 +276,38 @@ test("another plugin on the same name is reported, and the name is taken back wh
   await cluster.untilHeld(name, [ID]);
   expect(await (await Pod.start(cluster, "user", { [name]: 1 })).sh(`stat -c %t:%T ${ID}`)).toBe("1:3");
   expect(readFileSync(cluster.path(`${DEVICE_PLUGINS}/kubelet_internal_checkpoint`), "utf8")).not.toContain("zero");
+});
+
+// The plugin runs in this process, since nothing can make the executable lose a device at just this moment.
+test("kubelet does not crash when a device goes while it is being allocated", async () => {
+  const name = "example.com/fleeting";
+  const resource = new Latest({
+    name,
+    slots: createSlots([device("x")], 1),
+    async allocate() {
+      resource.set({ ...resource.get(), slots: new Map() });
+      await cluster.untilHeld(name, []);
+      return NO_EDITS;
+    },
+  });
+  const events = { streamOpened() {}, closedBeforeList() {} };
+  const server = new GrpcServer((router) =>
+    addPluginRoutes(router, { resource, events, clock: systemClock, onAllocate() {} }),
+  );
+  const listener = await listen(cluster.path(`${DEVICE_PLUGINS}/fleeting.sock`), (socket) => server.accept(socket));
+  const kubelet = openClient(cluster.path(`${DEVICE_PLUGINS}/kubelet.sock`));
+  afterTest(() => {
+    kubelet.close();
+    listener.close();
+    return server.hangUp();
+  });
+  await call(kubelet, Registration.method.register, {
+    version: API_VERSION,
+    endpoint: "fleeting.sock",
+    resourceName: name,
+  });
+
+  const before = await mainPid("kubelet");
+  await Pod.start(cluster, "late", { [name]: 1 });
+  expect(await mainPid("kubelet")).toBe(before);
 });

@@ -10,6 +10,7 @@ import { FAR_PATTERN, type Fault, SoakFaults, STICK_REPLICAS, STICKS } from "./s
 import { REST_MS, type Usage, usageOf } from "./usage.ts";
 
 const REGISTRY = "/var/lib/kubelet/plugins_registry";
+const KUBELET_SOCKETS = [`${DEVICE_PLUGINS}/kubelet.sock`, "/var/lib/kubelet/pod-resources/kubelet.sock"];
 const IDS = ["null", "null::1", "zero", "zero::1"];
 const MAX_JITTER_MS = 500;
 const SLOW_KUBELET_MS = 10_000;
@@ -81,8 +82,6 @@ export async function soak(cluster: Cluster, { rounds, seed, onSample, onFailure
   cluster.write("/run/witness.yaml", JSON.stringify(configOf(witnessed, drivers[1])));
   await cluster.startTwin(WITNESS, "Environment=DEVPLUGD_CONFIG=/run/witness.yaml");
   const witnessPid = await cluster.unitProperty(WITNESS, "MainPID");
-  const check = (): Promise<void> => eventually(() => checkAllocatable(cluster, [...own, ...witnessed], drivers));
-  await check();
 
   const failures: string[] = [];
   const counts: Record<string, number> = {};
@@ -95,6 +94,15 @@ export async function soak(cluster: Cluster, { rounds, seed, onSample, onFailure
     failures.push(failure);
     onFailure?.(failure);
   };
+  async function untilKubeletListens(): Promise<void> {
+    const startedAt = performance.now();
+    await waitForKubelet(cluster, (log) => fail(`kubelet exited by itself:\n${log}`));
+    if (performance.now() - startedAt > SLOW_KUBELET_MS) count("slow kubelet starts");
+  }
+  const check = (): Promise<void> =>
+    eventually(() => untilKubeletListens().then(() => checkAllocatable(cluster, [...own, ...witnessed], drivers)));
+  await check();
+
   const pods = await ArrivingPods.start(cluster, STICKS, (container) => {
     const stick = node.stickOf(container);
     if (stick && stick.promised !== stick.actual) {
@@ -118,7 +126,8 @@ export async function soak(cluster: Cluster, { rounds, seed, onSample, onFailure
     try {
       if (plan.replug) await node.replug();
       await Promise.all([disturb("kubelet", plan.kubelet), disturb("devplugd", plan.devplugd)]);
-      if (await isKubeletSlow(cluster)) count("slow kubelet starts");
+      // A slow kubelet must not use up the check's own time.
+      await untilKubeletListens();
       await check();
     } catch (error) {
       fail(`${messageOf(error)}, after ${JSON.stringify(plan)}`);
@@ -139,13 +148,21 @@ export async function soak(cluster: Cluster, { rounds, seed, onSample, onFailure
   return { rounds: done, failures, counts: { ...counts, pods: pods.created, containers: pods.inspected } };
 }
 
-/** Waits until kubelet listens. After a kill it can first spend 3 s on each cgroup that a container has left behind. */
-async function isKubeletSlow(cluster: Cluster): Promise<boolean> {
-  const startedAt = performance.now();
+/**
+ * Waits until kubelet listens. After a kill it can first spend 3 s on each cgroup that a container has left behind. If it
+ * exits by itself, `onExit` gets its last lines, and it is started again.
+ */
+async function waitForKubelet(cluster: Cluster, onExit: (log: string) => void): Promise<void> {
   await eventually(async () => {
-    if (!(await isServed(cluster.path(`${DEVICE_PLUGINS}/kubelet.sock`)))) throw new Error("kubelet does not listen");
+    const served = await Promise.all(KUBELET_SOCKETS.map((socket) => isServed(cluster.path(socket))));
+    if (served.every(Boolean)) return;
+    const unit = await cluster.systemctl("show", "-p", "ActiveState,Job", "kubelet");
+    if (/^ActiveState=(failed|inactive)$/m.test(unit) && /^Job=$/m.test(unit)) {
+      onExit(await cluster.run("journalctl", "-q", "-u", "kubelet", "-n", "60"));
+      await cluster.systemctl("start", "--no-block", "kubelet");
+    }
+    throw new Error(`kubelet does not listen: ${unit}`);
   }, KUBELET_LIMIT_MS);
-  return performance.now() - startedAt > SLOW_KUBELET_MS;
 }
 
 interface SoakResource {

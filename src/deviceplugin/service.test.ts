@@ -2,6 +2,7 @@ import { expect, test } from "bun:test";
 import { connect } from "node:http2";
 import { join } from "node:path";
 import { status } from "@grpc/grpc-js";
+import { NO_EDITS } from "../model/device.ts";
 import { createSlots } from "../model/slots.ts";
 import { DevicePlugin } from "../rpc/gen/deviceplugin/v1beta1_pb.ts";
 import { GrpcServer } from "../rpc/server.ts";
@@ -145,4 +146,37 @@ test("a change that kubelet cannot see is not sent", async () => {
   await new Promise(setImmediate);
   latest.set(withDevice({ unhealthyReason: "broken" }));
   await eventually(() => expect(lists).toEqual(["Healthy", "Unhealthy"]));
+});
+
+test("a replica whose device goes while it is allocated stays listed until a second after the reply", async () => {
+  const [asked, reply] = [Promise.withResolvers(), Promise.withResolvers()];
+  const withDevices = (...ids) => ({
+    slots: createSlots(
+      ids.map((id) => device(id)),
+      2,
+    ),
+    allocate() {
+      asked.resolve();
+      return reply.promise;
+    },
+  });
+  const { clock, latest, client } = await bareService(withDevices("x"));
+  let list = "";
+  openStream(client, listAndWatch, {})
+    .on("data", ({ devices }) => (list = devices.map(({ ID, health }) => `${ID} ${health}`).join()))
+    .on("error", () => {});
+  const expectList = (expected) => eventually(() => expect(list).toBe(expected));
+  const answer = call(client, allocate, { containerRequests: [{ devicesIds: ["x::1"] }] });
+  await asked.promise;
+  latest.set(withDevices());
+  await expectList("x::1 Unhealthy");
+
+  clock.advance(3000);
+  reply.resolve(NO_EDITS);
+  await answer;
+  clock.advance(999);
+  latest.set(withDevices("y"));
+  await expectList("y Healthy,y::1 Healthy,x::1 Unhealthy");
+  clock.advance(1000);
+  await expectList("y Healthy,y::1 Healthy");
 });

@@ -14,6 +14,7 @@ import { type Clock, within } from "../runtime/clock.ts";
 import type { Latest } from "../runtime/latest.ts";
 import { haveSameList, toDeviceList } from "./device-list.ts";
 import type { EndpointEvents } from "./host.ts";
+import { KEEP_LISTED_MS, RecentAllocations } from "./recent-allocations.ts";
 
 export const API_VERSION = "v1beta1";
 
@@ -34,6 +35,7 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
   // Connections that have asked for the options. Kubelet does so before ListAndWatch; a debugging client does not.
   const aboutToList = new WeakSet<AbortSignal>();
   const options = optionsOf(resource.get());
+  const recent = new RecentAllocations(clock);
 
   async function* listAndWatch(context: HandlerContext): AsyncGenerator<ListAndWatchResponse> {
     const ended = streamSignal(context);
@@ -43,7 +45,10 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
     ended.addEventListener("abort", () => stream?.ended());
 
     let sent: Resource | undefined;
-    for await (const current of resource.values(ended)) {
+    for await (const latest of resource.values(ended)) {
+      const current = recent.addTo(latest);
+      // Wakes this loop when the replicas that were added may go.
+      if (current !== latest) clock.after(KEEP_LISTED_MS, () => resource.set({ ...resource.get() }));
       // An unchanged list is not sent, since kubelet rewrites its checkpoint for each one.
       if (!sent || !haveSameList(sent, current)) yield toDeviceList(current);
       if (!sent) stream?.listSent();
@@ -52,8 +57,9 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
   }
 
   async function allocate(ids: readonly string[]): Promise<MessageInitShape<typeof ContainerAllocateResponseSchema>> {
+    const current = resource.get();
+    recent.add(current, ids, ALLOCATE_LIMIT_MS);
     try {
-      const current = resource.get();
       const pending = current.allocate(lookUp(current, ids));
       const edits = pending instanceof Promise ? await within(clock, ALLOCATE_LIMIT_MS, pending, timeOut) : pending;
       onAllocate(ids);
@@ -61,6 +67,8 @@ export function addPluginRoutes(router: ConnectRouter, { resource, events, clock
     } catch (error) {
       onAllocate(ids, ConnectError.from(error).rawMessage);
       throw error;
+    } finally {
+      recent.add(current, ids, 0);
     }
   }
 

@@ -92,7 +92,7 @@ test("groups with the same paths collapse, and a held device that vanishes is re
   );
   rmSync(node.path("dev/a1"));
   await node.holds(NAME, [idOf(0, "a2"), idOf(1, "a2")]);
-  expect(kubelet.lists.get(NAME)).toHaveLength(2);
+  await kubelet.until(() => kubelet.lists.get(NAME).length === 2);
 });
 
 test("all USB matches of a group are one device, which follows hot-plug", async () => {
