@@ -121,7 +121,7 @@ test("in the vendor's place, the plugin and the NodeFeature follow the label wit
       versions,
     },
   });
-  await kubectl("wait", "--for", "condition=Established", "crd", "--all");
+  await cluster.untilCrdsServed();
   const flags = ["--config-file-srcdir=/run/configs", "--node-name=rig-node", `--kubeconfig=${kubeconfig}`];
   const log = await cluster.follow("plugin");
   await runUnit("plugin", "nvidia-device-plugin", ...flags);

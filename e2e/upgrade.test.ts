@@ -121,10 +121,10 @@ describe.each(releases().map(({ version, commit }) => [version, commit]))("an up
     const setUp = [
       ...["dra", "akri"].map((feature) => `${released} manifests ${feature} | kubectl apply -f -`),
       "kubectl create clusterrolebinding both --clusterrole devplugd-dra --serviceaccount kube-system:devplugd-akri-agent",
-      "kubectl wait --for condition=Established crd --all",
-      "kubectl create -f /run/camera.json",
     ];
     await cluster.run("sh", "-c", setUp.join(" && "));
+    await cluster.untilCrdsServed();
+    await cluster.run("kubectl", "create", "-f", "/run/camera.json");
     await writeKubeconfig(cluster, CONFIG.kubeconfig, { token: await tokenOf(cluster, "devplugd-akri-agent") });
     await cluster.run(released, "install");
   }, 600_000);

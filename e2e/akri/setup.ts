@@ -22,7 +22,7 @@ export async function setUpAkri(cluster: Cluster, secretNamespaces: string[] = [
     tokenOf(cluster, "devplugd-akri-agent"),
     tokenOf(cluster, "devplugd-akri-controller"),
     adminClient(cluster),
-    cluster.run("kubectl", "wait", "--for", "condition=Established", "crd", "--all"),
+    cluster.untilCrdsServed(),
   ]);
   await writeKubeconfig(cluster, AGENT_KUBECONFIG, { token: agent });
   await writeKubeconfig(cluster, CONTROLLER_KUBECONFIG, { token: controller });

@@ -176,6 +176,12 @@ export class Cluster {
     });
   }
 
+  /** Waits until kubectl can use each CRD. `kubectl wait` cannot: it fails on one that has no conditions yet. */
+  async untilCrdsServed(): Promise<void> {
+    const names = await this.run("kubectl", "get", "crd", "-o", "jsonpath={.items[*].metadata.name}");
+    await eventually(() => this.run("kubectl", "get", "--all-namespaces", names.replaceAll(" ", ",")));
+  }
+
   /** Calls a plugin as kubelet does, and gives the reply or the status of the error. */
   allocate(socket: string, devicesIds: string[]): Promise<object> {
     const client = openClient(this.path(`${DEVICE_PLUGINS}/${socket}`));

@@ -2,7 +2,7 @@ import { BINARY, type Cluster, type Result } from "./cluster.ts";
 
 export async function setUpOffers(cluster: Cluster): Promise<void> {
   await cluster.run("sh", "-c", `${BINARY} manifests cluster | kubectl apply -f -`);
-  await cluster.run("kubectl", "wait", "--for", "condition=Established", "crd", "--all");
+  await cluster.untilCrdsServed();
 }
 
 /** Runs `kubectl apply` on an object. */
