@@ -4,7 +4,7 @@ import { GPU, replicasOf, uuids } from "../src/testing/nvidia/gpu-host.ts";
 import { labels, migLabels, wholeGpuLabels } from "../src/testing/nvidia/labels.ts";
 import { MIG, MockNvml } from "./nvidia/mock-nvml.ts";
 import { Cluster } from "./rig/cluster.ts";
-import { apply, setUpOffers } from "./rig/offers.ts";
+import { apply, offer, setUpOffers } from "./rig/offers.ts";
 import { Pod } from "./rig/pods.ts";
 
 const ALL = uuids(0, 1, 2, 3, 4, 5, 6, 7);
@@ -39,6 +39,24 @@ beforeAll(async () => {
   await cluster.install({ kubeconfig: "kubelet", cluster: {} });
 }, 600_000);
 afterAll(() => cluster?.down());
+
+test("a pod is evicted once its GPU has fallen off the bus, but not while the GPUs are only released", async () => {
+  const name = "example.com/gpu";
+  const evicts = { name, nvidia: { gpus: "2", timeoutSeconds: 4 }, evictAfterSeconds: 1 };
+  await apply(cluster, offer("evicting", [evicts]));
+  await cluster.untilHeld(name, uuids(2));
+  await Pod.start(cluster, "stranded", { [name]: 1 });
+  await cluster.run("devplugd", "gpus", "release");
+  await eventually(async () =>
+    expect(await cluster.run("devplugd", "status")).toContain("stranded is not evicted yet"),
+  );
+  nvml.set("lost-2");
+  await cluster.run("devplugd", "gpus", "resume");
+  await eventually(async () => expect((await get("pods")).items).toEqual([]));
+  nvml.clear("lost-2");
+  await cluster.untilHeld(name, uuids(2));
+  await kubectl("delete", "deviceoffer", "evicting");
+});
 
 test("an imported ConfigMap gives the node its default config and the vendor's labels, on which a pod selects", async () => {
   cluster.write("/run/configmap.json", JSON.stringify({ kind: "ConfigMap", data: CONFIGS }));

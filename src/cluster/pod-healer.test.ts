@@ -11,7 +11,7 @@ const GONE = { unhealthyReason: "it is gone" };
 function withHolder() {
   const { log, problems } = recordLog();
   const clock = new FakeClock();
-  const scanner = { hasScan: true, servedSpec: { evictAfterSeconds: 60 } };
+  const scanner = { servedSpec: { evictAfterSeconds: 60 } };
   const allocation = { resource: NAME, replicaId: "d", deviceId: "d", namespace: "n", pod: "p", podUid: "u" };
   const tracker = { all: () => [allocation], refresh: async () => {}, readErrorFor() {} };
   const world = {
@@ -54,8 +54,7 @@ test("only a loss that lasts evicts", () => {
 });
 
 test.each([
-  ["the last scan has failed", ({ scanner }) => Object.assign(scanner, { hasScan: false })],
-  ["a path hangs", ({ problems }) => problems.set("scan", NAME, ["/dev/d does not answer"])],
+  ["the scan is in doubt", ({ scanner }) => Object.assign(scanner, { doubt: "/dev/d does not answer" })],
   ["kubelet does not answer", ({ tracker }) => Object.assign(tracker, { podListError: "no answer" })],
   ["the checkpoint is damaged", ({ tracker }) => Object.assign(tracker, { readErrorFor: () => "damaged" })],
   ["the name is another pod's", ({ pod }) => Object.assign(pod.metadata, { uid: "other" })],

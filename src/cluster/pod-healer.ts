@@ -12,8 +12,6 @@ import { type Holding, holdingsOn } from "./pod-losses.ts";
 
 /** Lets the scan and the holders catch up with each other. */
 const DELAY_MS = 50;
-/** A scan with such a warning has left out devices that may well be there. */
-const PARTIAL_SCAN = /does not answer|is not registered/;
 
 export interface PodHealerOptions {
   readonly node: LocalNode;
@@ -110,10 +108,10 @@ export class PodHealer {
 
   /** Why the agent cannot be sure that the device is gone, or who holds it. */
   private doubtAbout(resource: string): string | undefined {
-    const { tracker, inventory, problems, state } = this.options.node;
+    const { tracker, inventory, state } = this.options.node;
     const unread = tracker.podListError ?? tracker.readErrorFor(state.get(resource)?.api ?? "device-plugin", resource);
-    if (unread || !inventory.scannerOf(resource)?.hasScan) return unread ?? "the last scan has failed";
-    return problems.of(resource).find(({ topic, message }) => topic === "scan" && PARTIAL_SCAN.test(message))?.message;
+    const scanner = inventory.scannerOf(resource);
+    return unread ?? (scanner ? scanner.doubt : "its resource is no longer served");
   }
 
   private report(key: string, error: string | undefined): void {

@@ -37,7 +37,7 @@ export class Inventory {
     return this.configured.some(({ nvidia }) => nvidia);
   }
 
-  scannerOf(name: string): Pick<ResourceScanner, "servedSpec" | "hasScan" | "explain"> | undefined {
+  scannerOf(name: string): Pick<ResourceScanner, "servedSpec" | "doubt" | "explain"> | undefined {
     return this.scanners.get(name);
   }
 

@@ -63,7 +63,7 @@ export class ResourceScanner {
   private refusal?: string;
   private scanner: Scanner<Scan & { source: Source }>;
   /** The last scan, unless it failed or its source has been closed. */
-  private lastScan?: { readonly spec: ResourceSpec; readonly scan: Scan & { source: Source } };
+  private lastScan?: { readonly spec: ResourceSpec; readonly scan: Scan & { source: Source }; isListed?: boolean };
   private warnings: readonly string[] = [];
   private isOwner = false;
   private readonly damper: FlapDamper<Device>;
@@ -88,6 +88,12 @@ export class ResourceScanner {
 
   get hasScan(): boolean {
     return this.lastScan !== undefined;
+  }
+
+  /** Why a device that seems to be gone or faulty may work all the same. */
+  get doubt(): string | undefined {
+    if (!this.lastScan) return "the last scan has failed";
+    return this.lastScan.isListed ? this.lastScan.scan.doubt : "the last scan's devices are not listed yet";
   }
 
   /** Why the selection finds nothing. It may be slow. */
@@ -207,6 +213,7 @@ export class ResourceScanner {
     // A CDI spec names the node itself, so it must follow a replug without waiting for a link.
     const linked = this.links.update(devices) ?? (spec.api === "dra" ? devices : undefined);
     if (!linked) return;
+    this.lastScan.isListed = true;
     const found = this.damp(linked, warnings);
     const isSame = previous?.source === source && method === this.method && Bun.deepEquals(previous.found, found);
     this.method = method;

@@ -16,9 +16,15 @@ export async function scanWithExtras(
   changed?: ReadonlySet<string>,
 ): Promise<Scan | undefined> {
   const needed = [...spec.extraDevices, ...spec.mounts.map(({ hostPath }) => hostPath)];
+  let doubt: string | undefined;
   const reasonFor = async (path: string): Promise<string | undefined> => {
     await notice.path(path);
-    return stat(path).then((stats) => (stats ? undefined : `${path} is missing`), messageOf);
+    try {
+      return (await stat(path)) ? undefined : `${path} is missing`;
+    } catch (error) {
+      doubt = messageOf(error);
+      return doubt;
+    }
   };
   // Before the scan, so that the wait for a hung path cannot leave its result out of date.
   const reason = (await Promise.all(needed.map(reasonFor))).find((one) => one !== undefined);
@@ -26,5 +32,6 @@ export async function scanWithExtras(
   const scan =
     found && spec.links ? { ...found, devices: await withSymlinks(found.devices, spec.links, notice) } : found;
   if (!scan || reason === undefined) return scan;
-  return { ...scan, devices: scan.devices.map((one) => ({ ...one, unhealthyReason: one.unhealthyReason ?? reason })) };
+  const devices = scan.devices.map((one) => ({ ...one, unhealthyReason: one.unhealthyReason ?? reason }));
+  return { ...scan, devices, doubt: scan.doubt ?? doubt };
 }

@@ -76,6 +76,7 @@ export function genericGroups(groups: readonly GenericGroup[], context: SourceCo
       return {
         devices: [...devices.values()],
         warnings: [...new Set([...globs.warnings(), ...dangling, ...hung.warnings()])],
+        doubt: globs.doubt ?? hung.doubt,
       };
     },
     explain: () => explainGroups(groups, directories),

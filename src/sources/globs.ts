@@ -5,6 +5,7 @@ import type { Notice } from "../runtime/file-watcher.ts";
 import { inBatches } from "../runtime/in-batches.ts";
 import { some } from "../runtime/text.ts";
 import { HungPaths } from "./hung-paths.ts";
+import type { Scan } from "./source.ts";
 
 /** What one pattern may cost. Each directory takes an inotify watch, and each match a few system calls at every scan. */
 const LIMITS = { directories: 1000, entries: 100_000, matches: 20_000 };
@@ -33,7 +34,7 @@ export function isGlob(pattern: string): boolean {
 /** Expands one source's patterns, within limits. */
 export class Globs {
   private readonly lastMatches = new Map<string, readonly GlobMatch[]>();
-  private readonly warningsByPattern = new Map<string, readonly string[]>();
+  private readonly lastOmissions = new Map<string, Pick<Scan, "warnings" | "doubt">>();
 
   constructor(private readonly options: GlobOptions = {}) {}
 
@@ -47,12 +48,13 @@ export class Globs {
       const walk = new Walk(pattern, notice, this.options);
       const matches = await walk.run();
       this.lastMatches.set(pattern, matches);
-      this.warningsByPattern.set(pattern, walk.warnings());
+      this.lastOmissions.set(pattern, { warnings: walk.warnings(), doubt: walk.hung.doubt });
       return matches;
     } catch (error) {
       const earlier = this.lastMatches.get(pattern);
       if (!(error instanceof GlobLimitError) || !earlier) throw error;
-      this.warningsByPattern.set(pattern, [`${error.message}; only its earlier matches are followed`]);
+      const warning = `${error.message}; only its earlier matches are followed`;
+      this.lastOmissions.set(pattern, { warnings: [warning], doubt: error.message });
       await inBatches(
         earlier.flatMap(({ path, children }) => children ?? path),
         (path) => notice.path(path),
@@ -63,15 +65,19 @@ export class Globs {
 
   /** What the last expansion of each pattern left out. */
   warnings(): string[] {
-    return [...new Set([...this.warningsByPattern.values()].flat())];
+    return [...new Set(this.lastOmissions.values().flatMap(({ warnings }) => warnings))];
+  }
+
+  get doubt(): string | undefined {
+    return this.lastOmissions.values().find(({ doubt }) => doubt)?.doubt;
   }
 }
 
 /** One expansion of one pattern. It counts directories before it enters them, so a refusal is quick. */
 class Walk {
+  readonly hung = new HungPaths();
   private readonly used = { directories: 0, entries: 0, matches: 0 };
   private readonly misencoded: string[] = [];
-  private readonly hung = new HungPaths();
 
   constructor(
     private readonly pattern: string,

@@ -80,8 +80,8 @@ export function handlerSource(
     changed();
   });
 
-  async function scanWith(warnings: readonly string[]): Promise<Scan> {
-    return { devices: await inBatches(found.devices, (device) => toDevice(device, directories.sys)), warnings };
+  async function scanWith(warnings: readonly string[], doubt?: string): Promise<Scan> {
+    return { devices: await inBatches(found.devices, (device) => toDevice(device, directories.sys)), warnings, doubt };
   }
 
   return {
@@ -92,13 +92,13 @@ export function handlerSource(
         if (content && content.builtIn === builtIn) found = content;
         changed();
         // A search of the network takes seconds and may fail, so the first scan gives the stored list without waiting.
-        return builtIn ? scanWith([]) : undefined;
+        return builtIn ? scanWith([], "the first search has not ended") : undefined;
       }
       const findings = await (await currentDiscovery(notice))?.scan(notice);
       if (!findings) return undefined;
       found = { devices: findings.devices, shared: findings.shared };
       void save();
-      return scanWith([...findings.warnings, ...(fileError ? [fileError] : [])]);
+      return scanWith([...findings.warnings, ...(fileError ? [fileError] : [])], findings.doubt);
     },
     explain: (devices) => (builtIn && devices.length === 0 ? ["no device answered, or none passed the filters"] : []),
     edits,

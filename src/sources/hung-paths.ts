@@ -12,6 +12,10 @@ export class HungPaths {
     return undefined;
   };
 
+  get doubt(): string | undefined {
+    return this.paths.size > 0 ? `${some([...this.paths].sort())} does not answer` : undefined;
+  }
+
   warnings(): string[] {
     return this.paths.size > 0 ? [`skipped, since it does not answer: ${some([...this.paths].sort())}`] : [];
   }

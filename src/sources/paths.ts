@@ -83,7 +83,7 @@ export function paths(
       }
       const devices = await identify([...found.values()], spec, identities);
       const warnings = [globs, finder, hung].flatMap((part) => part.warnings());
-      return { devices, warnings: [...new Set([...warnings, ...identities.save()])] };
+      return { devices, warnings: [...new Set([...warnings, ...identities.save()])], doubt: globs.doubt ?? hung.doubt };
     },
     explain: async () =>
       (

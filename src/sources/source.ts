@@ -12,6 +12,8 @@ export interface Scan {
   readonly devices: readonly Device[];
   /** What matched but cannot be offered, and why. */
   readonly warnings: readonly string[];
+  /** Why a device that is missing or unhealthy here may work all the same. No pod is evicted on such a scan. */
+  readonly doubt?: string;
   /** How the devices were found, where there is more than one way. `status` shows it. */
   readonly method?: string;
   /** Further resources, such as one for each MIG profile. A configured resource of the same name wins. */

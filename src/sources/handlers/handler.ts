@@ -4,6 +4,8 @@ import type { Scannable } from "../scanner.ts";
 export interface Findings extends HandlerDevices {
   /** Reported as problems, and for an Akri Configuration also as Warning Events. */
   readonly warnings: readonly string[];
+  /** Why a device that is not listed may be there all the same. */
+  readonly doubt?: string;
 }
 
 /** A handler's running discovery for one Akri Configuration or one resource. */

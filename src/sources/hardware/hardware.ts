@@ -36,9 +36,10 @@ export class HardwareSources {
     const { sys } = this.context.directories;
     return {
       async scan() {
-        const { found, warnings } = await read((tree) => findSelected(tree, rules, spec.vfio));
+        const { found, warnings, doubt } = await read((tree) => findSelected(tree, rules, spec.vfio));
         const kept = spec.kfd ? await inKfdTopology(found, sys) : found;
-        return { devices: await identify(kept, spec, identities), warnings: [...warnings, ...identities.save()] };
+        const devices = await identify(kept, spec, identities);
+        return { devices, warnings: [...warnings, ...identities.save()], doubt };
       },
       async explain() {
         const misses = await read((tree) => Promise.all(rules.map((rule) => explain(tree, rule))));

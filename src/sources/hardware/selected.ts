@@ -19,7 +19,7 @@ export async function findSelected(
   tree: DeviceTree,
   rules: readonly Rule[],
   vfioNodes: VfioNodes = "group",
-): Promise<{ found: MatchedNode[]; warnings: string[] }> {
+): Promise<{ found: MatchedNode[]; warnings: string[]; doubt?: string }> {
   const matches = new Map<string, SysDevice>();
   const hung = new HungPaths();
   const askedForPci = new Set<string>();
@@ -61,7 +61,7 @@ export async function findSelected(
 
   const unusable = found.length === 0 && withoutNode.length > 0;
   const warning = `the rules match ${count(withoutNode.length, "device")}, but none has a device file: ${some(withoutNode.sort())}`;
-  return { found, warnings: [...(unusable ? [warning] : []), ...hung.warnings()] };
+  return { found, warnings: [...(unusable ? [warning] : []), ...hung.warnings()], doubt: hung.doubt };
 }
 
 async function isVfio(device: SysDevice): Promise<boolean> {

@@ -51,11 +51,12 @@ export class GpuSource implements Source {
 
   async scan(notice: Notice): Promise<Scan | undefined> {
     const { monitor, xidHistory, settings, cdiSpecs, mps, assignmentOf, dryRun } = this.options;
-    const hung = await this.findOptionalPaths(notice);
+    let readError = await this.findOptionalPaths(notice);
     const { snapshot, method, errors } = monitor;
     if (!snapshot) {
       if (errors.length === 0) return undefined;
-      return { devices: [], warnings: errors.map((error) => `waiting for NVIDIA's driver: ${error}`) };
+      const warnings = errors.map((error) => `waiting for NVIDIA's driver: ${error}`);
+      return { devices: [], warnings, doubt: warnings[0] };
     }
 
     await notice.content(xidHistory.path);
@@ -67,12 +68,18 @@ export class GpuSource implements Source {
     if ((!monitor.isStale && specs.some(({ names }) => !names)) || (mps && !mps.state)) return undefined;
 
     const { units, derived, warnings } = assignmentOf(snapshot);
-    const missing = hung ?? (await this.missingRequirement(notice).catch(messageOf));
+    const missing =
+      readError ??
+      (await this.missingRequirement(notice).catch((error: unknown) => {
+        readError = messageOf(error);
+        return readError;
+      }));
     const migNodes = units.some(({ mig }) => mig) ? await readMigNodes(settings.procDir) : undefined;
     const devices = await Promise.all(
       units.map(async (unit) => {
         const capabilities = unit.mig ? migNodes?.(unit.gpu, unit.mig) : [];
         const device = await this.describe(unit, snapshot, capabilities ?? []);
+        readError ??= device.unhealthyReason;
         const noNodes =
           !capabilities && edits.passesNodes(settings) ? "the driver lists no device files for it" : undefined;
         const unhealthyReason = this.unhealthyReasonOf(unit, device) ?? device.unhealthyReason ?? missing ?? noNodes;
@@ -95,7 +102,7 @@ export class GpuSource implements Source {
       ...[xidHistory.problem, ...specs.map(({ error }) => error)].filter((problem) => problem !== undefined),
       ...(dryRun ? [] : await makeCharLinks(edits.devRootOf(settings), new Set(nodes.map(({ hostPath }) => hostPath)))),
     ];
-    return { devices, method, derived, warnings: allWarnings };
+    return { devices, method, derived, warnings: allWarnings, doubt: readError ?? this.doubtAbout(snapshot) };
   }
 
   edits(granted: readonly Device[]): ContainerEdits {
@@ -183,6 +190,14 @@ export class GpuSource implements Source {
     const maxClients = (gpu.computeCapability ?? 7.5) < 7.5 ? 16 : MAX_MPS_REPLICAS;
     const tooManyReplicas = settings.mpsRoot && (device.replicas ?? spec.replicas) > maxClients;
     return tooManyReplicas ? `MPS serves at most ${maxClients} replicas of this GPU` : undefined;
+  }
+
+  /** These make GPUs unhealthy, but say nothing about whether a running pod can use its own. */
+  private doubtAbout({ lost }: GpuSnapshot): string | undefined {
+    const { settings, monitor, cdiSpecs } = this.options;
+    const unknown = lost.find(({ mayWork }) => mayWork);
+    const cdiError = edits.worksWithoutCdi(settings) ? undefined : cdiSpecs.get("gpu")?.error;
+    return monitor.outage ?? (unknown ? `GPU ${unknown.index} is not identified: ${unknown.cause}` : cdiError);
   }
 
   private lacksCdi(device: Device): boolean {

@@ -49,6 +49,8 @@ export interface LostGpu {
   readonly index: number;
   readonly cause: string;
   readonly needsReset?: boolean;
+  /** Set if the driver reports no fault, and only does not say which GPU this is. */
+  readonly mayWork?: boolean;
 }
 
 /** The result of one poll of the driver, through NVML, nvidia-smi or /proc. */
@@ -136,7 +138,7 @@ export function withEarlierGpus(found: GpuSnapshot, earlier: readonly Gpu[]): Gp
   const malformed = found.gpus.filter((gpu) => !valid.includes(gpu));
   const lost: LostGpu[] = [
     ...found.lost,
-    ...malformed.map(({ index }) => ({ index, cause: "the driver's description is malformed" })),
+    ...malformed.map(({ index }) => ({ index, cause: "the driver's description is malformed", mayWork: true })),
   ];
   const gone = earlier
     .filter(({ uuid }) => !valid.some((gpu) => gpu.uuid === uuid))

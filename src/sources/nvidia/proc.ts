@@ -22,9 +22,10 @@ export async function readProcGpus(procDir: string): Promise<GpuSnapshot> {
     const field = (name: string): string => new RegExp(`^${name}:(.*)$`, "m").exec(text)?.[1]?.trim() ?? "";
     if (field("GPU Excluded") === "Yes") continue;
     const [uuid, minor] = [field("GPU UUID"), Number.parseInt(field("Device Minor"), 10)];
-    if (Number.isNaN(minor)) lost.push({ index, cause: `${path} gives no device minor` });
+    const leaveOut = (cause: string): void => void lost.push({ index, cause, mayWork: true });
+    if (Number.isNaN(minor)) leaveOut(`${path} gives no device minor`);
     // Before driver 590 the UUID is then all question marks, and from 590 its line is left out.
-    else if (!uuid || uuid.includes("?")) lost.push({ index, cause: "it is not initialised; run nvidia-persistenced" });
+    else if (!uuid || uuid.includes("?")) leaveOut("it is not initialised; run nvidia-persistenced");
     else {
       const partitioned = (await listDirectory(join(root, `capabilities/gpu${minor}/mig`))).some((name) =>
         /^gi\d/.test(name),

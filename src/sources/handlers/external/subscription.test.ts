@@ -108,6 +108,13 @@ test("a handler that lists nothing after draining loses its devices in the end",
   expect(bench.after(GRACE_MS).status).toMatchObject({ found: { devices: [] }, warnings: [] });
 });
 
+test("a handler that fails or is away is a doubt, and one that lists nothing is not", () => {
+  const bench = new Bench(["x"]).after(0);
+  expect(bench.status.doubt).toBe('the handler "h" is not registered');
+  expect(bench.start("/a").send("/a").status).toMatchObject({ found: { devices: [] }, doubt: undefined });
+  expect(bench.crash("/a").after(5000).status.doubt).toBe('the handler "h" at /a: nobody listens');
+});
+
 test("a handler that has moved takes its devices along", () => {
   const bench = new Bench().start("/old").send("/old", "x", "y").crash("/old").start("/new");
   expect(bench.send("/new", "x").send("/new").ids).toEqual(["y"]);

@@ -23,6 +23,8 @@ export interface HandlerStatus {
   /** Absent while nothing is known. */
   readonly found?: HandlerDevices;
   readonly warnings: readonly string[];
+  /** Set while the handler is away, or one of its endpoints fails. */
+  readonly doubt?: string;
   /** The endpoints that have neither answered nor failed. Akri's handlers say nothing until they find something. */
   readonly silent: readonly string[];
   /** Whether the subscription is younger than the grace period. */
@@ -84,6 +86,7 @@ export class Subscription {
     const handler = `the handler ${JSON.stringify(this.request.name.slice(0, 80))}`;
     const warnings = [...this.streams].flatMap(([at, { error }]) => (error ? `${handler} at ${at}: ${error}` : []));
     if (registrations.length === 0) warnings.push(`${handler} is not registered`);
+    const [doubt] = warnings;
     if (registrations.some(({ shared }) => shared !== this.shared)) {
       warnings.push(`the endpoints of ${handler} disagree on whether devices are shared; the newest is followed`);
     }
@@ -93,6 +96,7 @@ export class Subscription {
     return {
       found: this.hasList || !inFirstGracePeriod ? { devices, shared: this.shared } : undefined,
       warnings,
+      doubt,
       silent: [...this.streams].flatMap(([endpoint, { devices, error }]) => (devices || error ? [] : endpoint)),
       inFirstGracePeriod,
     };
