@@ -244,6 +244,21 @@ describe("a hostile container", () => {
     expect([await mayOpen(pods.reader, minor, "<"), await mayOpen(pods.reader, minor, ">")]).toEqual([true, false]);
   });
 
+  test("does not get a number back from a request that a replug has overtaken", async () => {
+    const { name, minor } = sticks.reader;
+    const hostPath = `${ROOT}/dev/${name}`;
+    const { ino } = statSync(cluster.path(hostPath));
+    const mayOpenAfter = async (inode) => {
+      expect((await ask({ hostPath, number: `char/240:${minor}`, inode })).error).toBeUndefined();
+      return mayOpen(pods.reader, minor, "<");
+    };
+    // A running agent would repeat its own request.
+    await cluster.systemctl("stop", "devplugd");
+    const results = [await mayOpenAfter(ino + 1), await mayOpenAfter(ino)];
+    await cluster.systemctl("start", "devplugd");
+    expect(results).toEqual([false, true]);
+  });
+
   test("cannot lead the helper to the host with a link in place of the node or of its directory", async () => {
     cluster.write("/run/victim/stick", "untouched");
     await pods.reader.sh(`rm ${PATH}; ln -s /run/victim/stick ${PATH}`);
@@ -266,6 +281,11 @@ describe("a hostile container", () => {
     expect((await ask({ containerPath: "/../../run/victim/x" })).error).toContain("not valid");
     expect(await mayOpen(pods.reader, sticks.plain.minor, "<")).toBe(false);
   });
+});
+
+test("the helper's CPU weight counts against the same units as the agent's", async () => {
+  const sliceOf = (unit) => cluster.systemctl("show", "--property", "Slice", unit);
+  expect(await sliceOf("devplugd-repair@any.service")).toBe(await sliceOf("devplugd"));
 });
 
 test("only root can reach the helper, and it does not stay", async () => {

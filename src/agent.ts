@@ -231,16 +231,9 @@ export class Agent {
 
   async stop(): Promise<void> {
     this.isStopping = true;
-    for (const part of [
-      this.socketWatch,
-      this.leftoverClaims,
-      this.features.holders.loaded,
-      this.inventory,
-      this.state,
-    ])
-      part?.close();
-    const { cluster, akri, dra, handlerServer, cdiReplies } = this.features;
-    const lazy = [cluster, akri, dra, handlerServer, cdiReplies].map(({ loaded }) => loaded);
+    for (const part of [this.socketWatch, this.leftoverClaims, this.inventory, this.state]) part?.close();
+    const { holders, cluster, akri, dra, handlerServer, cdiReplies } = this.features;
+    const lazy = [holders, cluster, akri, dra, handlerServer, cdiReplies].map(({ loaded }) => loaded);
     const stopped = [this.apiSwitch, ...lazy, this.plugins, this.http].map((part) => part?.stop());
     await Promise.all([this.tracker.close(), ...stopped]);
     await flushWrites();

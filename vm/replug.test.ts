@@ -85,16 +85,12 @@ afterAll(async () => {
   await cluster?.down();
 }, 120_000);
 
-test("two sticks are replugged in any order under two writing pods, one on runc and one on crun", async () => {
-  const round = fc.record({
-    pulled: fc.constantFrom(["A", "B"], ["B", "A"], ["A"], ["B"]),
-    isReversed: fc.boolean(),
-    port: fc.integer({ min: 1, max: 3 }),
-    agent: fc.constantFrom("up", "up", "up", "restarted", "down"),
-  });
+/** Only rounds with the agent down may put a byte on the wrong wire. */
+async function replug(rounds) {
   const strays = { up: [], restarted: [], down: [] };
-  for (const { pulled, isReversed, port, agent } of await fc.sample(round, { seed: SEED, numRuns: ROUNDS })) {
+  for (const { pulled, isReversed, port, agent } of rounds) {
     const before = strayBytes();
+    const began = await machine.run("date", "+%s");
     if (agent === "down") await machine.run("systemctl", "stop", "devplugd");
     for (const serial of pulled) await machine.unplug(`stick${serial}`);
     // The driver may take 5 s to let go of a stick that was pulled while it was being opened.
@@ -111,21 +107,7 @@ test("two sticks are replugged in any order under two writing pods, one on runc 
     const stray = strayBytes() - before;
     strays[agent].push(stray);
     if (stray > 0 && agent !== "down")
-      console.log(
-        await machine.run(
-          "journalctl",
-          "-o",
-          "short-precise",
-          "-n",
-          "40",
-          "-t",
-          "devplugd",
-          "-t",
-          "kernel",
-          "-t",
-          "systemd",
-        ),
-      );
+      console.log(await machine.run("journalctl", "-o", "short-precise", "--since", `@${began}`));
   }
   for (const [agent, counts] of Object.entries(strays)) {
     console.log(
@@ -134,6 +116,26 @@ test("two sticks are replugged in any order under two writing pods, one on runc 
   }
   expect([...strays.up, ...strays.restarted].filter(Boolean)).toEqual([]);
   expect([await restartsOf("a"), await restartsOf("b")]).toEqual(["0", "0"]);
+}
+
+test("two sticks are replugged in any order under two writing pods, one on runc and one on crun", async () => {
+  const round = fc.record({
+    pulled: fc.constantFrom(["A", "B"], ["B", "A"], ["A"], ["B"]),
+    isReversed: fc.boolean(),
+    port: fc.integer({ min: 1, max: 3 }),
+    agent: fc.constantFrom("up", "up", "up", "restarted", "down"),
+  });
+  await replug(await fc.sample(round, { seed: SEED, numRuns: ROUNDS }));
+}, 3_600_000);
+
+test("sticks that are pulled just after the agent's start are fenced off before its next restart", async () => {
+  // In the second round B gets its old number, so the third begins before the new agent has looked at anything.
+  const rounds = [
+    { pulled: ["B", "A"], isReversed: false, port: 1, agent: "down" },
+    { pulled: ["B"], isReversed: true, port: 2, agent: "down" },
+    { pulled: ["B", "A"], isReversed: true, port: 2, agent: "restarted" },
+  ];
+  await replug(Array(7).fill(rounds).flat());
 }, 3_600_000);
 
 test("a fence outlives a reload of systemd", async () => {

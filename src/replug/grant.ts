@@ -1,4 +1,5 @@
 import * as v from "valibot";
+import { ON_REPLUG } from "../model/replug.ts";
 
 const MAX_CHANGED_CONTAINERS = 64;
 
@@ -23,11 +24,19 @@ const GrantedNode = v.object({
   listedAs: v.optional(v.object({ resource: v.string(), deviceId: v.string() })),
 });
 
+const GuardedContainer = v.object({
+  id: v.string(),
+  pid: v.number(),
+  numbers: v.array(v.pick(GrantedNode, ["hostPath", "number"])),
+});
+
 /** What one container, or one DRA claim, has been given of one resource. */
 export const Grant = v.object({
   resource: v.string(),
   /** The resources in which its hardware may come back: for Akri, those of one Configuration. */
   group: v.string(),
+  /** As last configured. It holds until the resource has been scanned, and after its removal. */
+  onReplug: v.picklist(ON_REPLUG),
   /** The nodes that it should have now. */
   nodes: v.array(GrantedNode),
   /** The nodes that it has lost with their hardware, and gets back with it. */
@@ -40,13 +49,29 @@ export const Grant = v.object({
   changedContainers: v.array(v.string()),
   /** By container name, the generation for which it was restarted. That is done only once. */
   restartedAt: v.record(v.string(), v.number()),
+  /** By host path, the inode of each node of real hardware when it was last found to be the holder's. */
+  inodes: v.record(v.string(), v.number()),
+  /** By pod and container name, the running containers that a quick fence applies to. */
+  guarded: v.record(v.string(), GuardedContainer),
 });
 
 export type Grant = v.InferOutput<typeof Grant>;
 export type GrantedNode = v.InferOutput<typeof GrantedNode>;
 
 export function newGrant(resource: string, group: string): Grant {
-  return { resource, group, nodes: [], awaited: [], paths: [], generation: 0, changedContainers: [], restartedAt: {} };
+  return {
+    resource,
+    group,
+    onReplug: "repair",
+    nodes: [],
+    awaited: [],
+    paths: [],
+    generation: 0,
+    changedContainers: [],
+    restartedAt: {},
+    inodes: {},
+    guarded: {},
+  };
 }
 
 export function markChanged(grant: Grant, containerId: string): void {

@@ -2,9 +2,10 @@ import { join } from "node:path";
 import type { Allocation } from "../allocations/allocation.ts";
 import type { AllocationTracker } from "../allocations/tracker.ts";
 import { replyOf } from "../kubelet/checkpoint.ts";
+import type { ContainerDetails } from "../kubelet/container-runtime.ts";
 import type { KubeletDirectories } from "../kubelet/directories.ts";
 import { deviceIdOf } from "../model/names.ts";
-import { type ContainerTrouble, describeTrouble, type OnReplug } from "../model/replug.ts";
+import { type ContainerTrouble, describeTrouble } from "../model/replug.ts";
 import { deviceBehind, type Resource } from "../model/resource.ts";
 import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
@@ -47,9 +48,10 @@ export function holderKeyOf({ resource, claimUid, podUid, container }: Allocatio
 /** Follows the hardware of one holder, and keeps its running containers on it. */
 export class Holder {
   troubles: readonly ContainerTrouble[] = [];
-  private onReplug: OnReplug = "repair";
   /** By container ID, for the current generation. */
   private readonly results = new Map<string, RepairResult>();
+  /** By pod and container name, the one that was last found running. */
+  private readonly containers = new Map<string, ContainerDetails | undefined>();
   private readonly podUids = new Map<string, string>();
   private readonly queue: WorkQueue<void>;
   private readonly watch: Watch;
@@ -57,6 +59,7 @@ export class Holder {
   /** Counts the quick fences, each of which undoes a repair that is under way. */
   private fences = 0;
   private hasChecked = false;
+  private isClosed = false;
   private lastEventAt = -Infinity;
 
   constructor(
@@ -71,7 +74,7 @@ export class Holder {
       handle: () => this.watch.track((notice) => this.reconcile(notice)),
       onError() {},
     });
-    this.quickFence = new QuickFence(context.fencer, {
+    this.quickFence = new QuickFence(grant, context.fencer, {
       // On record first, so that an agent that starts after a crash lifts the fence.
       before: (containerId) => {
         markChanged(grant, containerId);
@@ -85,7 +88,7 @@ export class Holder {
     });
     this.watch = files.watch((_, polled) => {
       if (!polled) this.lastEventAt = clock.now();
-      if (!polled && this.onReplug !== "none") this.quickFence.check();
+      if (!polled) void this.quickFence.check();
       if (!polled || this.hasMoved) this.wake();
     });
     this.wake();
@@ -100,8 +103,15 @@ export class Holder {
   }
 
   close(): void {
+    this.isClosed = true;
     void this.queue.stop();
     this.watch.close();
+  }
+
+  /** Closes, and settles once the containers are fenced off from each node that has gone by now. */
+  stop(): Promise<void> {
+    this.close();
+    return this.quickFence.check();
   }
 
   private get hasMoved(): boolean {
@@ -116,12 +126,12 @@ export class Holder {
   private async reconcile(notice: Notice): Promise<Outcome> {
     const { grant, context } = this;
     const { state, clock, tracker } = context;
-    await this.quickFence.checked;
+    await (this.hasChecked ? this.quickFence.checked : this.quickFence.watch(notice));
     const [first] = this.allocations;
     if (!first) return undefined;
     const resource = state.get(grant.resource)?.wanted;
-    this.onReplug = resource?.replug?.onReplug ?? this.onReplug;
-    const inodes = new Map<string, number>();
+    grant.onReplug = resource?.replug?.onReplug ?? grant.onReplug;
+    const seen = new Map<string, number>();
     const followed = await follow(grant, {
       replicaIds: [...this.byDevice(resource).values()].map(([replicaId = ""]) => replicaId),
       resource,
@@ -131,18 +141,20 @@ export class Holder {
       replied: replyOf(first).devices,
       async lookAt(node) {
         const found = await lookAt(node, context.directories, notice);
-        for (const { hostPath, inode } of found) if (!inodes.has(hostPath)) inodes.set(hostPath, inode);
+        for (const { hostPath, inode } of found) if (!seen.has(hostPath)) seen.set(hostPath, inode);
         return found;
       },
       isTaken: (...args) => context.isTaken(this, ...args),
     });
+    const isHardware = (path: string): boolean =>
+      followed.nodes.some(({ hostPath, location }) => location && hostPath === path);
+    const inodes = Object.fromEntries(seen.entries().filter(([path]) => isHardware(path)));
+    if (!Bun.deepEquals(inodes, grant.inodes)) this.results.clear();
+    await this.quickFence.setInodes(inodes);
     const nodesChanged = signatureOf(followed.nodes) !== signatureOf(grant.nodes);
     Object.assign(grant, followed, {
       paths: [...new Set([...grant.paths, ...followed.nodes.map((one) => one.containerPath)])],
     });
-    const isHardware = (path: string): boolean =>
-      grant.nodes.some(({ hostPath, location }) => location && hostPath === path);
-    this.quickFence.setInodes(new Map(inodes.entries().filter(([path]) => isHardware(path))));
     if (nodesChanged) {
       grant.generation++;
       this.results.clear();
@@ -157,7 +169,9 @@ export class Holder {
       this.allocations.filter(({ container }) => container),
       ({ pod, container }) => `${pod} ${container}`,
     );
-    const results = await Promise.all(containers.values().map((own) => this.keep(own, resource, notice)));
+    const results = await Promise.all(containers.values().map((own) => this.keep(own, resource, inodes, notice)));
+    // A stop hangs up on the helper, which is no trouble of the container's.
+    if (this.isClosed) return undefined;
     this.report(results.flatMap(({ trouble }) => trouble ?? []));
     context.onGrant(this, false);
     this.hasChecked = true;
@@ -166,7 +180,7 @@ export class Holder {
       return { againInMs: this.hasMoved ? START_POLL_MS : FIRST_START_POLL_MS };
     if (!this.hasMoved) return undefined;
     const isUnknown = first.api === "dra" && tracker.podListError !== undefined;
-    if (isUnknown || this.troubles.some(({ state }) => state === "stale" && this.onReplug !== "none"))
+    if (isUnknown || this.troubles.some(({ state }) => state === "stale" && grant.onReplug !== "none"))
       throw new Error("not repaired yet");
     return undefined;
   }
@@ -182,9 +196,10 @@ export class Holder {
   private async keep(
     own: readonly Allocation[],
     resource: Resource | undefined,
+    inodes: Grant["inodes"],
     notice: Notice,
   ): Promise<{ isRunning: boolean; trouble?: ContainerTrouble }> {
-    const { grant, context, onReplug } = this;
+    const { grant, context } = this;
     const { api, podUid, namespace = "", pod = podUid ?? "", container: name = "" } = own[0] as Allocation;
     const isOwn = (id: string): boolean => own.some(({ replicaId }) => replicaId === id);
     const firstReplicas = [...this.byDevice(resource).values()].flatMap((ids) => (ids.some(isOwn) ? ids : []));
@@ -199,8 +214,9 @@ export class Holder {
         podUid ? { podUid, container: name } : { namespace, pod, container: name },
       );
       const key = `${pod} ${name}`;
-      const known = this.quickFence.containerOf(key);
+      const known = this.containers.get(key);
       const container = running && (known?.id === running.id ? known : await context.runtime.inspect(running.id));
+      this.containers.set(key, container);
       this.quickFence.guard(key, container, ownOf(grant.nodes));
       if (!container) return { isRunning: false };
       this.podUids.set(pod, container.podUid);
@@ -208,7 +224,7 @@ export class Holder {
       if (!result?.isFinal) {
         const { fences } = this;
         result = await repairContainer(
-          { container, api, onReplug, grant, nodes: ownOf(grant.nodes), awaited: ownOf(grant.awaited) },
+          { container, api, grant, nodes: ownOf(grant.nodes), awaited: ownOf(grant.awaited), inodes },
           context,
         );
         if (fences === this.fences) this.results.set(container.id, result);

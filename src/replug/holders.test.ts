@@ -1,5 +1,6 @@
 import { describe, expect, test } from "bun:test";
 import { existsSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
 import { eventually } from "../testing/eventually.ts";
 import { FakeRuntime } from "../testing/fake-runtime.ts";
 import { FakeSysfs } from "../testing/fake-sysfs.ts";
@@ -84,6 +85,43 @@ test("a fence needs no answer from the runtime", async () => {
   runtime.isDown = true;
   unplug("A");
   await eventually(() => expect(runtime.fenced).toEqual([numberAt(0)]));
+});
+
+describe("with the runtime down, a fence is still made", () => {
+  async function guarded() {
+    const setting = await withStick(() => STICKS);
+    const directory = setting.node.path("runtime/grants");
+    const { id } = setting.runtime.containers.get("pod");
+    await eventually(() => expect(readFileSync(join(directory, readdirSync(directory)[0]), "utf8")).toContain(id));
+    setting.runtime.isDown = true;
+    return setting;
+  }
+
+  test("by an agent that starts after the unplug", async () => {
+    const { agent, start, runtime, unplug } = await guarded();
+    await agent.stop();
+    unplug("A");
+    await start();
+    await eventually(() => expect(runtime.fenced).toEqual([numberAt(0)]));
+  });
+
+  test("by an agent that is stopped before it has seen the unplug", async () => {
+    const { agent, runtime, unplug } = await guarded();
+    unplug("A");
+    await agent.stop();
+    expect(runtime.fenced).toEqual([numberAt(0)]);
+  });
+});
+
+test("onReplug: none holds across a restart, until the resource is configured again", async () => {
+  const { node, agent, runtime, unplug, has, troubles } = await withStick(() => ({ ...STICKS, onReplug: "none" }));
+  await eventually(() => expect(runtime.inspections).toBeGreaterThan(0));
+  await agent.stop();
+  unplug("A");
+  const next = await node.startAgent([], { helperSocket: runtime.helperSocket });
+  await troubles([{ state: "stale", reason: expect.stringContaining("onReplug is none") }], next);
+  await has(numberAt(0));
+  expect(runtime.fenced).toEqual([]);
 });
 
 test("with ids: port, a container gets the stick that replaces its own", async () => {

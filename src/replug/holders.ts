@@ -4,6 +4,7 @@ import { ContainerRuntime } from "../kubelet/container-runtime.ts";
 import type { Device } from "../model/device.ts";
 import type { ContainerTrouble } from "../model/replug.ts";
 import { deviceBehind, type Resource } from "../model/resource.ts";
+import { within } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Problems } from "../runtime/problems.ts";
 import { sharedCall } from "../runtime/shared-call.ts";
@@ -15,6 +16,9 @@ import { HelperClient } from "./helper-client.ts";
 import { Holder, type HolderContext, holderKeyOf } from "./holder.ts";
 import { HELPER_SOCKET } from "./protocol.ts";
 import { findStuck } from "./stuck.ts";
+
+/** How long a stop waits for fences. It is less than the unit's TimeoutStopSec=. */
+const STOP_LIMIT_MS = 3000;
 
 const Stored = v.object({ grants: v.record(v.string(), Grant) });
 
@@ -35,8 +39,9 @@ export class Holders {
   private readonly helper: HelperClient;
   private readonly fencer: HelperClient;
   private readonly context: HolderContext;
+  private readonly opened: Promise<void>;
   private isOpen = false;
-  private isClosed = false;
+  private isStopping = false;
 
   constructor(private readonly options: HoldersOptions) {
     const { state, tracker, clock } = options;
@@ -53,7 +58,7 @@ export class Holders {
     };
     state.subscribe((name) => this.update(name, true));
     tracker.subscribe((name) => this.update(name, false));
-    void this.open();
+    this.opened = this.open();
   }
 
   grantOf(allocation: Allocation): Grant | undefined {
@@ -84,17 +89,18 @@ export class Holders {
     return [...new Map(all.map((trouble) => [keyOf(trouble), trouble])).values()];
   }
 
-  close(): void {
-    [this.isOpen, this.isClosed] = [false, true];
-    for (const holder of this.holders.values()) holder.close();
+  /** Finishes the fences that are due, since nothing is fenced until the next agent is up. */
+  async stop(): Promise<void> {
+    [this.isOpen, this.isStopping] = [false, true];
     this.helper.close();
+    const fenced = this.opened.then(() => Promise.all(this.holders.values().map((holder) => holder.stop())));
+    await within<unknown>(this.options.clock, STOP_LIMIT_MS, fenced, () => {});
     this.fencer.close();
   }
 
   private async open(): Promise<void> {
     const { content } = await this.file.read();
-    if (this.isClosed) return;
-    this.isOpen = true;
+    this.isOpen = !this.isStopping;
     for (const [key, grant] of Object.entries(content?.grants ?? {}))
       this.holders.set(key, new Holder(key, grant, this.context));
     const names = [...this.options.tracker.all(), ...this.holders.values().map(({ grant }) => grant)].map(

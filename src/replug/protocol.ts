@@ -25,6 +25,8 @@ export const RepairRequest = v.object({
         containerPath: Path,
         hostPath: v.string(),
         number: v.pipe(v.string(), v.regex(DEVICE_NUMBER)),
+        /** Of real hardware. The node is left out if the host no longer has this inode at `hostPath`. */
+        inode: v.optional(v.number()),
         permissions: v.string(),
         owner: v.optional(v.object({ uid: id, gid: id, mode: id })),
       }),

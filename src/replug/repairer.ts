@@ -1,7 +1,7 @@
 import type { KubeClient } from "../kube/client.ts";
 import type { ContainerDetails, ContainerRuntime } from "../kubelet/container-runtime.ts";
 import type { Api } from "../model/backend.ts";
-import type { ContainerTrouble, OnReplug } from "../model/replug.ts";
+import type { ContainerTrouble } from "../model/replug.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Log } from "../runtime/log.ts";
 import { some } from "../runtime/text.ts";
@@ -19,11 +19,12 @@ export interface RepairerOptions {
 export interface RepairJob {
   readonly container: ContainerDetails;
   readonly api: Api;
-  readonly onReplug: OnReplug;
   readonly grant: Grant;
   /** The container's share of the grant: a claim may have devices that it does not use. */
   readonly nodes: readonly GrantedNode[];
   readonly awaited: readonly GrantedNode[];
+  /** As they were when `nodes` was worked out. */
+  readonly inodes: Grant["inodes"];
 }
 
 export interface RepairResult {
@@ -34,7 +35,8 @@ export interface RepairResult {
 
 /** Brings one running container in line with its grant, as far as `onReplug` and the node allow. */
 export async function repairContainer(job: RepairJob, options: RepairerOptions): Promise<RepairResult> {
-  const { container, api, onReplug, grant, nodes, awaited } = job;
+  const { container, api, grant, nodes, awaited, inodes } = job;
+  const { onReplug } = grant;
   const { runtime, helper, log } = options;
   const initial = container.nodes
     .filter(({ path }) => grant.paths.includes(path))
@@ -64,14 +66,17 @@ export async function repairContainer(job: RepairJob, options: RepairerOptions):
     log("info", "stopped a container, so that kubelet starts it with its device", fields);
     return undefined;
   };
-  const apply = (wanted: readonly GrantedNode[]): ReturnType<HelperClient["ask"]> => {
-    markChanged(grant, container.id);
-    const { resource, paths } = grant;
-    return helper.ask({ version: 1, containerId: container.id, resource, api, paths, nodes: [...wanted] });
-  };
 
   // Repaired first even where it is to be restarted: the restart takes time, and may be ruled out.
-  const { isFenced, error, mayRevert } = await apply(nodes);
+  markChanged(grant, container.id);
+  const { isFenced, error, mayRevert } = await helper.ask({
+    version: 1,
+    containerId: container.id,
+    resource: grant.resource,
+    api,
+    paths: grant.paths,
+    nodes: nodes.map((node) => ({ ...node, inode: inodes[node.hostPath] })),
+  });
   if (!error)
     log(awaited.length > 0 ? "warn" : "info", `${awaited.length > 0 ? "fenced off" : "repaired"} ${paths}`, fields);
   const wantsRestart = awaited.length > 0 ? !isFenced : error !== undefined || onReplug === "restart";

@@ -28,8 +28,12 @@ export async function repair(request: RepairRequest, context: RepairContext): Pr
   const initial = container.nodes.filter(({ path }) => paths.includes(path));
   // A path that the container has been started with, but that is new to this resource, still has its first node.
   const had = [...(earlier?.nodes ?? []), ...initial.filter(({ path }) => !earlier?.paths.includes(path))];
+  // An unplug may have overtaken the request, which must not lift the fence that followed.
+  const wanted = request.nodes.filter(
+    ({ hostPath, inode }) => inode === undefined || statSync(hostPath, { throwIfNoEntry: false })?.ino === inode,
+  );
   const isWanted = ({ path, number }: RecordedNode): boolean =>
-    request.nodes.some((node) => node.containerPath === path && node.number === number);
+    wanted.some((node) => node.containerPath === path && node.number === number);
   const kept = had.filter(isWanted);
   const lost = [...had, ...initial].filter((node) => !isWanted(node));
 
@@ -63,7 +67,7 @@ export async function repair(request: RepairRequest, context: RepairContext): Pr
     : lost.map(({ path, number }) => attempt(() => root.removeNode(path, number)));
   const isFenced = isDenied && !(container.isPrivileged && removals.includes(false));
 
-  const gained = request.nodes.filter((node) => !kept.some(({ path }) => path === node.containerPath));
+  const gained = wanted.filter((node) => !kept.some(({ path }) => path === node.containerPath));
   try {
     if (gained.length > 0 && isDenied) {
       if (container.hasUserNamespace)
