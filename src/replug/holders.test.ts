@@ -78,15 +78,6 @@ test("hardware that a container has followed to another ID goes to no other pod 
   await node.holds(NAME, ["ttyUSB0", "ttyUSB1"]);
 });
 
-test("a fence needs no answer from the runtime", async () => {
-  const { agent, runtime, unplug } = await withStick(() => STICKS);
-  await eventually(() => expect(runtime.inspections).toBeGreaterThan(0));
-  await agent.report();
-  runtime.isDown = true;
-  unplug("A");
-  await eventually(() => expect(runtime.fenced).toEqual([numberAt(0)]));
-});
-
 describe("with the runtime down, a fence is still made", () => {
   async function guarded() {
     const setting = await withStick(() => STICKS);
@@ -96,6 +87,12 @@ describe("with the runtime down, a fence is still made", () => {
     setting.runtime.isDown = true;
     return setting;
   }
+
+  test("by a running agent", async () => {
+    const { runtime, unplug } = await guarded();
+    unplug("A");
+    await eventually(() => expect(runtime.fenced).toEqual([numberAt(0)]));
+  });
 
   test("by an agent that starts after the unplug", async () => {
     const { agent, start, runtime, unplug } = await guarded();
